@@ -1,0 +1,281 @@
+"""The finding codes. One explanation feeds `launchcheck codes` and the manual; one fix serves where no rule has a better."""
+
+from typing import NamedTuple
+
+
+class Code(NamedTuple):
+    subject: str
+    summary: str
+    explanation: str
+    fix: str
+
+
+CODES: dict[str, Code] = {
+    "not-enough-slots": Code(
+        "command",
+        "More ranks are asked for than the hosts have slots.",
+        "The launcher refuses to start. Open MPI gives a host one slot a core unless it is told otherwise.",
+        "lower the number of ranks, or give the hosts more slots (-H HOST:SLOTS, or mpirun --oversubscribe)",
+    ),
+    "duplicate-node-rank": Code(
+        "command",
+        "Several hosts are given the same node rank.",
+        "With static rendezvous each host needs its own. A batch script expands $SLURM_NODEID once, before srun runs.",
+        "use --rdzv-backend c10d, or let each task expand the variable: srun bash -c '… --node-rank $SLURM_NODEID'",
+    ),
+    "local-rank-argument": Code(
+        "command",
+        "The launcher passes a local-rank argument that the program refuses.",
+        "torch.distributed.launch passes --local-rank (--local_rank before torch 2.0); deepspeed passes --local_rank.",
+        'accept both: parser.add_argument("--local-rank", "--local_rank", type=int), or use torchrun and LOCAL_RANK',
+    ),
+    "program-not-found": Code(
+        "command",
+        "The launcher, the interpreter or the program is not there.",
+        "Commands are looked up on PATH, and files from the working directory.",
+        "correct the path, or activate the job's environment",
+    ),
+    "data-path-missing": Code(
+        "command",
+        "A file or folder that the program reads is missing or empty.",
+        "Relative paths start at the working directory, and each host needs to see the data.",
+        "correct the path, or put the data there",
+    ),
+    "import-failed": Code(
+        "command",
+        "A package that the job imports does not load.",
+        "It is imported in the job's own interpreter, with the job's variables.",
+        "install or repair the package in the job's environment",
+    ),
+    "launcher-failed": Code(
+        "command",
+        "The launcher stops before it starts a rank.",
+        "Its options or host file are malformed, or it refuses this user or this environment.",
+        "correct what the launcher complains of",
+    ),
+    "device-ordinal-out-of-range": Code(
+        "devices",
+        "A rank or the program asks for a GPU that it cannot see.",
+        "CUDA numbers the visible GPUs from 0, and a rank takes cuda:LOCAL_RANK. CUDA says: invalid device ordinal.",
+        "start one rank for each visible GPU, and number the devices from 0",
+    ),
+    "duplicate-gpu": Code(
+        "devices",
+        "Several ranks use the same GPU.",
+        "NCCL refuses two ranks of one group on one GPU.",
+        "call torch.cuda.set_device(local_rank) before the first collective, with one rank for each GPU",
+    ),
+    "no-visible-gpu": Code(
+        "devices",
+        "The job expects GPUs and can use none.",
+        "The driver is missing, CUDA_VISIBLE_DEVICES hides every GPU, or torch was built without CUDA.",
+        "check nvidia-smi and CUDA_VISIBLE_DEVICES; for a job that runs on the CPU, use launchcheck --device cpu",
+    ),
+    "gpu-busy": Code(
+        "devices",
+        "Other work holds a GPU, or its compute mode shuts the job out.",
+        "In exclusive mode a GPU takes one process, and in prohibited mode none.",
+        "pick a free GPU with CUDA_VISIBLE_DEVICES, or wait for the other work to end",
+    ),
+    "gpu-hardware-fault": Code(
+        "devices",
+        "A GPU reports a hardware fault.",
+        "Uncorrected memory errors, a failed row remap, a GPU off the bus, a hardware slowdown or a degraded link.",
+        "use another GPU, and ask the administrator to reset or replace this one",
+    ),
+    "fabric-manager-down": Code(
+        "devices",
+        "The NVSwitch fabric is not up.",
+        "On NVSwitch hosts CUDA does not start without Fabric Manager. CUDA says: error 802, system not yet initialized.",
+        "as root: systemctl restart nvidia-fabricmanager (its version must be the driver's)",
+    ),
+    "event-sync-failed": Code(
+        "devices",
+        "Waiting for a CUDA event or an asynchronous collective does not work.",
+        "Data was read before it was written, or a pending event raised 'device not ready'.",
+        "reinstall torch, and rebuild Horovod if it is used, against one CUDA version",
+    ),
+    "kernel-wrong": Code(
+        "devices",
+        "A kernel gives other values than the CPU.",
+        "Matmul, a boolean mask, sort and scan are run on whole numbers, where any difference is a fault.",
+        "if every GPU does it, change the torch build or the extension; if one does, have that GPU examined",
+    ),
+    "arch-unsupported": Code(
+        "software",
+        "torch or an extension has no code for this GPU.",
+        "Machine code runs within one major architecture, and PTX on newer GPUs. CUDA says: no kernel image is available.",
+        "install a build for this GPU, or rebuild with its capability in TORCH_CUDA_ARCH_LIST",
+    ),
+    "driver-too-old": Code(
+        "software",
+        "The driver is too old for the job's CUDA.",
+        "From CUDA 11 a driver runs every minor version of its major, but not PTX that is newer than itself.",
+        "install a torch built for the driver's CUDA version, or update the driver",
+    ),
+    "driver-library-mismatch": Code(
+        "software",
+        "The NVIDIA libraries do not match the kernel module.",
+        "Usually the driver was updated without a reboot, or a stub or compatibility library is on LD_LIBRARY_PATH.",
+        "reboot the host, or take the stray libcuda off LD_LIBRARY_PATH",
+    ),
+    "cpu-instruction-unsupported": Code(
+        "software",
+        "A library uses instructions that this CPU lacks.",
+        "It was built for a newer CPU, often with -march=native. The process dies with SIGILL: Illegal instruction.",
+        "rebuild the library on this host, or without -march=native",
+    ),
+    "abi-mismatch": Code(
+        "software",
+        "A compiled package was built against another torch, CUDA, NCCL or MPI than the one that is loaded.",
+        "It is a warning while everything works, and an error when a symbol is missing or the ranks do not find each other.",
+        "rebuild the package in this environment: pip install --force-reinstall --no-cache-dir --no-deps --no-binary NAME NAME",
+    ),
+    "horovod-build-missing": Code(
+        "software",
+        "Horovod was built without something that the command needs.",
+        "`horovodrun --check-build` lists its frameworks, controllers and GPU operations.",
+        "rebuild it with what is missing (HOROVOD_WITH_PYTORCH=1, HOROVOD_WITH_GLOO=1, HOROVOD_WITH_MPI=1, "
+        "HOROVOD_GPU_OPERATIONS=NCCL): pip install --force-reinstall --no-cache-dir --no-deps --no-build-isolation horovod",
+    ),
+    "known-bad-versions": Code(
+        "software",
+        "This combination of versions is known to fail.",
+        "The combinations are listed, with their sources, in launchcheck/catalog/known_bad.py.",
+        "move to the nearest good combination",
+    ),
+    "hosts-differ": Code(
+        "software",
+        "One host differs from the others.",
+        "A difference in driver, packages or hardware is an error only where it breaks the job.",
+        "give every host the same environment",
+    ),
+    "gpu-out-of-memory": Code(
+        "memory",
+        "A GPU has less memory than a rank needs.",
+        "--gpu-memory is compared with what is free, and then really allocated.",
+        "lower the batch size, use a larger GPU, or end the processes that hold this one",
+    ),
+    "host-out-of-memory": Code(
+        "memory",
+        "The host, or the job's cgroup, has less memory than its ranks need.",
+        "--host-memory times the host's ranks is compared with the cgroup's limit and the host's memory.",
+        "ask the scheduler for more memory, or start fewer ranks or data-loader workers",
+    ),
+    "shm-too-small": Code(
+        "memory",
+        "/dev/shm is too small.",
+        "NCCL and torch's data loaders keep buffers there. A Docker container gets 64 MB.",
+        "enlarge /dev/shm to 1 GB or more (docker run --shm-size=1g, or a memory-backed emptyDir in Kubernetes)",
+    ),
+    "memlock-limit": Code(
+        "memory",
+        "The limit on locked memory is too low for RDMA.",
+        "InfiniBand pins its buffers. Slurm copies the submit host's limit into the job.",
+        "ulimit -l unlimited (docker run --ulimit memlock=-1; srun --propagate=NONE)",
+    ),
+    "ssh-failed": Code(
+        "network",
+        "ssh to a host fails, or would ask a question.",
+        "Launchers need a login without a password or a host-key prompt.",
+        "make `ssh -o BatchMode=yes HOST true` work",
+    ),
+    "port-in-use": Code(
+        "network",
+        "The port that the job listens on is taken.",
+        "Another job, or what is left of an earlier one, holds it.",
+        "pick another port, or on one host use torchrun --standalone",
+    ),
+    "rendezvous-timeout": Code(
+        "network",
+        "The group never formed.",
+        "A rank was stuck, or could not be reached, while the others waited for it.",
+        "look at where the missing rank stands; check the master's address and the number of ranks",
+    ),
+    "network-interface": Code(
+        "network",
+        "The chosen network interface does not exist or reaches no peer.",
+        "NCCL_SOCKET_IFNAME is a list of prefixes; GLOO_SOCKET_IFNAME takes whole names.",
+        "set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME to an interface that `ip addr` shows on every host",
+    ),
+    "p2p-broken": Code(
+        "network",
+        "Direct transfers between GPUs fail.",
+        "ACS or an IOMMU can break them while the driver still reports peer access.",
+        "NCCL_P2P_DISABLE=1 works around it; ask the administrator about ACS and the IOMMU",
+    ),
+    "collective-timeout": Code(
+        "network",
+        "A collective did not finish.",
+        "The group had formed. A rank stopped taking part, or data does not flow between the ranks.",
+        "look at where the late rank stands; if none is late, try NCCL_P2P_DISABLE=1, then NCCL_IB_DISABLE=1",
+    ),
+    "allreduce-wrong": Code(
+        "network",
+        "An all-reduce gives wrong values.",
+        "Training on this would go wrong with no error. Each rank adds values of its own, so the sum shows whose are off.",
+        "do not train here; try NCCL_P2P_DISABLE=1 to tell the link from the GPU, and tell the administrator",
+    ),
+    "low-bandwidth": Code(
+        "network",
+        "The all-reduce is slower than it should be.",
+        "busbw is compared with --min-busbw, which makes it an error, or with what the link should give.",
+        "run with NCCL_DEBUG=INFO to see the transport, and look for other work on these links",
+    ),
+    "slow-host": Code(
+        "network",
+        "One host slows the others down.",
+        "Every pair that includes it is slow, and the other pairs are not.",
+        "run without that host, and have its link examined",
+    ),
+    "rank-crashed": Code(
+        "program",
+        "A rank raised an error, exited or was killed.",
+        "The ranks that only waited for it are not listed. An exception that does not come from an import, a value "
+        "check, CUDA, NCCL, Gloo, MPI or Horovod may be launchcheck's own, and makes the verdict inconclusive.",
+        "start from the last frame of the stack",
+    ),
+    "illegal-memory-access": Code(
+        "program",
+        "A kernel touched memory that is not its own.",
+        "CUDA reports this late, so the line in the traceback is seldom the cause.",
+        "run with CUDA_LAUNCH_BLOCKING=1 to find the line",
+    ),
+    "device-side-assert": Code(
+        "program",
+        "An assertion failed inside a kernel.",
+        "Usually an index outside its tensor, or a label outside the classes.",
+        "run with CUDA_LAUNCH_BLOCKING=1, or on the CPU, to find the line",
+    ),
+    "index-out-of-range": Code(
+        "program",
+        "An index lies outside its tensor, or a label outside the classes.",
+        "On a GPU this shows later, as a device-side assert or an illegal memory access.",
+        "compare the largest index with the tensor's size",
+    ),
+    "int32-overflow": Code(
+        "program",
+        "A tensor has more than 2³¹ elements.",
+        "Some kernels and extensions index with 32 bits.",
+        "process the tensor in pieces",
+    ),
+    "dtype-mismatch": Code(
+        "program",
+        "An operator is given a type that it does not take.",
+        "Often float labels where class indices are needed.",
+        "convert the tensor, for labels with .long()",
+    ),
+    "check-incomplete": Code(
+        "launchcheck",
+        "The check could not finish.",
+        "The command was not understood, time ran out while things were only slow, or launchcheck itself failed. "
+        "The verdict is inconclusive, and the job starts unless --strict is set.",
+        "raise --timeout",
+    ),
+    "engine-fallback": Code(
+        "launchcheck",
+        "Ray was not used.",
+        "It is missing or did not start, so the same agent ran without it. The checks are the same.",
+        "use --engine direct to go straight there",
+    ),
+}

@@ -1,0 +1,22 @@
+"""`launchcheck codes`: lists the finding codes, or explains one."""
+
+import json
+import sys
+
+from launchcheck.catalog.codes import CODES
+from launchcheck.cli.arguments import Invocation
+from launchcheck.cli.streams import write
+from launchcheck.report.codes import code_list, code_manual, code_text
+from launchcheck.run.options import known_code
+
+
+def run(invocation: Invocation) -> int:
+    names = [known_code(word) for word in invocation.words]
+    if invocation.take("json"):
+        text = json.dumps([{"code": name, **CODES[name]._asdict()} for name in names or CODES], indent=1) + "\n"
+    elif invocation.take("markdown"):
+        text = code_manual()
+    else:
+        text = "\n".join(map(code_text, names)) or code_list()
+    write(sys.stdout, text)
+    return 0

@@ -1,0 +1,27 @@
+"""`launchcheck report`: judges saved evidence again."""
+
+from dataclasses import replace
+
+from launchcheck.cli.arguments import Invocation
+from launchcheck.cli.shared import present, settings_of
+from launchcheck.model.errors import InputError
+from launchcheck.rules.verdict import judge
+from launchcheck.store.saved import load_evidence
+
+
+def run(invocation: Invocation) -> int:
+    wants_json = invocation.take("json")
+    if len(invocation.words) != 1:
+        raise InputError("report needs one file, as in: launchcheck report report.json")
+    # An `output` from a file or a variable is meant for checks, and may be the very file that is being read.
+    settings = settings_of(invocation)
+    settings = replace(settings, output=settings.output if "output" in invocation.options else None)
+    evidence = load_evidence(invocation.words[0])
+    saved = evidence.request
+    request = replace(
+        saved,
+        ignore=tuple(dict.fromkeys(saved.ignore + settings.ignore)),
+        min_busbw_gbps=saved.min_busbw_gbps if settings.min_busbw is None else settings.min_busbw,
+        host_memory_bytes=saved.host_memory_bytes if settings.host_memory is None else settings.host_memory,
+    )
+    return present(judge(replace(evidence, request=request)), settings, wants_json)

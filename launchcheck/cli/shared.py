@@ -1,0 +1,54 @@
+"""What the commands that produce a report have in common."""
+
+import os
+import sys
+
+from launchcheck.cli.arguments import Invocation
+from launchcheck.cli.handover import original_environment
+from launchcheck.cli.progress import showing_progress
+from launchcheck.cli.streams import say, wants_colour, write
+from launchcheck.model.errors import InputError
+from launchcheck.model.report import Report
+from launchcheck.model.settings import Settings
+from launchcheck.report.formats import as_json, format_for
+from launchcheck.report.text import render
+from launchcheck.run.options import read_options
+from launchcheck.run.pipeline import check_launch
+from launchcheck.store.files import write_whole
+
+_EXIT_STATUS = {"pass": 0, "warn": 0, "fail": 1, "inconclusive": 3}
+
+
+def settings_of(invocation: Invocation) -> Settings:
+    settings = read_options(invocation.options, os.environ, os.getcwd())
+    if settings.output:
+        format_for(settings.output)  # refused now, and not after the check
+    return settings
+
+
+def check_job(invocation: Invocation, settings: Settings) -> Report:
+    if not invocation.words:
+        raise InputError(
+            f"{invocation.command} needs a command, as in: launchcheck {invocation.command} -- torchrun train.py"
+        )
+    with showing_progress() as progress:
+        return check_launch(invocation.words, original_environment(), os.getcwd(), settings, progress)
+
+
+def save(report: Report, settings: Settings) -> bool:
+    """Says so, and returns False, when --output cannot be written."""
+    try:
+        if settings.output:
+            write_whole(settings.output, format_for(settings.output)(report))
+    except InputError as error:
+        say(str(error))
+        return False
+    return True
+
+
+def present(report: Report, settings: Settings, wants_json: bool, body: str = "") -> int:
+    """Prints and saves the report. Returns the exit status of `check`."""
+    write(sys.stdout, as_json(report) if wants_json else render(report, wants_colour(sys.stdout), body=body))
+    if not save(report, settings):
+        return 2
+    return 0 if settings.warn_only else _EXIT_STATUS[report.verdict]

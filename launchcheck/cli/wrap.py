@@ -1,0 +1,55 @@
+"""`launchcheck COMMAND`: checks, then becomes COMMAND."""
+
+import os
+import sys
+
+from launchcheck.cli.arguments import Invocation, help_text
+from launchcheck.cli.handover import become, command_exists
+from launchcheck.cli.streams import say, wants_colour, write
+from launchcheck.model.errors import InputError
+
+_STOPPED = 125
+
+
+def run(invocation: Invocation) -> int:
+    if not invocation.words:
+        write(sys.stderr, help_text())
+        return 2
+    disabled = os.environ.get("LAUNCHCHECK_DISABLE", "").strip().lower() in ("1", "true", "yes", "on")
+    if disabled or not command_exists(invocation.words[0]) or _may_start(invocation):
+        return become(invocation.words)
+    return _STOPPED
+
+
+def _may_start(invocation: Invocation) -> bool:
+    if invocation.take("json"):
+        raise InputError("--json would mix with the job's output; use --output FILE.json, or launchcheck check")
+    strict = bool(invocation.options.get("strict"))
+    try:
+        from launchcheck.cli.shared import check_job, save, settings_of
+        from launchcheck.report.text import render, summary
+
+        settings = settings_of(invocation)
+        strict = settings.strict and not settings.warn_only
+        report = check_job(invocation, settings)
+        save(report, settings)
+        if report.verdict == "fail" and not settings.warn_only:
+            codes = dict.fromkeys(finding.code for finding in report.findings if finding.severity == "error")
+            way_on = " ".join(f"--ignore {code}" for code in codes)
+        else:
+            way_on = "leave out --strict" if report.verdict == "inconclusive" and strict else ""
+        if way_on:
+            ending = f"{summary(report, 'Job not started')}. To start it anyway: {way_on}"
+        else:
+            ending = f"{summary(report)}. Starting the job{'' if report.verdict in ('pass', 'warn') else ' anyway'}."
+        write(sys.stderr, render(report, wants_colour(sys.stderr), ending))
+        return not way_on
+    except InputError:
+        raise
+    except Exception as error:
+        from launchcheck.cli.bugs import describe_bug
+
+        say(
+            f"{describe_bug(error)}. {'Job not started, because of --strict' if strict else 'Starting the job anyway'}."
+        )
+        return not strict

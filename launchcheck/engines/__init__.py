@@ -1,0 +1,1 @@
+"""Puts an agent on the host and carries its messages."""

@@ -1,0 +1,1 @@
+"""Plain data and its JSON. Runs on Python 3.7."""

@@ -1,0 +1,46 @@
+"""Everything that a verdict rests on."""
+
+from dataclasses import dataclass
+from typing import Iterator, Optional, Tuple
+
+from launchcheck.model.node import NodeFacts
+from launchcheck.model.plan import Plan
+from launchcheck.model.trial import RankResult, TorchBuild, Trial
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options that bear on the verdict."""
+
+    level: str = "quick"  # or static, full; plan when nothing at all is started
+    device: str = "auto"
+    gpu_memory_bytes: Optional[int] = None
+    host_memory_bytes: Optional[int] = None
+    min_busbw_gbps: Optional[float] = None
+    ignore: Tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Evidence:
+    plan: Plan
+    nodes: Tuple[NodeFacts, ...]
+    request: Request = Request()
+    trials: Tuple[Trial, ...] = ()
+    engine: Optional[str] = None
+    engine_reason: Optional[str] = None  # why not the one asked for
+    interrupted: Optional[str] = None  # why launchcheck could not run a trial that it wanted
+    seconds: float = 0.0
+
+    def node(self, host: str) -> Optional[NodeFacts]:
+        return next((node for node in self.nodes if node.host == host), None)
+
+    @property
+    def job_trial(self) -> Optional[Trial]:
+        return next((trial for trial in self.trials if trial.purpose != "inspect"), None)
+
+    def results(self) -> Iterator[RankResult]:
+        return (rank for trial in self.trials for rank in trial.ranks)
+
+    @property
+    def torch(self) -> Optional[TorchBuild]:
+        return next((rank.torch for rank in self.results() if rank.torch), None)

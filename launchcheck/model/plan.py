@@ -1,0 +1,117 @@
+"""What a command would start."""
+
+from dataclasses import dataclass, field
+from typing import Dict, Optional, Tuple
+
+PROBE = "<probe>"
+
+# Importing one of these imports torch.
+TORCH_USERS = frozenset({
+    "torch", "torchvision", "torchaudio", "lightning", "pytorch_lightning", "accelerate", "deepspeed", "apex", "timm",
+    "fairseq", "megatron", "torch_geometric", "MinkowskiEngine", "flash_attn", "vllm", "peft", "trl", "mmengine",
+    "detectron2", "fastai", "ultralytics", "nemo", "torchtitan", "torchtune", "horovod.torch",
+})  # fmt: skip
+GPU_FRAMEWORKS = TORCH_USERS | {"tensorflow", "keras", "jax", "cupy", "mxnet", "paddle", "transformers", "horovod"}
+
+
+@dataclass(frozen=True)
+class Rank:
+    rank: int
+    local_rank: int
+    host: str
+    env: Dict[str, str] = field(default_factory=dict)  # what the launcher adds or changes
+
+
+@dataclass(frozen=True)
+class Import:
+    module: str
+    certain: bool  # False behind a condition or a `try`
+    file: Optional[str] = None  # set for a compiled module that lies beside the program
+
+
+@dataclass(frozen=True)
+class DeviceChoice:
+    """A line where the program picks its GPU."""
+
+    by_local_rank: bool
+    place: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Program:
+    kind: str  # script, module, code, or other when it is not Python
+    name: str
+    interpreter: Tuple[str, ...] = ()  # the job's Python and its flags; empty when there is none
+    search_path: Optional[str] = None  # the job's sys.path[0]
+    imports: Tuple[Import, ...] = ()
+    source_read: bool = False
+    device_choice: Optional[DeviceChoice] = None
+
+    def imports_any(self, packages: Tuple[str, ...], certainly: bool = False) -> bool:
+        prefixes = tuple(package + "." for package in packages)
+        return any((found.module + ".").startswith(prefixes) for found in self.imports if found.certain >= certainly)
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """Something wrong that the command shows by itself."""
+
+    code: str
+    message: str
+    fix: str
+    certain: bool = True
+
+
+@dataclass(frozen=True)
+class Port:
+    """A TCP port that the job will listen on."""
+
+    number: int
+    origin: str  # in the user's words: "--master-port 29500"
+    option: str  # what to add or change to get another, with {} for the number
+    certain: bool = True
+
+
+@dataclass(frozen=True)
+class RankCount:
+    """Where the command says how many ranks it wants, so that a fix can rewrite it."""
+
+    words: str  # "-np 4"
+    index: int  # of the argv word that holds the number
+    prefix: str = ""  # the rest of that word, as in "--nproc-per-node="
+    per_host: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    argv: Tuple[str, ...]
+    launcher: Optional[str] = None  # None when it is unknown
+    world_size: Optional[int] = None
+    ranks: Tuple[Rank, ...] = ()
+    program: Optional[Program] = None
+    env: Dict[str, str] = field(default_factory=dict)  # the inherited variables that matter to a launch
+    # The command with PROBE for its program, less its side effects. Empty where forking the ranks is as good.
+    launcher_argv: Tuple[str, ...] = ()
+    controller: Optional[str] = None  # horovodrun's: mpi or gloo
+    port: Optional[Port] = None
+    rank_count: Optional[RankCount] = None
+    gpu_flag: Optional[str] = None  # a flag that asks for GPUs
+    task_of: Optional[str] = None  # the launcher that started launchcheck itself, as one of several tasks
+    mistakes: Tuple[Mistake, ...] = ()
+    not_understood: Tuple[str, ...] = ()
+
+    @property
+    def hosts(self) -> Tuple[str, ...]:
+        return tuple(dict.fromkeys(rank.host for rank in self.ranks))
+
+    def variable(self, rank: Rank, name: str) -> Optional[str]:
+        return rank.env.get(name, self.env.get(name))
+
+    def uses(self, package: str) -> bool:
+        """Whether the job is sure to load torch, horovod or mpi4py. Only then can that package stop it."""
+        if self.program is None or self.program.kind == "other":
+            return False
+        if package == "torch" and self.launcher == "torchrun":
+            return True
+        return self.program.imports_any(tuple(TORCH_USERS) if package == "torch" else (package,), certainly=True)

@@ -1,0 +1,87 @@
+"""The judged result, and its public JSON."""
+
+from dataclasses import dataclass
+from typing import Any, Dict, Optional, Tuple
+
+from launchcheck.model.codec import encode
+from launchcheck.model.evidence import Evidence
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    severity: str  # error, warning or note
+    message: str  # a headline, then lines of evidence
+    fix: str  # one way a line
+    check: str
+    ranks: Tuple[int, ...] = ()  # the culprits, never the bystanders
+    hosts: Tuple[str, ...] = ()
+    stage: Optional[str] = None  # where the probe was, if it was seen there
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: str  # pass, warn, fail or skipped
+    detail: str
+    unfinished: bool = False  # it should have run to its end and did not
+
+
+@dataclass(frozen=True)
+class Bandwidth:
+    collective: str
+    bytes: int
+    latency_us: float
+    algbw_gbps: float
+    busbw_gbps: float
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The physical GPU that a rank lands on."""
+
+    rank: int
+    host: str
+    ordinal: int  # its cuda:N
+    index: Optional[int] = None  # None when there is no such GPU
+    uuid: Optional[str] = None
+    pci: Optional[str] = None
+    confirmed: bool = False  # by the rank itself
+
+
+@dataclass(frozen=True)
+class Report:
+    verdict: str  # pass, warn, fail or inconclusive
+    device: str
+    checks: Tuple[Check, ...]
+    findings: Tuple[Finding, ...]
+    bandwidth: Tuple[Bandwidth, ...]
+    placements: Tuple[Placement, ...]
+    evidence: Evidence
+
+    def to_dict(self) -> Dict[str, Any]:
+        """The JSON report."""
+        evidence = encode(self.evidence)
+        gpu_keys = ("index", "uuid", "name", "pci", "memory_total_mib", "memory_free_mib")
+        return {
+            "schema": SCHEMA,
+            "verdict": self.verdict,
+            "device": self.device,
+            "engine": self.evidence.engine,
+            "plan": {key: evidence["plan"][key] for key in ("launcher", "world_size", "ranks")},
+            "nodes": [
+                {
+                    "host": node["host"],
+                    "driver": node["driver"],
+                    "gpus": [{key: gpu[key] for key in gpu_keys} for gpu in node["gpus"]],
+                }
+                for node in evidence["nodes"]
+            ],
+            "placements": encode(self.placements),
+            "checks": encode(self.checks),
+            "findings": encode(self.findings),
+            "bandwidth": encode(self.bandwidth),
+            "evidence": evidence,
+        }

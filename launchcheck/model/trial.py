@@ -1,0 +1,151 @@
+"""A trial: some ranks, started once, and what each of them measured."""
+
+from dataclasses import dataclass, field
+from typing import Dict, Optional, Tuple
+
+from launchcheck.model.plan import Import, Rank
+
+# In the order that they run. A rank needs no peer for the local ones.
+LOCAL_STAGES = ("start", "packages", "import", "device", "kernel", "memory", "events")
+GROUP_STAGES = ("rendezvous", "allreduce", "async", "bandwidth", "horovod", "mpi", "teardown")
+STAGES = LOCAL_STAGES + GROUP_STAGES
+
+
+@dataclass(frozen=True)
+class Order:
+    """What the probe is to do. It reads this as JSON."""
+
+    stages: Tuple[str, ...]
+    ranks: Tuple[Rank, ...]
+    device: str = "cpu"
+    ordinals: Tuple[int, ...] = ()  # each rank's cuda:N
+    required: Tuple[str, ...] = ()  # packages whose failed import is a failure and not a skip
+    imports: Tuple[Import, ...] = ()
+    search_path: Optional[str] = None
+    gpu_memory_bytes: Optional[int] = None
+    thorough: bool = False
+
+
+@dataclass(frozen=True)
+class TrialSpec:
+    purpose: str  # inspect, job, or spawn: one rank a GPU, for a process that may start its own workers
+    order: Order
+    interpreter: Tuple[str, ...]
+    launcher_argv: Tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where ranks start. It holds the job's whole environment, so it is never stored."""
+
+    env: Dict[str, str]
+    cwd: str
+    limits: Dict[str, Tuple[int, ...]]
+    timeout_s: float
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: str  # import, value (a failed value check) or exception
+    type: str
+    message: str
+    time: float = 0.0
+    suspects: Tuple[int, ...] = ()  # ranks whose contribution to a collective was wrong
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    found: bool
+    version: Optional[str] = None
+
+
+@dataclass(frozen=True)
+class TorchBuild:
+    version: str
+    cuda: Optional[str] = None
+    hip: Optional[str] = None
+    nccl: Optional[str] = None
+
+
+@dataclass(frozen=True)
+class DeviceSeen:
+    ordinal: int
+    name: Optional[str] = None
+    uuid: Optional[str] = None
+    pci: Optional[str] = None
+    capability: Optional[int] = None
+
+
+@dataclass(frozen=True)
+class MemorySeen:
+    resident_bytes: int
+    gpu_free_bytes: Optional[int] = None
+    gpu_total_bytes: Optional[int] = None
+
+
+@dataclass(frozen=True)
+class Timing:
+    size_bytes: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Membership:
+    """A rank's place as Horovod or MPI sees it."""
+
+    version: str
+    rank: int
+    size: int
+    local_rank: Optional[int] = None
+    built_with: Tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RankResult:
+    rank: int
+    host: str
+    stage: Optional[str] = None  # the last one begun; None when the rank never started
+    steps: int = 0  # collectives entered in that stage
+    passed: Tuple[str, ...] = ()
+    skipped: Dict[str, str] = field(default_factory=dict)  # stage -> reason
+    finished: bool = False
+    failure: Optional[Failure] = None
+    exit_status: Optional[int] = None  # negative for a signal; None when it was still running
+    stack: str = ""  # innermost frame last
+    output: str = ""  # the end of what it printed
+    # At the deadline:
+    silent_s: float = 0.0
+    state: Optional[str] = None  # stopped, working or waiting
+    # Measurements:
+    python: Optional[str] = None
+    packages: Tuple[Package, ...] = ()
+    torch: Optional[TorchBuild] = None
+    device: Optional[DeviceSeen] = None
+    memory: Optional[MemorySeen] = None
+    timings: Tuple[Timing, ...] = ()
+    horovod: Optional[Membership] = None
+    mpi: Optional[Membership] = None
+
+    @property
+    def broke(self) -> bool:
+        return self.failure is not None or (self.exit_status is not None and not self.finished)
+
+
+@dataclass(frozen=True)
+class Trial:
+    purpose: str
+    stages: Tuple[str, ...]
+    ranks: Tuple[RankResult, ...]
+    timeout_s: float = 0.0
+    timed_out: bool = False
+    exit_status: Optional[int] = None  # the launcher's
+    output: str = ""
+    oom_kills: int = 0
+
+    def passed(self, stage: str) -> bool:
+        return all(stage in rank.passed for rank in self.ranks)
+
+    @property
+    def finished(self) -> bool:
+        return all(rank.finished for rank in self.ranks)

@@ -1,0 +1,66 @@
+"""Reads this host."""
+
+import contextlib
+import glob
+import json
+import os
+import re
+import socket
+import subprocess
+from typing import Any, Dict, List, Mapping
+
+from launchcheck.model.codec import decode, encode
+from launchcheck.model.node import NodeFacts
+from launchcheck.node.files import read_text
+from launchcheck.node.memory import read_memory
+from launchcheck.node.network import own_names
+from launchcheck.node.processes import own_python
+
+_NVIDIA = "0x10de"
+
+
+def read_facts(env: Mapping[str, str], timeout_s: float) -> NodeFacts:
+    """`env` is the job's: it decides which NVML library is found."""
+    cpus = os.sched_getaffinity(0)
+    cores = {read_text(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus}
+    version = re.search(r"\s(\d+\.\d+[\d.]*)\s", read_text("/proc/driver/nvidia/version"))
+    facts = {
+        "host": socket.gethostname(),
+        "names": list(own_names()),
+        "driver": version and version.group(1),
+        "nvidia_pci_devices": _display_vendors().count(_NVIDIA),
+        "other_gpus": "AMD" if os.path.exists("/dev/kfd") else None,
+        "cpus": len(cpus),
+        "cores": len(cores),
+        "memory": encode(read_memory()),
+    }
+    return decode(NodeFacts, {**facts, **_ask_nvml(env, timeout_s)})
+
+
+def _display_vendors() -> List[str]:
+    devices = glob.glob("/sys/bus/pci/devices/*")
+    return [read_text(path + "/vendor") for path in devices if read_text(path + "/class").startswith("0x03")]
+
+
+def _ask_nvml(env: Mapping[str, str], timeout_s: float) -> Dict[str, Any]:
+    """In a process of its own, because NVML can hang or crash on a sick GPU."""
+    try:
+        reader = subprocess.Popen(
+            [*own_python("launchcheck.node.nvml"), str(timeout_s)],
+            env=dict(env),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+    except OSError as error:
+        return {"nvml_error": f"cannot start a process: {error}"}
+    try:
+        return dict(json.loads(reader.communicate(timeout=timeout_s + 2)[0].splitlines()[-1]))
+    except subprocess.TimeoutExpired:
+        return {"nvml_error": "timeout"}
+    except (ValueError, IndexError):
+        return {"nvml_error": "it crashed"}
+    finally:
+        reader.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in the driver, where no signal reaches
+            reader.communicate(timeout=1)

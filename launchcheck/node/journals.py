@@ -1,0 +1,82 @@
+"""Reads what the probe's ranks write in the scratch folder."""
+
+import json
+import os
+import re
+import time
+from typing import Any, Dict, Optional
+
+from launchcheck.model.codec import decode
+from launchcheck.model.trial import RankResult
+from launchcheck.node.processes import read_tail
+
+
+class JournalReader:
+    def __init__(self, scratch: str, name: str) -> None:
+        self._scratch = scratch
+        self._base = os.path.join(scratch, name)
+        self._offset = 0
+        self.pid: Optional[int] = None
+        self.last_heard = time.time()
+        self.fields: Dict[str, Any] = {"passed": [], "skipped": {}}
+
+    @property
+    def stage(self) -> Optional[str]:
+        return self.fields.get("stage")
+
+    @property
+    def ended(self) -> bool:
+        return "exit_status" in self.fields or "finished" in self.fields
+
+    @property
+    def broke(self) -> bool:
+        return "failure" in self.fields or (self.ended and "finished" not in self.fields)
+
+    def catch_up(self) -> None:
+        try:
+            with open(self._base + ".journal", "rb") as file:
+                file.seek(self._offset)
+                lines = [line for line in file if line.endswith(b"\n")]
+        except FileNotFoundError:
+            return
+        for line in lines:
+            self._offset += len(line)
+            self._apply(json.loads(line))
+
+    def _apply(self, entry: Dict[str, Any]) -> None:
+        event, fields = entry["event"], self.fields
+        self.last_heard = entry["time"]
+        if event == "process":
+            self.pid = entry["pid"]
+        elif event == "begin":
+            fields.update(stage=entry["stage"], steps=0)
+        elif event == "step":
+            fields["steps"] += 1
+        elif event == "pass":
+            fields["passed"].append(entry["stage"])
+        elif event == "skip":
+            fields["skipped"][entry["stage"]] = entry["reason"]
+        elif event == "measure":
+            fields[entry["name"]] = entry["value"]
+        elif event == "failure":
+            # A failed value check is not undone by what goes wrong while its cause is sought.
+            if "failure" not in fields or entry["kind"] == "value":
+                fields.update(failure=entry, stack=entry["stack"])
+        elif event == "finish":
+            fields["finished"] = True
+        elif event == "exit":
+            fields["exit_status"] = entry["status"]
+
+    def dumped_stack(self) -> str:
+        """The main thread in faulthandler's last dump, turned round to read like a traceback."""
+        main_thread = re.split(r"most recent call first\):\n", read_tail(self._base + ".stack", 2**16))[-1]
+        frames = re.findall(r'^  File "(.*)", line (\d+) in (.*)$', main_thread, re.MULTILINE)
+        return "".join(f'  File "{file}", line {line}, in {name}\n' for file, line, name in reversed(frames))
+
+    def result(self, rank: int, host: str) -> RankResult:
+        fields: Dict[str, Any] = dict(self.fields, rank=rank, host=host)
+        if "finished" not in fields:
+            stack = fields.get("stack") or self.dumped_stack()
+            fields["stack"] = stack.replace(self._scratch + os.sep, "")[-6000:]
+            fields["output"] = read_tail(self._base + ".output")
+        return decode(RankResult, fields)

@@ -1,0 +1,210 @@
+"""A process that owns a scratch folder and a tree of processes, and removes both when its owner lets go or dies.
+
+Run as `python -I -S keeper.py FD`, it talks JSON lines on that socket: it sends the folder's path, takes one order
+to start a program, and sends that program's exit status. It imports only the standard library.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import resource
+import select
+import signal
+import socket
+import stat
+import sys
+import time
+from typing import Any, Dict, List, NoReturn, Optional, Set
+
+_PR_SET_CHILD_SUBREAPER = 36
+_SHM = "/dev/shm"
+_LONGEST_BASE = 32  # Ray and Open MPI put Unix sockets in the folder, and those paths end at 107 bytes
+
+
+def _make_scratch() -> str:
+    wanted = os.path.abspath(os.environ.get("TMPDIR") or "/tmp")
+    bases = [wanted, "/tmp", _SHM] if len(wanted) <= _LONGEST_BASE else ["/tmp", _SHM, wanted]
+    problem = OSError("no folder for temporary files has room")
+    for base in bases:
+        path = os.path.join(base, "lc-" + os.urandom(4).hex())
+        try:
+            space = os.statvfs(base)
+            if space.f_bavail * space.f_frsize >= 4 * 2**20:
+                os.mkdir(path, 0o700)
+                return path
+        except OSError as error:
+            problem = error
+    raise problem
+
+
+def _become(order: Dict[str, Any]) -> NoReturn:
+    try:
+        if order["output"]:
+            output = os.open(order["output"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            for stream in order["redirect"]:
+                os.dup2(output, stream)
+        for name, (soft, hard) in dict(order["limits"], RLIMIT_CORE=(0, 0)).items():
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(getattr(resource, name), (soft, hard))
+        for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGCHLD):
+            signal.signal(number, signal.SIG_DFL)
+        os.setpgid(0, 0)  # launchers signal their whole group
+        os.chdir(order["cwd"])
+        os.execvpe(order["argv"][0], order["argv"], order["env"])
+    except OSError as error:
+        os.write(2, f"{order['argv'][0]}: {error.strerror}\n".encode(errors="replace"))
+    finally:
+        os._exit(127)
+
+
+def _descendants() -> List[int]:
+    children: Dict[int, List[int]] = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
+            children.setdefault(int(file.read().rpartition(b")")[2].split()[1]), []).append(int(name))
+    found = list(children.get(os.getpid(), ()))
+    for pid in found:
+        found.extend(children.pop(pid, ()))
+    return found
+
+
+def _reap() -> Dict[int, int]:
+    ended = {}
+    with contextlib.suppress(ChildProcessError):
+        for pid, status in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
+            ended[pid] = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+    return ended
+
+
+class _Litter:
+    """Files that our processes make outside the scratch folder, and would remove only on a clean exit."""
+
+    def __init__(self) -> None:
+        self._before = self._looked_at = self._shared_memory()
+        self.paths: Set[str] = set()
+
+    @staticmethod
+    def _shared_memory() -> Set[str]:
+        try:
+            return set(os.listdir(_SHM))
+        except OSError:
+            return set()
+
+    def watch(self) -> None:
+        """Whose a file is can be told only while its process lives."""
+        now = self._shared_memory()
+        if now - self._looked_at:
+            self.claim(_descendants())
+        self._looked_at = now
+
+    def claim(self, pids: List[int]) -> None:
+        new = self._shared_memory() - self._before
+        for pid in pids:
+            used = (
+                {os.path.basename(path) for path in self._files_of(pid) if os.path.dirname(path) == _SHM}
+                if new
+                else set()
+            )
+            used |= {name for name in new if name.startswith(f"__KMP_REGISTERED_LIB_{pid}_")}  # OpenMP's
+            self.paths |= {os.path.join(_SHM, name) for name in new & used}
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", errors="replace") as file:
+                for name, _, value in (entry.partition("=") for entry in file.read().split("\0")):
+                    # MPICH writes the topology to /tmp, whatever TMPDIR says.
+                    if value.startswith("/tmp/hydra_hwloc_xmlfile_") and value != os.environ.get(name):
+                        self.paths.add(value)
+
+    @staticmethod
+    def _files_of(pid: int) -> List[str]:
+        paths = []
+        with contextlib.suppress(OSError):
+            with open(f"/proc/{pid}/maps", errors="replace") as maps:
+                paths += [line.split(None, 5)[-1].rstrip("\n") for line in maps if _SHM in line]
+            paths += [os.readlink(f"/proc/{pid}/fd/{name}") for name in os.listdir(f"/proc/{pid}/fd")]
+        return paths
+
+
+def _signal_all(pids: List[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            os.kill(pid, number)
+
+
+def _sweep(scratch: str, litter: _Litter) -> None:
+    """Orphans come to us, so nothing escapes by `setsid`. A process stuck in a driver is given up after 10 s."""
+    give_up = time.monotonic() + 10
+    while time.monotonic() < give_up:
+        alive = _descendants()
+        if not alive:
+            break
+        _signal_all(alive, signal.SIGSTOP)
+        litter.claim(alive)
+        _signal_all(alive, signal.SIGKILL)
+        time.sleep(0.005)
+        _reap()
+    for path in (*litter.paths, scratch):
+        _remove(path)
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(OSError):
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            os.unlink(path)
+            return
+        for name in os.listdir(path):
+            _remove(os.path.join(path, name))
+        os.rmdir(path)
+
+
+def _tell(owner: socket.socket, **fields: Any) -> None:
+    owner.sendall(json.dumps(fields).encode() + b"\n")
+
+
+def _serve(owner: socket.socket, scratch: str, stop: List[int], litter: _Litter) -> None:
+    _tell(owner, scratch=scratch)
+    received = b""
+    child: Optional[int] = None
+    while not stop:
+        if select.select([owner], [], [], 0.01)[0]:
+            chunk = owner.recv(2**20)
+            if not chunk:
+                return
+            received += chunk
+        if child is None and received.endswith(b"\n"):
+            order = json.loads(received)
+            child = os.fork()
+            if child == 0:
+                _become(order)
+            for stream in (0, 1):  # the program's end of a pipe must be the only one
+                os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+        litter.watch()
+        ended = _reap()
+        if child in ended:
+            _tell(owner, exit_status=ended[child])
+
+
+def main() -> None:
+    inherited = int(sys.argv[1])
+    owner = socket.socket(fileno=os.dup(inherited))  # a low number for select, and closed on exec
+    os.close(inherited)
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    stop: List[int] = []
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda received, _: stop.append(received))
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    litter = _Litter()
+    try:
+        scratch = _make_scratch()
+    except OSError as error:
+        _tell(owner, error=str(error))
+        return
+    try:
+        with contextlib.suppress(OSError):
+            _serve(owner, scratch, stop, litter)
+    finally:
+        _sweep(scratch, litter)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""Where a command is read, and what a launcher's reader returns."""
+
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from launchcheck.model.node import NodeFacts
+from launchcheck.model.plan import Mistake, Port, Rank, RankCount
+
+
+@dataclass(frozen=True)
+class Context:
+    env: Mapping[str, str]
+    cwd: str
+    node: NodeFacts  # the host that the command would be typed on
+    count_gpus: Callable[[Mapping[str, str]], int | None]  # how many an environment shows there
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.cwd, name)
+
+    def which(self, word: str) -> str | None:
+        if "/" in word:
+            path = self.path(word)
+            return path if os.path.isfile(path) and os.access(path, os.X_OK) else None
+        folders = self.env.get("PATH", os.defpath).split(os.pathsep)
+        return shutil.which(word, path=os.pathsep.join(map(self.path, folders))) if word else None
+
+    def host(self, name: str) -> str:
+        """This host's own name for any of its aliases; another host's name as it is."""
+        local = name.lower() in (*self.node.names, "localhost", self.node.host.lower()) or name.startswith("127.")
+        return self.node.host if local else name
+
+
+@dataclass
+class Launch:
+    launcher: str
+    program_at: int  # index of the program's first word
+    ranks: list[Rank] = field(default_factory=list)
+    world_size: int | None = None
+    # Set by a launcher that is given a script or a module, and supplies the interpreter itself.
+    python: tuple[str, ...] | None = None
+    program_is_module: bool = False
+    own_python: tuple[str, ...] = ()  # the launcher's interpreter, for a program that is not Python
+    launcher_argv: list[str] = field(default_factory=list)
+    program_env: dict[str, str] = field(default_factory=dict)  # changes that bear on finding the program
+    program_cwd: str | None = None
+    controller: str | None = None
+    port: Port | None = None
+    rank_count: RankCount | None = None
+    gpu_flag: str | None = None
+    mistakes: list[Mistake] = field(default_factory=list)
+    not_understood: list[str] = field(default_factory=list)
+
+
+class Refused(Exception):
+    """The launcher would stop here without starting a rank."""
+
+    def __init__(self, message: str, fix: str, code: str = "launcher-failed", certain: bool = True) -> None:
+        super().__init__(message)
+        self.mistake = Mistake(code, message, fix, certain)

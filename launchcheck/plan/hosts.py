@@ -1,0 +1,92 @@
+"""Host lists, host files, and the ways that ranks are dealt to hosts."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from launchcheck.model.errors import InputError
+from launchcheck.model.plan import Rank
+from launchcheck.plan.context import Context, Refused
+
+_LARGEST_FILE_BYTES = 16 * 2**20
+_HOST_NAME = re.compile(r"(\w[\w.-]*@)?\w[\w.-]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Slots:
+    host: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A rank's place in a layout."""
+
+    rank: int
+    size: int
+    local_rank: int
+    local_size: int
+    host_index: int
+
+
+def host_name(name: str, where: str) -> str:
+    """A name goes to ssh and into shell commands, so it must not read as an option or as shell text."""
+    if not _HOST_NAME.fullmatch(name):
+        raise Refused(f"{where}: {name!r} is not a host name", "correct the host list")
+    return name
+
+
+def read_launcher_file(name: str, context: Context, missing_ok: bool = False) -> str | None:
+    """The text as it is: a BOM or a CR that would trip the launcher has to be seen."""
+    try:
+        with open(context.path(name), "rb") as file:
+            content = file.read(_LARGEST_FILE_BYTES + 1)
+    except OSError as error:
+        if missing_ok:
+            return None
+        raise Refused(f"cannot read {name}: {error.strerror}", "correct the path") from error
+    if len(content) > _LARGEST_FILE_BYTES:
+        raise InputError(f"{name} is larger than {_LARGEST_FILE_BYTES // 2**20} MiB")
+    return content.decode(errors="replace")
+
+
+def merged(slots: Sequence[Slots]) -> list[Slots]:
+    totals: Counter[str] = Counter()
+    for entry in slots:
+        totals[entry.host] += entry.count
+    return [Slots(host, count) for host, count in totals.items()]
+
+
+def fill(slots: Sequence[Slots], ranks: int) -> list[str]:
+    """Each host's slots in turn, starting over when all are taken."""
+    hosts: list[str] = []
+    while len(hosts) < ranks and any(entry.count for entry in slots):
+        for entry in slots:
+            hosts += [entry.host] * min(entry.count, ranks - len(hosts))
+    return hosts
+
+
+def deal(slots: Sequence[Slots], ranks: int) -> list[str]:
+    """One rank to each host that has a slot left, round and round."""
+    hosts: list[str] = []
+    turn = 0
+    while slots and len(hosts) < ranks:
+        slots = [entry for entry in slots if entry.count > turn]
+        hosts += [entry.host for entry in slots]
+        turn += 1
+    return hosts[:ranks]
+
+
+def seat_ranks(hosts: Sequence[str], variables: Callable[[Seat], dict[str, str]], context: Context) -> list[Rank]:
+    """`hosts` names each rank's host as the launcher tells hosts apart."""
+    sizes = Counter(hosts)
+    order = {host: index for index, host in enumerate(sizes)}
+    names = {host: context.host(host) for host in sizes}
+    seated: Counter[str] = Counter()
+    ranks = []
+    for rank, host in enumerate(hosts):
+        seat = Seat(rank, len(hosts), seated[host], sizes[host], order[host])
+        ranks.append(Rank(rank, seat.local_rank, names[host], variables(seat)))
+        seated[host] += 1
+    return ranks

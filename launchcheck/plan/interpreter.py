@@ -1,0 +1,97 @@
+"""Finds the Python that a command would run, and what is installed in it, without running it."""
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from launchcheck.plan.context import Context
+
+_PYTHON = re.compile(r"(python|pypy)(\d[\d.]*[a-z]?)?")
+# pip and conda write this pair of lines where the interpreter's path would not fit in a #! line.
+_TRAMPOLINE = re.compile(r"#!/bin/sh\s*\n'''exec' (.+?) \"\$0\" \"\$@\"")
+_FLAGS_THAT_CHANGE_IMPORTS = "sSEIOBP"
+
+
+def is_python(word: str) -> bool:
+    return bool(_PYTHON.fullmatch(os.path.basename(word)))
+
+
+@dataclass(frozen=True)
+class PythonCommand:
+    flags: tuple[str, ...]  # those that the probe's interpreter needs too
+    kind: str  # script, module, code or stdin
+    target: str
+    arguments_at: int
+
+
+def read_python_command(argv: Sequence[str], start: int) -> PythonCommand:
+    """`start` is the index after the interpreter's name."""
+    flags: list[str] = []
+    at = start
+    while at < len(argv) and argv[at].startswith("-") and argv[at] != "-":
+        word = argv[at]
+        at += 1 + (word == "--check-hash-based-pycs")
+        if word == "--":
+            break
+        for position, letter in enumerate("" if word.startswith("--") else word[1:], 2):
+            if letter in "cmWX":
+                value = word[position:] or (argv[at] if at < len(argv) else "")
+                at += not word[position:]
+                if letter in "cm":
+                    return PythonCommand(tuple(flags), "code" if letter == "c" else "module", value, at)
+                break
+            if letter in _FLAGS_THAT_CHANGE_IMPORTS:
+                flags.append("-" + letter)
+    if at >= len(argv) or argv[at] == "-":
+        return PythonCommand(tuple(flags), "stdin", "-", at + 1)
+    return PythonCommand(tuple(flags), "script", argv[at], at + 1)
+
+
+def shebang(path: str) -> list[str]:
+    """The command that an executable script hands itself to, with `env` looked through."""
+    try:
+        with open(path, "rb") as file:
+            head = os.fsdecode(file.read(4096))
+        trampoline = _TRAMPOLINE.match(head)
+        if trampoline:
+            return shlex.split(trampoline.group(1))
+    except (OSError, ValueError):
+        return []
+    words = head[2:].partition("\n")[0].split() if head.startswith("#!") and "\0" not in head[:256] else []
+    if words and os.path.basename(words[0]) == "env":
+        return [word for word in words[1:] if word != "-S"]
+    return words
+
+
+def script_python(path: str, context: Context) -> tuple[str, ...]:
+    words = shebang(path)
+    if not words or not is_python(words[0]):
+        return ()
+    return (context.which(words[0]) or words[0], *read_python_command(words, 1).flags)
+
+
+def launcher_python(word: str, context: Context) -> tuple[str, ...]:
+    """The interpreter of an installed launcher. A shim (pyenv's, say) has the right `python` beside it."""
+    path = context.which(word)
+    if path is None:
+        return ()
+    beside = (context.which(os.path.join(os.path.dirname(path), name)) for name in ("python", "python3"))
+    return script_python(path, context)[:1] or tuple(filter(None, beside))[:1]
+
+
+def installed_file_has(python: Sequence[str], pattern: str, text: bytes, context: Context) -> bool | None:
+    """Whether a file of a package in that interpreter holds `text`; None when no such file is found."""
+    folders = [glob.escape(context.path(folder)) for folder in context.env.get("PYTHONPATH", "").split(":") if folder]
+    if python:
+        folders.append(glob.escape(os.path.dirname(os.path.dirname(python[0]))) + "/lib*/python3*/*-packages")
+    for folder in folders:
+        for path in glob.glob(os.path.join(folder, pattern)):
+            try:
+                with open(path, "rb") as file:
+                    return text in file.read(8 * 2**20)
+            except OSError:
+                continue
+    return None

@@ -1,0 +1,145 @@
+"""Reads a launcher's options from a table, and remembers where each one stood."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from launchcheck.model.errors import InputError
+from launchcheck.model.plan import RankCount
+from launchcheck.plan.context import Refused
+
+MOST_RANKS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Given:
+    name: str  # the table's first spelling, without dashes
+    spelling: str  # the user's
+    values: tuple[str, ...]
+    words: range  # where it stands in argv; empty when it came from a variable or a file
+    prefix: str = ""  # what precedes the value in its word
+
+    @property
+    def value(self) -> str:
+        return self.values[-1]
+
+    def __str__(self) -> str:
+        return self.prefix + self.value if self.prefix else " ".join((self.spelling, *self.values))
+
+    def number(self, least: int = 1) -> int:
+        if not re.fullmatch(r"\s*\+?[0-9]{1,100}\s*", self.value) or int(self.value) < least:
+            raise Refused(f"{self} is not a whole number of {least} or more", f"correct {self.spelling}")
+        return int(self.value)
+
+    def rank_count(self, per_host: bool = False) -> RankCount | None:
+        return RankCount(str(self), self.words[-1], self.prefix, per_host) if self.words else None
+
+
+@dataclass
+class Parsed:
+    given: list[Given] = field(default_factory=list)
+    end: int = 0  # the index of the first word that is no option
+    unknown: list[str] = field(default_factory=list)
+
+    def last(self, *names: str) -> Given | None:
+        return next((option for option in reversed(self.given) if option.name in names), None)
+
+    def every(self, *names: str) -> list[Given]:
+        return [option for option in self.given if option.name in names]
+
+    def text(self, name: str, default: str = "") -> str:
+        option = self.last(name)
+        return option.value if option else default
+
+    def without(self, argv: Sequence[str], start: int, *names: str) -> list[str]:
+        """The launcher's words from `start`, less these options."""
+        dropped = {index for option in self.every(*names) for index in option.words}
+        return [argv[index] for index in range(start, self.end) if index not in dropped]
+
+
+class Options:
+    """The table lists each option as `name|alias…` with one `=` for each value, or `?` for a value after `=` only.
+
+    `style` is argparse or getopt (abbreviations, `-n4`, joined short flags), or mpi (one dash or two, alike).
+    The options named in `assignments` take NAME VALUE, or NAME=VALUE as one word.
+    """
+
+    def __init__(self, table: str, style: str, assignments: Sequence[str] = ()) -> None:
+        self._assignments = assignments
+        self._style = style
+        self._rows: dict[str, tuple[str, int]] = {}
+        for row in table.split():
+            spellings = row.rstrip("=?").split("|")
+            for spelling in spellings:
+                self._rows[self._key(spelling)] = (spellings[0].lstrip("-"), -1 if "?" in row else row.count("="))
+
+    @property
+    def value_counts(self) -> dict[str, int]:
+        return dict(self._rows.values())
+
+    def _key(self, spelling: str) -> str:
+        return (spelling.lstrip("-") if self._style == "mpi" else spelling).replace("_", "-")
+
+    def row(self, spelling: str) -> tuple[str, int] | None:
+        key = self._key(spelling)
+        if key in self._rows or self._style == "mpi":
+            return self._rows.get(key)
+        abbreviated = key.startswith("--") or (self._style == "argparse" and len(key) > 2)
+        matches = {row for known, row in self._rows.items() if abbreviated and known.startswith(key)}
+        return matches.pop() if len(matches) == 1 else None
+
+    def parse(self, argv: Sequence[str], start: int) -> Parsed:
+        parsed = Parsed(end=start)
+        while parsed.end < len(argv) and argv[parsed.end].startswith("-") and argv[parsed.end] != "-":
+            if argv[parsed.end] == "--":
+                parsed.end += 1
+                break
+            self._take(argv, parsed)
+        return parsed
+
+    def _take(self, argv: Sequence[str], parsed: Parsed) -> None:
+        at = parsed.end
+        word = argv[at]
+        spelling, equals, glued = word.partition("=")
+        row = self.row(spelling)
+        if row is None and self._style != "mpi" and not word.startswith("--"):
+            spelling, equals, glued, row = self._short_flags(word, at, parsed)
+        if row is None:
+            parsed.unknown.append(spelling)
+            takes_value = not equals and at + 2 < len(argv) and not _looks_like_program_or_option(argv[at + 1])
+            parsed.end += 1 + takes_value
+            return
+        name, wanted = row
+        if name in self._assignments and "=" in "".join(argv[at + 1 : at + 2]):
+            parsed.end = at + 2
+            parsed.given.append(Given(name, spelling, tuple(argv[at + 1].split("=", 1)), range(at, parsed.end)))
+            return
+        values = [glued] if equals and wanted else []
+        parsed.end = at + 1 + max(0, wanted - len(values))
+        if parsed.end > len(argv):
+            raise Refused(f"{spelling} needs a value", f"give {spelling} its value")
+        prefix = word[: len(word) - len(glued)] if values and wanted < 2 else ""
+        parsed.given.append(Given(name, spelling, (*values, *argv[at + 1 : parsed.end]), range(at, parsed.end), prefix))
+
+    def _short_flags(self, word: str, at: int, parsed: Parsed) -> tuple[str, str, str, tuple[str, int] | None]:
+        """Splits `-lN2` into -l, which is recorded, and -N with its value 2, which is returned."""
+        flags: list[Given] = []
+        for position, letter in enumerate(word[1:], 2):
+            row = self._rows.get("-" + letter)
+            if row is None:
+                break
+            if row[1] or position == len(word):
+                parsed.given += flags
+                return "-" + letter, "=" if word[position:] else "", word[position:], row
+            flags.append(Given(row[0], "-" + letter, (), range(0)))
+        return word, "=" if "=" in word else "", "", None
+
+
+def _looks_like_program_or_option(word: str) -> bool:
+    return bool(re.search(r"^-|^\./|\.(py|sh)$|(^|/)(python[\d.]*|bash|sh|env|torchrun)$", word))
+
+
+def within_limit(ranks: int) -> int:
+    if ranks > MOST_RANKS:
+        raise InputError(f"the command asks for {ranks:,} ranks; launchcheck plans at most {MOST_RANKS:,}")
+    return ranks

@@ -1,0 +1,150 @@
+"""torchrun, torch.distributed.run and .launch. Source: torch/distributed/run.py and launch.py of 2.13."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from launchcheck.model.plan import Mistake, Port
+from launchcheck.plan.context import Context, Launch, Refused
+from launchcheck.plan.hosts import Seat, seat_ranks
+from launchcheck.plan.interpreter import installed_file_has, launcher_python
+from launchcheck.plan.options import Given, Options, Parsed, within_limit
+
+OPTIONS = Options(
+    """
+    --nnodes= --nproc-per-node= --rdzv-backend= --rdzv-endpoint= --rdzv-id= --rdzv-conf= --standalone --max-restarts=
+    --monitor-interval= --start-method= --event-log-handler= --role= --module|-m --no-python --run-path --log-dir=
+    --redirects|-r= --tee|-t= --local-ranks-filter= --duplicate-stdout-filters= --duplicate-stderr-filters=
+    --node-rank= --master-addr= --master-port= --local-addr= --logs-specs= --numa-binding= --signals-to-handle=
+    --shutdown-timeout= --virtual-local-rank --use-env --logdir= --help|-h
+    """,
+    "argparse",
+)
+
+
+def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> None:
+    options = OPTIONS.parse(argv, start + 1)
+    options.given[:0] = _from_variables(context)
+    launch.program_at = options.end
+    launch.not_understood += options.unknown + [str(option) for option in options.every("help")]
+    launch.own_python = launch.own_python or launcher_python(argv[start], context)
+    if not options.last("no-python"):
+        chosen = context.env.get("PYTHON_EXEC")
+        launch.python = (context.which(chosen) or chosen,) if chosen else launch.own_python[:1]
+        launch.program_is_module = bool(options.last("module"))
+    lay_out(options, context, launch)
+
+
+def _from_variables(context: Context) -> list[Given]:
+    given = []
+    for name, values in OPTIONS.value_counts.items():
+        variable = "PET_" + name.upper().replace("-", "_")
+        value = context.env.get(variable)
+        if value is not None and (values or value != "0"):
+            given.append(Given(name, variable, (value,), range(0), variable + "="))
+    return given
+
+
+def lay_out(options: Parsed, context: Context, launch: Launch) -> None:
+    least_hosts, most_hosts = _host_range(options.last("nnodes"))
+    per_host = _ranks_per_host(options.last("nproc-per-node"), context, launch)
+    static = options.text("rdzv-backend", "static") == "static" and not options.last("standalone")
+    node_rank = options.last("node-rank")
+    own_index = node_rank.number(least=0) if node_rank and static else 0
+    if own_index >= most_hosts:
+        raise Refused(
+            f"{node_rank} is past the last of {most_hosts} host(s), so torchrun would wait for host 0 in vain",
+            "number the hosts from 0, or raise --nnodes",
+            "rendezvous-timeout",
+        )
+    master = _master(options, static, own_index, most_hosts, context, launch)
+    if per_host is None:
+        return
+    within_limit(per_host * most_hosts)
+    launch.world_size = per_host * most_hosts if least_hosts == most_hosts else None
+    names = [
+        context.node.host if index == own_index else f"(node {index})"
+        for index in range(max(least_hosts, own_index + 1))
+    ]
+    common = master | {"GROUP_WORLD_SIZE": str(len(names)), "ROLE_NAME": options.text("role", "default")}
+    if per_host > 1 and "OMP_NUM_THREADS" not in context.env:
+        common["OMP_NUM_THREADS"] = "1"
+
+    def variables(seat: Seat) -> dict[str, str]:
+        own = {"RANK": seat.rank, "LOCAL_RANK": seat.local_rank, "GROUP_RANK": seat.host_index, "ROLE_RANK": seat.rank}
+        own |= {"WORLD_SIZE": seat.size, "LOCAL_WORLD_SIZE": seat.local_size, "ROLE_WORLD_SIZE": seat.size}
+        return {name: str(value) for name, value in own.items()} | common
+
+    launch.ranks = seat_ranks([name for name in names for _ in range(per_host)], variables, context)
+    if options.last("virtual-local-rank"):
+        _give_each_rank_one_gpu(launch, per_host, context)
+
+
+def _host_range(nnodes: Given | None) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([0-9]{1,30})(?::([0-9]{1,30}))?\s*", nnodes.value if nnodes else "1")
+    if match is None or not 0 < int(match[1]) <= int(match[2] or match[1]):
+        raise Refused(f"{nnodes} is neither a number of hosts nor MIN:MAX", "correct --nnodes")
+    return int(match[1]), within_limit(int(match[2] or match[1]))
+
+
+def _ranks_per_host(option: Given | None, context: Context, launch: Launch) -> int | None:
+    if option is None:
+        return 1
+    launch.rank_count = option.rank_count(per_host=True)
+    if option.value not in ("gpu", "auto", "cpu", "xpu", "npu", "hpu"):
+        return option.number()
+    gpus = context.count_gpus(context.env)
+    if option.value == "gpu":
+        launch.gpu_flag = str(option)
+        return gpus or None
+    if option.value == "auto" and gpus != 0:
+        return gpus
+    return context.node.cpus if option.value in ("auto", "cpu") else None
+
+
+def _master(
+    options: Parsed, static: bool, own_index: int, hosts: int, context: Context, launch: Launch
+) -> dict[str, str]:
+    """Notes the port that this torchrun would listen on. Returns MASTER_ADDR and MASTER_PORT where they are fixed."""
+    if options.last("standalone"):
+        return {}
+    endpoint, given_port = options.last("rdzv-endpoint"), options.last("master-port")
+    if endpoint and endpoint.value:
+        match = re.fullmatch(r"\[?(.*?)\]?(?::([0-9]+))?", endpoint.value.strip())
+        address, number = (match[1], int(match[2] or 29400)) if match else ("", 0)
+        # c10d joins a store that is already there, and several jobs may share one.
+        port = Port(number, str(endpoint), f"{endpoint.spelling} {address}:{{}}", certain=static)
+    elif not static:
+        return {}
+    elif given_port:
+        address = options.text("master-addr", "127.0.0.1")
+        port = Port(
+            given_port.number(least=0), str(given_port), (given_port.prefix or given_port.spelling + " ") + "{}"
+        )
+    else:
+        address = options.text("master-addr", "127.0.0.1")
+        takes_any = installed_file_has(launch.own_python, "torch/distributed/run.py", b"master_port is None", context)
+        if takes_any and hosts == 1:
+            return {}
+        port = Port(29500, "torchrun's default", "--master_port={}", certain=hosts > 1 or takes_any is False)
+    if port.number > 65535:
+        raise Refused(f"{port.origin}: a port is at most 65535", port.option.format(29501))
+    is_here = context.host(address) == context.node.host
+    if hosts == 1 and not is_here and address != "0.0.0.0":
+        message = f"the only host is to meet at {address}, which is not among this host's names and addresses"
+        launch.mistakes.append(Mistake("rendezvous-timeout", message, "on one host, use --standalone", certain=False))
+    if port.number and (own_index == 0 if static else is_here):
+        launch.port = port
+    return {"MASTER_ADDR": address, "MASTER_PORT": str(port.number)} if static and port.number else {}
+
+
+def _give_each_rank_one_gpu(launch: Launch, per_host: int, context: Context) -> None:
+    listed = context.env.get("CUDA_VISIBLE_DEVICES")
+    entries = listed.split(",") if listed is not None else [str(index) for index in range(per_host)]
+    if len(entries) < per_host:
+        message = f"--virtual-local-rank needs {per_host} entries in CUDA_VISIBLE_DEVICES={listed}"
+        raise Refused(message, f"--nproc-per-node {len(entries)}", "device-ordinal-out-of-range")
+    launch.ranks = [
+        replace(rank, env=rank.env | {"LOCAL_RANK": "0", "CUDA_VISIBLE_DEVICES": entries[rank.local_rank].strip()})
+        for rank in launch.ranks
+    ]

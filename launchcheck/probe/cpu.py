@@ -1,0 +1,33 @@
+"""The CPU as a device. `cuda.py` has the same methods, and the ones that only a GPU needs."""
+
+import time
+from typing import Any, Callable
+
+import torch
+
+from .journal import Skip
+
+
+class Cpu:
+    backend = "gloo"
+    largest_message_bytes = 64 * 2**20
+
+    def __init__(self) -> None:
+        self.place = torch.device("cpu")
+
+    def synchronize(self) -> None:
+        """Work on the CPU is done when the call returns."""
+
+    def keep_busy(self) -> None:
+        """The CPU has no queue to fill."""
+
+    def aside(self, work: Callable[[], Any]) -> Any:
+        return work()
+
+    def time_s(self, work: Callable[[], None]) -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    def verify_events(self) -> None:
+        raise Skip("the job has no GPUs")

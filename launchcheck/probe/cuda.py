@@ -1,0 +1,94 @@
+"""All that only CUDA has."""
+
+from typing import Any, Callable, Dict
+
+import torch
+
+from . import driver
+from .journal import WrongValues
+
+_BUSY_CYCLES = 10_000_000  # some milliseconds: long enough for the host to run ahead of the GPU
+_EVENT_ROUNDS = 3
+_ELEMENTS = 2**18
+
+
+class Cuda:
+    backend = "nccl"
+    largest_message_bytes = 256 * 2**20
+
+    def __init__(self, ordinal: int) -> None:
+        torch.cuda.init()  # without it, a CPU-only torch fails below with an AttributeError and no cause
+        torch.cuda.set_device(ordinal)
+        self.place = torch.device("cuda", torch.cuda.current_device())
+        self.synchronize()  # makes the context, which a busy or prohibited GPU refuses
+        self._side = torch.cuda.Stream()
+
+    def identity(self) -> Dict[str, Any]:
+        properties = torch.cuda.get_device_properties(self.place)
+        seen = {"name": properties.name, "capability": properties.major * 10 + properties.minor}
+        return dict(driver.describe_device(self.place.index), **seen)
+
+    def memory(self) -> Dict[str, int]:
+        read = getattr(torch.cuda, "mem_get_info", driver.memory_info)  # torch has it from 1.11
+        free_bytes, total_bytes = read()
+        return {"gpu_free_bytes": free_bytes, "gpu_total_bytes": total_bytes}
+
+    def allocate(self, size_bytes: int) -> None:
+        torch.cuda.empty_cache()
+        block = torch.empty(size_bytes, dtype=torch.uint8, device=self.place)
+        # In pieces, because kernels of old builds index with 32 bits.
+        for start in range(0, size_bytes, 2**30):
+            block[start : start + 2**30].fill_(1)
+        self.synchronize()
+        del block
+        torch.cuda.empty_cache()
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+
+    def keep_busy(self) -> None:
+        """Queues slow work on the current stream, so that what is queued next is still pending when the call ends."""
+        torch.cuda._sleep(_BUSY_CYCLES)
+
+    def aside(self, work: Callable[[], Any]) -> Any:
+        """Queues `work` on the side stream, behind the current stream's work and some delay. Does not wait for it."""
+        self._side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._side):
+            self.keep_busy()
+            return work()
+
+    def time_s(self, work: Callable[[], None]) -> float:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1000
+
+    def verify_events(self) -> None:
+        data = torch.zeros(_ELEMENTS, device=self.place)
+        for turn in range(1, _EVENT_ROUNDS + 1):
+            self.keep_busy()
+            data.fill_(turn)
+            tripled = self._triple_aside(data)
+            torch.cuda.current_stream().wait_event(tripled)
+            _expect(data + 1, 3 * turn + 1, "a stream that waited for an event")
+
+            tripled = self._triple_aside(data)
+            tripled.synchronize()
+            if not tripled.query():
+                raise WrongValues("an event is still pending after synchronize() returned")
+            _expect(data, 9 * turn, "the host, after it synchronized with an event,")
+
+    def _triple_aside(self, data: Any) -> Any:
+        event = torch.cuda.Event()
+        self.aside(lambda: (data.mul_(3), event.record()))
+        event.query()  # a pending event has to answer, not raise "device not ready"
+        return event
+
+
+def _expect(data: Any, value: int, reader: str) -> None:
+    seen = data.cpu()
+    wrong = seen[seen != value]
+    if wrong.numel():
+        raise WrongValues(f"{reader} read {wrong[0].item():g} where the other stream had written {value}")

@@ -1,0 +1,82 @@
+"""A rank's record, written as it goes, so that it outlives a crash or a hang."""
+
+import faulthandler
+import json
+import os
+import signal
+import sys
+import time
+import traceback
+from typing import Any, Sequence
+
+SHARED = "shared"  # stands for every rank until they are forked
+_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+
+
+class WrongValues(Exception):
+    """A value check failed."""
+
+    def __init__(self, message: str, suspects: Sequence[int] = ()) -> None:
+        super().__init__(message)
+        self.suspects = list(suspects)
+
+
+class ImportFailed(Exception):
+    """Raised from the error of a package that the job needs."""
+
+
+class Skip(Exception):
+    """The stage cannot be tried here, through no fault of the job's."""
+
+
+class Journal:
+    def __init__(self, scratch: str, name: str) -> None:
+        self._base = os.path.join(scratch, name)
+        self._file = os.open(self._base + ".journal", _APPEND, 0o600)
+
+    def write(self, event: str, **fields: Any) -> None:
+        os.write(self._file, json.dumps(dict(fields, event=event, time=time.time())).encode() + b"\n")
+
+    def measure(self, name: str, value: Any) -> None:
+        self.write("measure", name=name, value=value)
+
+    def step(self) -> None:
+        """Called before each collective: a rank that is a step behind is the one that the others wait for."""
+        self.write("step")
+
+    def fail(self, error: BaseException) -> None:
+        kind = {WrongValues: "value", ImportFailed: "import"}.get(type(error), "exception")
+        cause = error.__cause__ if kind == "import" and error.__cause__ else error
+        self.write(
+            "failure",
+            kind=kind,
+            type=f"{type(cause).__module__}.{type(cause).__name__}".replace("builtins.", ""),
+            message=str(error)[:4000],
+            suspects=getattr(error, "suspects", []),
+            stack="".join(traceback.format_tb(cause.__traceback__)),
+        )
+
+    def adopt_process(self) -> None:
+        """Sends this process's output here, and its Python stack on a fatal signal or when the agent asks."""
+        output = os.open(self._base + ".output", _APPEND, 0o600)
+        for stream in (1, 2):
+            os.dup2(output, stream)
+        os.close(output)
+        self.write("process", pid=os.getpid())
+        self._stack_file = os.open(self._base + ".stack", _APPEND, 0o600)
+        self.arm()
+
+    def arm(self) -> None:
+        """Repeated at each stage, because MPI and torch install signal handlers of their own."""
+        faulthandler.disable()
+        faulthandler.enable(self._stack_file, all_threads=True)
+        faulthandler.unregister(signal.SIGUSR2)
+        faulthandler.register(signal.SIGUSR2, self._stack_file, all_threads=True)
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except (OSError, ValueError, AttributeError):
+            continue

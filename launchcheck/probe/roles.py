@@ -1,0 +1,120 @@
+"""How ranks come to exist. Each has a parent of ours, which records how it ended."""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import time
+from typing import Any, Dict, List, NoReturn, Optional
+
+from .journal import SHARED, Journal, flush_output
+from .stages import Probe, import_torch
+
+_RANK_VARIABLES = ("HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "SLURM_PROCID")
+
+
+def play(arguments: List[str], scratch: str, takes_script_folder: bool) -> None:
+    with open(os.path.join(scratch, "order.json"), encoding="utf-8") as file:
+        order = json.load(file)
+    if arguments[0] == "task":
+        _serve_as_task(order, scratch)
+    if takes_script_folder and order["search_path"] is not None:
+        sys.path.insert(0, order["search_path"])
+    if arguments[0] == "rank":
+        _be_rank(order, scratch, int(arguments[1]))
+    _fork_ranks(order, scratch)
+
+
+def _be_rank(order: Dict[str, Any], scratch: str, rank: int) -> NoReturn:
+    status = 1
+    try:
+        journal = Journal(scratch, str(rank))
+        journal.adopt_process()
+        status = 0 if Probe(order, scratch, rank, journal).run() else 1
+    except SystemExit as request:
+        status = request.code if isinstance(request.code, int) else 1
+    finally:
+        flush_output()
+        os._exit(status)  # torch's own exit takes longer than the probe
+
+
+def _start_afresh(order: Dict[str, Any], scratch: str, rank: int) -> NoReturn:
+    try:
+        journal = Journal(scratch, str(rank))
+        journal.adopt_process()
+        journal.write("begin", stage="start")
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # or asking for its stack too early would kill it
+        start = os.path.join(os.path.dirname(__file__), "start.py")
+        os.execv(sys.executable, [sys.executable, *order["python_flags"], start, "rank", str(rank)])
+    except OSError as error:
+        os.write(2, f"{sys.executable}: {error}\n".encode(errors="replace"))
+    finally:
+        os._exit(127)
+
+
+def _fork_ranks(order: Dict[str, Any], scratch: str) -> NoReturn:
+    """Imports torch once and forks. Nothing of torch's may be called here: most of it breaks CUDA in the children."""
+    shared = Journal(scratch, SHARED)
+    shared.adopt_process()
+    can_fork = not _hook_reads_the_rank()
+    if can_fork and "import" in order["stages"]:
+        shared.write("begin", stage="import")
+        try:
+            import_torch()
+        except Exception as error:
+            if "torch" in order["required"]:
+                shared.fail(error)
+                os._exit(1)
+            can_fork = False  # a half-imported torch would fail differently in the ranks
+    children = {}
+    flush_output()
+    for rank in order["ranks"]:
+        pid = os.fork()
+        if pid == 0:
+            os.environ.update(rank["env"])
+            (_be_rank if can_fork else _start_afresh)(order, scratch, rank["rank"])
+        children[pid] = rank["rank"]
+    _record_exits(children, scratch)
+    os._exit(0)
+
+
+def _hook_reads_the_rank() -> bool:
+    """A start-up hook that acts on the rank (to pick a GPU, say) has to run again in each one."""
+    for name in ("sitecustomize", "usercustomize"):
+        path = getattr(sys.modules.get(name), "__file__", None)
+        with contextlib.suppress(OSError), open(path or os.devnull, "rb") as source:
+            if b"RANK" in source.read():
+                return True
+    return False
+
+
+def _serve_as_task(order: Dict[str, Any], scratch: str) -> NoReturn:
+    """Stands where the launcher expects the program. MPI takes the child for the task, as under a wrapper script."""
+    rank = _rank_from_launcher(order["inherited"])
+    if rank is None:
+        sys.exit("launchcheck's probe found no rank variable")
+    pid = os.fork()
+    if pid == 0:
+        _start_afresh(order, scratch, rank)
+    if not _record_exits({pid: rank}, scratch):
+        time.sleep(3600)  # leaving would make the launcher kill the other ranks before they can tell their side
+    os._exit(0)
+
+
+def _rank_from_launcher(inherited: Dict[str, str]) -> Optional[int]:
+    """Prefers a variable that this launcher set to one that an outer launcher left behind."""
+    present = [name for name in _RANK_VARIABLES if name in os.environ]
+    names = [name for name in present if os.environ[name] != inherited.get(name)] or present
+    return int(os.environ[names[0]]) if names else None
+
+
+def _record_exits(children: Dict[int, int], scratch: str) -> bool:
+    all_well = True
+    while children:
+        pid, status = os.wait()
+        if pid in children:
+            exit_status = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+            Journal(scratch, str(children.pop(pid))).write("exit", status=exit_status)
+            all_well = all_well and exit_status == 0
+    return all_well

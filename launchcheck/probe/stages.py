@@ -1,0 +1,173 @@
+"""One rank's way through the stages."""
+
+import importlib
+import os
+import platform
+import resource
+from typing import Any, Dict, Optional
+
+from .journal import ImportFailed, Journal, Skip
+
+
+def import_package(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        raise ImportFailed(f"import {name}: {type(error).__name__}: {error}") from error
+
+
+def import_torch() -> Any:
+    import_package("torch")
+    return import_package("torch.distributed")
+
+
+class Probe:
+    """The method `stage_x` is stage x. Modules that import torch are imported only after the import stage."""
+
+    def __init__(self, order: Dict[str, Any], scratch: str, rank: int, journal: Journal) -> None:
+        self._order = order
+        self._scratch = scratch
+        self._rank = rank
+        self._journal = journal
+        self._without_torch: Optional[str] = None
+        self._device: Any = None
+        self._group: Any = None
+        self._horovod: Any = None
+        self._mpi: Any = None
+
+    def run(self) -> bool:
+        for stage in self._order["stages"]:
+            self._journal.arm()
+            self._journal.write("begin", stage=stage)
+            try:
+                getattr(self, "stage_" + stage)()
+            except Skip as reason:
+                self._journal.write("skip", stage=stage, reason=str(reason))
+            except Exception as error:
+                self._journal.fail(error)
+                return False
+            else:
+                self._journal.write("pass", stage=stage)
+        self._journal.write("finish")
+        return True
+
+    def _import_if_there(self, name: str) -> Any:
+        try:
+            return import_package(name)
+        except ImportFailed as error:
+            if name.partition(".")[0] in self._order["required"]:
+                raise
+            raise Skip(f"the job may not need it, and it does not load ({str(error).splitlines()[0]})") from error
+
+    def _need_torch(self) -> None:
+        if self._without_torch:
+            raise Skip(self._without_torch)
+
+    def _need_group(self) -> Any:
+        self._need_torch()
+        if self._group is None:
+            raise Skip("this torch was built without torch.distributed or its backend")
+        return self._group
+
+    def stage_start(self) -> None:
+        self._journal.measure("python", platform.python_version())
+
+    def stage_packages(self) -> None:
+        from . import packages
+
+        self._journal.measure("packages", packages.describe(self._order["imports"]))
+
+    def stage_import(self) -> None:
+        try:
+            self._import_if_there("torch")
+        except Skip as reason:
+            self._without_torch = f"no torch: {reason}"
+            raise Skip(self._without_torch) from reason
+        from . import build
+
+        import_torch()
+        self._journal.measure("torch", build.describe_torch())
+
+    def stage_device(self) -> None:
+        self._need_torch()
+        import torch
+
+        torch.set_num_threads(1)
+        if self._order["device"] == "cpu":
+            from .cpu import Cpu
+
+            self._device = Cpu()
+        elif getattr(torch.version, "hip", None):
+            self._without_torch = "this torch is built for AMD GPUs, which launchcheck cannot check"
+            raise Skip(self._without_torch)
+        else:
+            from .cuda import Cuda
+
+            self._device = Cuda(self._order["ordinals"][self._rank])
+            self._journal.measure("device", self._device.identity())
+
+    def stage_kernel(self) -> None:
+        self._need_torch()
+        from . import kernels
+
+        kernels.verify(self._device.place)
+
+    def stage_memory(self) -> None:
+        seen = {"resident_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
+        on_gpu = self._device is not None and self._order["device"] == "cuda"
+        self._journal.measure("memory", dict(seen, **(self._device.memory() if on_gpu else {})))
+        if on_gpu and self._order["gpu_memory_bytes"]:
+            self._device.allocate(self._order["gpu_memory_bytes"])
+
+    def stage_events(self) -> None:
+        self._need_torch()
+        self._device.verify_events()
+
+    def stage_rendezvous(self) -> None:
+        self._need_torch()
+        from .group import Group
+
+        if Group.possible(self._device):
+            store = os.path.join(self._scratch, "store")
+            self._group = Group(self._device, self._journal, store, self._rank, len(self._order["ranks"]))
+        self._need_group()
+
+    def stage_allreduce(self) -> None:
+        group = self._need_group()
+        from . import allreduce
+
+        allreduce.verify(group)
+
+    def stage_async(self) -> None:
+        group = self._need_group()
+        from . import allreduce
+
+        allreduce.verify_asynchronous(group)
+
+    def stage_bandwidth(self) -> None:
+        group = self._need_group()
+        from . import bandwidth
+
+        self._journal.measure("timings", bandwidth.sweep(group, self._order["thorough"]))
+
+    def stage_horovod(self) -> None:
+        self._need_torch()
+        self._horovod = self._import_if_there("horovod.torch")
+        from . import with_horovod
+
+        with_horovod.verify(self._horovod, self._device, self._journal, self._order["thorough"])
+
+    def stage_mpi(self) -> None:
+        self._import_if_there("mpi4py").rc(initialize=False, finalize=False)
+        self._mpi = self._import_if_there("mpi4py.MPI")
+        from . import with_mpi
+
+        with_mpi.verify(self._mpi, self._journal)
+
+    def stage_teardown(self) -> None:
+        if self._group is not None:
+            self._group.close()
+        if self._horovod is not None:
+            self._horovod.shutdown()
+        if self._mpi is not None and not self._mpi.Is_finalized():
+            self._mpi.Finalize()

@@ -1,0 +1,21 @@
+"""The file that the job's interpreter is given: `python start.py ROLE`. Its folder lies in the trial's scratch."""
+
+import os
+import sys
+
+
+def main() -> None:
+    here = os.path.dirname(os.path.abspath(__file__))
+    scratch, package = os.path.split(here)
+    # Under -I or -P Python adds no folder of the script's, and would add none of the job's.
+    takes_script_folder = os.path.realpath(sys.path[0]) == os.path.realpath(here)
+    if takes_script_folder:
+        del sys.path[0]
+    sys.path.append(scratch)
+    roles = __import__(package + ".roles").roles
+    sys.path.remove(scratch)
+    roles.play(sys.argv[1:], scratch, takes_script_folder)
+
+
+if __name__ == "__main__":
+    main()

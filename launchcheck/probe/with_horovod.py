@@ -1,0 +1,57 @@
+"""The job's own Horovod, under the job's own launcher."""
+
+import sys
+from typing import Any
+
+import torch
+
+from .journal import Journal, WrongValues
+from .values import Contributions
+
+_FEATURES = ("mpi", "gloo", "nccl", "cuda")
+
+
+def verify(hvd: Any, device: Any, journal: Journal, thorough: bool) -> None:
+    hvd.init()
+    journal.measure(
+        "horovod",
+        {
+            "version": getattr(sys.modules["horovod"], "__version__", "unknown"),
+            "rank": hvd.rank(),
+            "local_rank": hvd.local_rank(),
+            "size": hvd.size(),
+            "built_with": [name for name in _FEATURES if getattr(hvd, name + "_built", bool)()],
+        },
+    )
+    _verify_ready_events(hvd, device, journal, rounds=200 if thorough else 25)
+    _verify_optimizer_step(hvd, device, journal)
+
+
+def _verify_ready_events(hvd: Any, device: Any, journal: Journal, rounds: int) -> None:
+    """Horovod waits on an event of its own for a tensor that is still being written. Its faults come and go."""
+    parts = Contributions(4_099, hvd.size())
+    own = parts.of(hvd.rank()).to(device.place)
+    tensor = torch.zeros_like(own)
+    for turn in range(rounds):
+        journal.step()
+        if turn:  # the first round, on an idle device, tells a wrong sum from a wrong order
+            tensor.zero_()
+            device.keep_busy()
+        handle = hvd.allreduce_async(tensor.copy_(own), name="launchcheck", op=hvd.Sum)
+        fault = parts.fault(hvd.synchronize(handle).cpu())
+        if fault:
+            when = " while the device was busy" if turn and device.backend == "nccl" else ""
+            raise WrongValues(f"Horovod's all-reduce{when}: {fault[0]}", fault[1] or [hvd.rank()])
+
+
+def _verify_optimizer_step(hvd: Any, device: Any, journal: Journal) -> None:
+    journal.step()
+    weight = torch.zeros(64, device=device.place, requires_grad=True)
+    optimizer = hvd.DistributedOptimizer(torch.optim.SGD([weight], lr=1.0), named_parameters=[("weight", weight)])
+    device.keep_busy()
+    (weight * (hvd.rank() + 1)).sum().backward()
+    optimizer.step()
+    seen, expected = weight.detach().cpu(), -(hvd.size() + 1) / 2
+    if not torch.allclose(seen, torch.full_like(seen, expected), rtol=1e-3):
+        message = f"a DistributedOptimizer step moved a weight to {seen[0].item():g}, not to {expected:g}"
+        raise WrongValues(message, [hvd.rank()])

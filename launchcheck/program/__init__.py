@@ -1,0 +1,1 @@
+"""Reads the job's source. Nothing of it is executed."""

@@ -1,0 +1,25 @@
+"""Adds to a plan's program what its source shows."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+from launchcheck.model.plan import Program
+from launchcheck.program.device_choice import find_device_choice
+from launchcheck.program.sources import read_sources
+
+
+def read_program(program: Program, env: Mapping[str, str], cwd: str) -> Program:
+    if program.kind == "other":
+        return program
+    # PYTHONPATH may also name whole installations. Only what lies under the working directory is the job's own.
+    entries = [os.path.normpath(os.path.join(cwd, entry)) for entry in env.get("PYTHONPATH", "").split(":") if entry]
+    own = [entry for entry in entries if (entry + "/").startswith(cwd.rstrip("/") + "/") and "-packages" not in entry]
+    try:
+        sources = read_sources(program, [program.search_path or cwd, *own])
+        choice = find_device_choice(sources.files)
+    except RecursionError:
+        return program
+    return replace(
+        program, imports=tuple(sources.imports.values()), source_read=bool(sources.files), device_choice=choice
+    )

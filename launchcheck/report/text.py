@@ -1,0 +1,88 @@
+"""The report for a terminal or a log."""
+
+import re
+from collections.abc import Iterator
+
+from launchcheck.model.report import Finding, Report
+from launchcheck.model.words import count, listed
+
+_STYLES = {"error": "1;31", "warning": "1;33", "note": "1;36", "pass": "32", "dim": "2", "bold": "1"}
+_VERDICTS = {
+    "pass": "Check passed",
+    "warn": "Check passed with warnings",
+    "fail": "Check failed",
+    "inconclusive": "Check inconclusive",
+}
+_ON_CPU = "on CPU with Gloo"
+_MOST_FINDINGS = 12
+
+
+def printable(text: str) -> str:
+    """Host names, paths and quoted output must not drive the terminal."""
+    text = re.sub(r"\x1b\[[0-9;]*m", "", text)
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
+
+
+class Painter:
+    def __init__(self, colour: bool) -> None:
+        self._colour = colour
+
+    def __call__(self, style: str, text: str) -> str:
+        return f"\x1b[{_STYLES[style]}m{printable(text)}\x1b[0m" if self._colour and style else printable(text)
+
+
+def render(report: Report, colour: bool = False, ending: str | None = None, body: str = "") -> str:
+    """`ending` replaces the last line's verdict, and `body` the list of checks."""
+    paint = Painter(colour)
+    lines = [paint("bold", "launchcheck") + "  " + paint("", " · ".join(_heading(report)))]
+    if body:
+        lines += ["", body]
+    elif report.verdict != "fail":
+        lines += _checks(report, paint)
+    for finding in report.findings[:_MOST_FINDINGS]:
+        lines += ["", *_finding(finding, paint)]
+    if len(report.findings) > _MOST_FINDINGS:
+        lines += ["", f"{len(report.findings) - _MOST_FINDINGS} more findings are in the JSON report."]
+    lines += [""] * bool(report.findings or body)
+    return "\n".join([*lines, paint("bold", ending or summary(report) + ".")]) + "\n"
+
+
+def summary(report: Report, words: str | None = None) -> str:
+    place = f", {_ON_CPU}" if report.device == "cpu" and report.evidence.plan.launcher else ""
+    return f"{words or _VERDICTS[report.verdict]} ({report.evidence.seconds:.1f} s{place})"
+
+
+def _heading(report: Report) -> Iterator[str]:
+    evidence, plan, torch = report.evidence, report.evidence.plan, report.evidence.torch
+    yield plan.launcher or "unknown launcher"
+    if plan.ranks:
+        yield f"{count(len(plan.ranks), 'rank')} on {count(len(plan.hosts), 'host')}"
+    if torch:
+        yield f"torch {torch.version}"
+    if report.device == "cpu" and plan.launcher:
+        yield _ON_CPU
+    elif torch:
+        yield from (f"{name} {version}" for name, version in (("CUDA", torch.cuda), ("NCCL", torch.nccl)) if version)
+    if evidence.engine:
+        yield f"engine {evidence.engine}"
+
+
+def _checks(report: Report, paint: Painter) -> Iterator[str]:
+    skipped: dict[str, list[str]] = {}
+    for check in report.checks:
+        if check.status == "pass" and check.name != "command":
+            yield f"  {paint('pass', 'pass')}  " + paint(
+                "", f"{check.name:<10} {check.detail}".replace("\n", "\n" + " " * 19)
+            )
+        elif check.status == "skipped":
+            skipped.setdefault(check.detail, []).append(check.name)
+    for reason, names in skipped.items():
+        yield paint("dim", f"  skip  {listed(names, 20)}: {reason}")
+
+
+def _finding(finding: Finding, paint: Painter) -> Iterator[str]:
+    headline, *details = finding.message.split("\n")
+    yield paint(finding.severity, f"{finding.severity}[{finding.code}]") + paint("bold", f": {headline}")
+    yield from ("  " + paint("", line) for line in details)
+    for number, fix in enumerate(finding.fix.split("\n")):
+        yield f"  {paint('pass', ' or:' if number else 'fix:')} {paint('', fix)}"

@@ -1,0 +1,1 @@
+"""Evidence → findings, one file a subject, with no I/O. `verdict.judge` is the way in."""

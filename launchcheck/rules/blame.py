@@ -1,0 +1,54 @@
+"""Whose fault a broken rank is, which ranks only followed, and how to show one."""
+
+from launchcheck.logs.classify import is_follow_on, is_from_jobs_stack, known_fault
+from launchcheck.model.trial import GROUP_STAGES, STAGES, RankResult, Trial
+
+_SLIPS = ("TypeError", "AttributeError", "NameError", "KeyError", "IndexError", "UnboundLocalError")
+_FRAMES_SHOWN = 4
+
+
+def last_words(rank: RankResult) -> str:
+    return f"{rank.failure.type}: {rank.failure.message}" if rank.failure else ""
+
+
+def is_jobs_fault(rank: RankResult) -> bool:
+    failure = rank.failure
+    if failure is None or failure.kind != "exception":
+        return True
+    if failure.type in _SLIPS:
+        return False
+    return is_from_jobs_stack(last_words(rank)) or known_fault(last_words(rank)) is not None
+
+
+def root_causes(trial: Trial) -> list[RankResult]:
+    """A rank that broke by itself is a cause. In a collective, only the first way of breaking is."""
+    broken = [rank for rank in trial.ranks if rank.broke]
+    alone = [rank for rank in broken if rank.stage not in GROUP_STAGES]
+    if alone or not broken:
+        return sorted(alone, key=lambda rank: STAGES.index(rank.stage) if rank.stage in STAGES else 0)
+    own = [rank for rank in broken if not is_follow_on(last_words(rank) or rank.output)] or broken
+    # A death carries no time of its own, and an exception on one rank does not kill another.
+    first = min(own, key=lambda rank: (not is_jobs_fault(rank), rank.failure.time if rank.failure else 0))
+    return [rank for rank in own if _manner(rank) == _manner(first)]
+
+
+def _manner(rank: RankResult) -> object:
+    return (rank.stage, rank.failure.kind, rank.failure.type) if rank.failure else (rank.stage, rank.exit_status)
+
+
+def frames(rank: RankResult) -> list[str]:
+    return [
+        line.strip()
+        for line in rank.stack.splitlines()
+        if line.startswith('  File "') and "<frozen importlib" not in line
+    ]
+
+
+def stack_lines(rank: RankResult) -> list[str]:
+    shown = frames(rank)[-_FRAMES_SHOWN:]
+    return [f"rank {rank.rank}'s Python stack, innermost last:", *("  " + frame for frame in shown)] if shown else []
+
+
+def tail(output: str, most: int = 6) -> list[str]:
+    lines = [line.rstrip() for line in output.splitlines() if line.strip("-=* \t") and " NCCL INFO " not in line]
+    return ["| " + line[:300] for line in lines[-most:]]

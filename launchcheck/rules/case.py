@@ -1,0 +1,105 @@
+"""The evidence, with what every rule derives from it worked out once."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from launchcheck.catalog.codes import CODES
+from launchcheck.model.evidence import Evidence
+from launchcheck.model.node import Gpu, NodeFacts
+from launchcheck.model.plan import GPU_FRAMEWORKS, Rank
+from launchcheck.model.report import Finding
+from launchcheck.rules.expectation import why_gpus_are_expected
+from launchcheck.rules.visibility import VARIABLE, Visible, visible_gpus
+
+
+@dataclass(frozen=True)
+class Landing:
+    """Where a rank is predicted to land."""
+
+    rank: Rank
+    node: NodeFacts
+    listed: str | None  # its CUDA_VISIBLE_DEVICES
+    visible: Visible
+    ordinal: int
+
+    @property
+    def gpu(self) -> Gpu | None:
+        return self.visible.gpus[self.ordinal] if self.ordinal < len(self.visible.gpus) else None
+
+
+class Case:
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self.plan = evidence.plan
+        self.request = evidence.request
+        self.trial = evidence.job_trial
+        self.gpu_reason = why_gpus_are_expected(evidence)
+        self.device = "cuda" if self.gpu_reason else "cpu"
+
+    @cached_property
+    def hosts(self) -> list[tuple[NodeFacts, list[Rank]]]:
+        """The job's hosts of which there are facts, with their ranks."""
+        ranks: dict[str, list[Rank]] = {}
+        for rank in self.plan.ranks:
+            ranks.setdefault(rank.host, []).append(rank)
+        return [(node, ranks[node.host]) for node in self.evidence.nodes if node.host in ranks]
+
+    @cached_property
+    def landings(self) -> dict[str, list[Landing]]:
+        """By host, where GPUs are expected and known."""
+        hosts = self.hosts if self.device == "cuda" else []
+        return {node.host: self._land(node, ranks) for node, ranks in hosts if node.gpus_known}
+
+    def _land(self, node: NodeFacts, ranks: list[Rank]) -> list[Landing]:
+        values = [self.plan.variable(rank, VARIABLE) for rank in ranks]
+        views = {value: visible_gpus(node, value) for value in set(values)}
+        own_gpus = len(views) > 1
+        return [
+            Landing(rank, node, value, views[value], self.ordinal(rank, own_gpus, len(views[value].gpus)))
+            for rank, value in zip(ranks, values, strict=True)
+        ]
+
+    def ordinal(self, rank: Rank, own_gpus: bool = False, visible: int | None = None) -> int:
+        """cuda:LOCAL_RANK; or cuda:0 where the launcher gives each task its own GPU and the program does not insist."""
+        choice = self.plan.program.device_choice if self.plan.program else None
+        bound = own_gpus or (self.plan.task_of is not None and visible == 1)
+        if bound and not (choice and choice.by_local_rank):
+            return 0
+        stated = rank.env.get("LOCAL_RANK", "")
+        return int(stated) if stated.isdecimal() else rank.local_rank
+
+    @cached_property
+    def mapping_doubt(self) -> str | None:
+        """Why the ranks might not go to the GPUs predicted for them."""
+        program = self.plan.program
+        if program is None or program.kind == "other":
+            return "the program is not Python, and may pick its GPU another way"
+        choice = program.device_choice
+        if choice and not choice.by_local_rank:
+            return f"the program picks its device another way ({choice.place}: {choice.text})"
+        unread = not program.source_read
+        if not unread and not program.imports_any(tuple(GPU_FRAMEWORKS)):
+            return "the program imports no GPU framework"
+        return None
+
+    def host_of(self, ranks: Iterable[int]) -> tuple[str, ...]:
+        last = len(self.plan.ranks) - 1  # a spawn trial has more ranks than the plan
+        return tuple(dict.fromkeys(self.plan.ranks[min(rank, last)].host for rank in ranks if last >= 0))
+
+
+def finding(
+    code: str,
+    check: str,
+    lines: Sequence[str | None],
+    fix: str | None = None,
+    *,
+    certain: bool = True,
+    ranks: Iterable[int] = (),
+    hosts: Iterable[str] = (),
+    stage: str | None = None,
+) -> Finding:
+    """An error if `certain`, else a warning. `lines` are the headline and the evidence; empty ones are dropped."""
+    message = "\n".join(filter(None, lines))
+    severity = "error" if certain else "warning"
+    return Finding(code, severity, message, fix or CODES[code].fix, check, tuple(sorted(ranks)), tuple(hosts), stage)

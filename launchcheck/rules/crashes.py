@@ -1,0 +1,112 @@
+"""Ranks that raised, exited or were killed, and launchers that gave up."""
+
+import re
+import signal
+from collections.abc import Iterator
+
+from launchcheck.logs.classify import known_fault
+from launchcheck.model.report import Check, Finding
+from launchcheck.model.trial import GROUP_STAGES, RankResult, Trial
+from launchcheck.model.words import count, ending, numbered
+from launchcheck.rules.blame import is_jobs_fault, last_words, root_causes, stack_lines, tail
+from launchcheck.rules.case import Case, finding
+from launchcheck.rules.stages import CHECK_OF_STAGE, stage_check
+from launchcheck.rules.stakes import stops_the_job
+
+_WRONG_VALUES = {"kernel": "kernel-wrong", "events": "event-sync-failed", "async": "event-sync-failed"}
+
+
+def checks(case: Case) -> Iterator[Check]:
+    yield stage_check(
+        case, "start", lambda trial: f"{count(len(trial.ranks), 'rank')} in Python {trial.ranks[0].python}"
+    )
+
+
+def findings(case: Case) -> Iterator[Finding]:
+    # The job's trial meets again whatever the inspection met, and knows on which ranks.
+    trial = case.trial or next(iter(case.evidence.trials), None)
+    if trial is None or (trial.purpose == "inspect" and case.request.level != "static"):
+        return
+    groups: dict[tuple[str, str | None], list[RankResult]] = {}
+    for rank in root_causes(trial):
+        groups.setdefault((_code(rank, trial), rank.stage), []).append(rank)
+    for (code, _), ranks in groups.items():
+        yield _broken_ranks(case, trial, code, ranks)
+    if not groups and not trial.finished and trial.exit_status is not None:
+        yield _launcher_ended(case, trial, trial.exit_status)
+
+
+def _code(rank: RankResult, trial: Trial) -> str:
+    failure = rank.failure
+    if failure and failure.kind == "value":
+        out_of_order = "while the device was busy" in failure.message
+        return "event-sync-failed" if out_of_order else _WRONG_VALUES.get(rank.stage or "", "allreduce-wrong")
+    if rank.exit_status == -signal.SIGKILL and trial.oom_kills:
+        return "host-out-of-memory"
+    known = _known(rank) if is_jobs_fault(rank) else None
+    return known[0] if known else "import-failed" if failure and failure.kind == "import" else "rank-crashed"
+
+
+def _known(rank: RankResult) -> tuple[str, str] | None:
+    return known_fault(last_words(rank)) or known_fault(rank.output)
+
+
+def _broken_ranks(case: Case, trial: Trial, code: str, ranks: list[RankResult]) -> Finding:
+    first = next((rank for rank in ranks if rank.failure and rank.failure.suspects), ranks[0])
+    stage, failure = first.stage or "start", first.failure
+    culprits = _culprits(case, trial, ranks)
+    hosts = case.host_of(culprits or [rank.rank for rank in ranks])
+    who = f"{numbered('rank', culprits) if culprits else 'the job'} on {', '.join(hosts)}"
+    if failure is None:
+        how = ending(first.exit_status or 0)
+        lines = [
+            f"{who} {how.replace('was', 'were') if len(culprits) > 1 else how} in stage {stage}",
+            *tail(first.output),
+        ]
+    else:
+        said = last_words(first) if failure.kind == "exception" else failure.message
+        verb = "failed the value check of stage" if failure.kind == "value" else "failed in stage"
+        lines = [f"{who} {verb} {stage}", *(line[:300] for line in said.splitlines()[:4] if line.strip())]
+    known = _known(first)
+    if known and not any(known[1][:200] in line for line in lines):
+        lines.append("| " + known[1][:300])
+    if failure is None or failure.kind != "value":
+        lines += stack_lines(first)
+    fix = None
+    if code == "import-failed" and case.plan.program and case.plan.program.interpreter:
+        fix = f"install or repair the package for {case.plan.program.interpreter[0]}, or activate the job's environment"
+    certain, doubt = stops_the_job(case, trial, stage, [rank.rank for rank in ranks])
+    if not is_jobs_fault(first):
+        certain, doubt = False, "This is no error of CUDA, NCCL, Gloo, MPI or Horovod, so it may be launchcheck's own."
+        fix = "if the stack holds none of your code, report it with the file from --output report.json"
+    check = CHECK_OF_STAGE.get(stage, "ranks")
+    return finding(code, check, [*lines, doubt], fix, certain=certain, ranks=culprits, hosts=hosts, stage=stage)
+
+
+def _culprits(case: Case, trial: Trial, ranks: list[RankResult]) -> list[int]:
+    if trial.purpose == "inspect":
+        return [rank.rank for rank in case.plan.ranks if rank.host == ranks[0].host]
+    failures = [rank.failure for rank in ranks if rank.failure and rank.failure.kind == "value"]
+    suspects = {suspect for failure in failures for suspect in failure.suspects}
+    if suspects and ranks[0].stage in GROUP_STAGES:
+        return sorted(suspects)
+    return [rank.rank for rank in ranks]
+
+
+def _launcher_ended(case: Case, trial: Trial, exit_status: int) -> Finding:
+    output = "\n".join([trial.output, *(rank.output for rank in trial.ranks)])
+    started = any(rank.stage for rank in trial.ranks)
+    if not case.plan.launcher_argv or (not started and "launchcheck's probe" in output):
+        lines = [f"the probe {ending(exit_status)} before its ranks finished", *tail(output)]
+        return finding("check-incomplete", "ranks", lines, "run the check again", certain=False)
+    known = known_fault(output)
+    code = known[0] if known else "rank-crashed" if started else "launcher-failed"
+    blamed = [int(rank) for rank in re.findall(r"noticed that process rank (\d+)", output)]
+    when = "before its ranks finished" if started else "before it started a rank"
+    quoted = ["| " + known[1][:300]] if known else tail(output, 12)
+    lines = [f"{case.plan.launcher} {ending(exit_status)} {when}", *quoted]
+    stage = next((rank.stage for rank in trial.ranks if rank.stage and not rank.finished), None)
+    certain, doubt = stops_the_job(case, trial, stage, blamed) if stage else (True, None)
+    return finding(
+        code, "ranks", [*lines, doubt], certain=certain, ranks=blamed, hosts=case.host_of(blamed), stage=stage
+    )

@@ -1,0 +1,42 @@
+"""Whether the job is meant to run on GPUs."""
+
+from launchcheck.model.evidence import Evidence
+from launchcheck.model.node import NodeFacts
+from launchcheck.rules.visibility import VARIABLE
+
+_NO_GPUS = ("", "-1", "NoDevFiles")
+_SLURM_GPUS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE", "SLURM_GPUS", "SLURM_GPUS_PER_NODE")
+
+
+def why_gpus_are_expected(evidence: Evidence) -> str | None:
+    """The reason in the user's words, or None for a job on the CPU."""
+    plan, env = evidence.plan, evidence.plan.env
+    if evidence.request.device != "auto":
+        return "--device cuda" if evidence.request.device == "cuda" else None
+    if plan.gpu_flag:
+        return plan.gpu_flag
+    listed = plan.variable(plan.ranks[0], VARIABLE) if plan.ranks else env.get(VARIABLE)
+    if "SLURM_JOB_ID" in env:
+        given = (
+            name
+            for name in _SLURM_GPUS
+            if env.get(name) and (env[name] != "0" or name.endswith("_GPUS") and name != "SLURM_GPUS")
+        )
+        return next((f"{name}={env[name]}" for name in given), None)
+    if listed is not None and listed.strip() in _NO_GPUS:
+        return None
+    if any(node.other_gpus and not has_nvidia(node) for node in evidence.nodes):
+        return None  # ROCm reads CUDA_VISIBLE_DEVICES too
+    if listed is not None:
+        return f"{VARIABLE}={listed}"
+    if "PBS_JOBID" in env or "LSB_JOBID" in env:
+        return "the scheduler's allocation" if env.get("NGPUS", "0") != "0" or "PBS_GPUFILE" in env else None
+    # A pod sees the host's PCI devices and driver even when it was given no GPU.
+    in_pod = "KUBERNETES_SERVICE_HOST" in env
+    return next(
+        (f"{node.host} has NVIDIA GPUs" for node in evidence.nodes if (node.gpus if in_pod else has_nvidia(node))), None
+    )
+
+
+def has_nvidia(node: NodeFacts) -> bool:
+    return bool(node.gpus or node.driver or node.nvidia_pci_devices or node.nvml_error == "version-mismatch")

@@ -1,0 +1,137 @@
+"""What a rank needs against what its GPU, its host and its cgroup have."""
+
+from collections.abc import Iterator, Sequence
+
+from launchcheck.model.node import Gpu, NodeFacts
+from launchcheck.model.plan import Rank
+from launchcheck.model.report import Check, Finding
+from launchcheck.model.trial import Trial
+from launchcheck.model.words import MIB, count, listed, numbered, size
+from launchcheck.rules.case import Case, Landing, finding
+from launchcheck.rules.stages import stage_check
+
+_BUSY_SHARE = 0.1  # of a GPU's memory; a desktop or a monitoring tool takes less
+
+
+def checks(case: Case) -> Iterator[Check]:
+    request = case.request
+    parts = []
+    if request.host_memory_bytes and case.hosts and all(node.memory.total_bytes for node, _ in case.hosts):
+        parts.append(f"{size(request.host_memory_bytes)} of host memory a rank fits")
+    gpus = [landing.gpu for landings in case.landings.values() for landing in landings]
+    if request.gpu_memory_bytes and gpus and all(gpu and gpu.memory_total_mib for gpu in gpus) and case.trial is None:
+        parts.append(f"{size(request.gpu_memory_bytes)} fits on each GPU")
+    if case.trial is None and parts:
+        yield Check("memory", "pass", "; ".join(parts))
+    else:
+        yield stage_check(case, "memory", lambda trial: "; ".join([*_measured(case, trial), *parts]))
+
+
+def _measured(case: Case, trial: Trial) -> Iterator[str]:
+    seen = [rank.memory for rank in trial.ranks if rank.memory]
+    wanted = case.request.gpu_memory_bytes
+    on_gpus = [
+        (memory.gpu_free_bytes, memory.gpu_total_bytes or 0) for memory in seen if memory.gpu_free_bytes is not None
+    ]
+    if on_gpus:
+        free, total = min(on_gpus)
+        yield f"at least {size(free)} of {size(total)} free on each GPU" + (
+            f", {size(wanted)} allocated" if wanted else ""
+        )
+    elif wanted:
+        yield "--gpu-memory was not tried: no GPU"
+    room = min((_room_bytes(node) or 0 for node, _ in case.hosts), default=0)
+    resident = max((memory.resident_bytes for memory in seen), default=0)
+    yield f"a rank starts with {size(resident)}" + (f" of the host's {size(room)}" if room else "")
+
+
+def findings(case: Case) -> Iterator[Finding]:
+    for node, ranks in case.hosts if case.request.host_memory_bytes else ():
+        yield from _host_memory(case.request.host_memory_bytes or 0, node, ranks)
+    for landings in case.landings.values():
+        yield from _gpu_memory(case, [(landing, landing.gpu) for landing in landings if landing.gpu])
+
+
+def _room_bytes(node: NodeFacts) -> int | None:
+    return min(filter(None, (node.memory.limit_bytes, node.memory.total_bytes)), default=None)
+
+
+def _host_memory(each_bytes: int, node: NodeFacts, ranks: Sequence[Rank]) -> Iterator[Finding]:
+    memory, needed, room = node.memory, each_bytes * len(ranks), _room_bytes(node)
+    if room is None:
+        return
+    if needed > room and room == memory.limit_bytes:
+        has, certain = f"the job's cgroup allows {size(room)}", True
+    elif needed > room:
+        has, certain = f"the host has {size(room)}", needed > room + (memory.swap_bytes or 0)
+    elif memory.available_bytes is not None and needed > memory.available_bytes:
+        has, certain = f"only {size(memory.available_bytes)} is available now", False
+    else:
+        return
+    lines = [
+        f"the job needs {size(needed)} of memory on {node.host}, and {has}",
+        f"--host-memory {size(each_bytes)} × {count(len(ranks), 'rank')}",
+    ]
+    fixes = [f"ask for a host or an allocation with {size(needed)} (in Slurm, --mem={-(-needed // MIB)}M)"]
+    fixes += [f"start at most {count(room // each_bytes, 'rank')} on it"] * (0 < room // each_bytes < len(ranks))
+    yield finding(
+        "host-out-of-memory",
+        "memory",
+        lines,
+        "\n".join(fixes),
+        certain=certain,
+        ranks=[rank.rank for rank in ranks],
+        hosts=[node.host],
+    )
+
+
+def _gpu_memory(case: Case, landed: list[tuple[Landing, Gpu]]) -> Iterator[Finding]:
+    wanted = case.request.gpu_memory_bytes or 0
+    short = [(landing, gpu) for landing, gpu in landed if wanted > _free_bytes(gpu, wanted)]
+    busy = [(landing, gpu) for landing, gpu in landed if _is_busy(gpu)]
+    if not short and not busy:
+        return
+    affected = short or busy
+    node, ranks = affected[0][0].node, [landing.rank.rank for landing, _ in affected]
+    details = [_state(gpu) for _, gpu in affected[:8]]
+    others = [
+        gpu.index
+        for gpu in node.gpus
+        if gpu not in [gpu for _, gpu in landed] and not _is_busy(gpu) and wanted <= _free_bytes(gpu, 0)
+    ]
+    fix = f"use {numbered('GPU', others)} instead, if yours to use" if others else None
+    if short:
+        everywhere = all(wanted > _free_bytes(gpu, wanted) for gpu in affected[0][0].visible.gpus)
+        headline = f"{numbered('rank', ranks)} on {node.host} cannot get --gpu-memory {size(wanted)}"
+        yield finding(
+            "gpu-out-of-memory",
+            "memory",
+            [headline, *details],
+            fix,
+            certain=everywhere or not case.mapping_doubt,
+            ranks=ranks,
+            hosts=[node.host],
+        )
+    elif not wanted:
+        headline = f"other work holds the GPU of {numbered('rank', ranks)} on {node.host}"
+        yield finding("gpu-busy", "memory", [headline, *details], fix, certain=False, ranks=ranks, hosts=[node.host])
+
+
+def _free_bytes(gpu: Gpu, unknown: int) -> int:
+    mib = gpu.memory_total_mib if gpu.memory_free_mib is None else gpu.memory_free_mib
+    return unknown if mib is None else mib * MIB
+
+
+def _is_busy(gpu: Gpu) -> bool:
+    total, free = gpu.memory_total_mib, gpu.memory_free_mib
+    return total is not None and free is not None and total - free > max(_BUSY_SHARE * total, 1024)
+
+
+def _state(gpu: Gpu) -> str:
+    holders = [
+        f"{process.name or 'a process'} (pid {process.pid}"
+        + (f", {size(process.memory_mib * MIB)})" if process.memory_mib else ")")
+        for process in gpu.processes
+    ]
+    state = f"GPU {gpu.index} has {size(_free_bytes(gpu, 0))} free of {size((gpu.memory_total_mib or 0) * MIB)}"
+    return state + (f"; held by {listed(holders, 3)}" if holders else "")

@@ -1,0 +1,86 @@
+"""Runs every rule, and weighs what they find."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from launchcheck.model.evidence import Evidence
+from launchcheck.model.report import Check, Finding, Report
+from launchcheck.rules import bandwidth, collectives, command, crashes, devices, hangs, imports, memory, ports, stack
+from launchcheck.rules.case import Case
+
+# Causes before symptoms: this is the order of findings of one severity. A subject has `findings`, `checks` or both.
+_SUBJECTS = (command, ports, imports, devices, memory, crashes, hangs, stack, collectives, bandwidth)
+_CHECK_ORDER = (
+    "command", "hosts", "ranks", "imports", "devices", "health", "software", "kernels", "memory", "events",
+    "allreduce", "async", "bandwidth", "horovod", "mpi",
+)  # fmt: skip
+_SEVERITIES = ("error", "warning", "note")
+
+
+def judge(evidence: Evidence) -> Report:
+    case = Case(evidence)
+    found = [each for subject in _SUBJECTS if hasattr(subject, "findings") for each in subject.findings(case)]
+    checks = [each for subject in _SUBJECTS if hasattr(subject, "checks") for each in subject.checks(case)]
+    if case.plan.launcher and case.plan.not_understood:  # an option that was misread could explain any of them
+        found = [replace(each, severity="warning") if each.severity == "error" else each for each in found]
+    found = sorted(_without_echoes(found), key=lambda each: _SEVERITIES.index(each.severity))
+    checks = sorted(
+        (_weighed(check, found, case) for check in checks), key=lambda check: _CHECK_ORDER.index(check.name)
+    )
+    found = [replace(each, severity="note") if each.code in case.request.ignore else each for each in found]
+    found.sort(key=lambda each: _SEVERITIES.index(each.severity))
+    return Report(
+        verdict=_verdict(found, checks),
+        device=case.device,
+        checks=tuple(checks),
+        findings=tuple(found),
+        bandwidth=tuple(bandwidth.measured(case)),
+        placements=tuple(devices.placements(case)),
+        evidence=evidence,
+    )
+
+
+def _without_echoes(found: Sequence[Finding]) -> list[Finding]:
+    """A fault that is both predicted and seen in the probe is one finding: the more certain, else the prediction."""
+
+    def is_echo(one: Finding) -> bool:
+        return any(
+            other.code == one.code != "check-incomplete"
+            and (other.check, other.stage) != (one.check, one.stage)
+            and (other.severity == "error", other.stage is None) > (one.severity == "error", one.stage is None)
+            and (not one.hosts or not other.hosts or set(one.hosts) & set(other.hosts))
+            for other in seen_or_predicted[one.code]
+        )
+
+    seen_or_predicted: dict[str, list[Finding]] = {}
+    for each in found:
+        seen_or_predicted.setdefault(each.code, []).append(each)
+    return [each for each in found if len(seen_or_predicted[each.code]) > 64 or not is_echo(each)]
+
+
+def _weighed(check: Check, found: Sequence[Finding], case: Case) -> Check:
+    """`found` is sorted, and still has the severities that --ignore will take away."""
+    # What an error cut short is accounted for, also when the user has chosen to ignore that error.
+    if check.unfinished and found and found[0].severity == "error":
+        check = replace(check, unfinished=False)
+    own = [each for each in found if each.check == check.name and each.severity != "note"]
+    own = [each for each in own if each.code != "check-incomplete"]
+    counted = [each for each in own if each.code not in case.request.ignore]
+    if counted:
+        return replace(
+            check,
+            status="fail" if counted[0].severity == "error" else "warn",
+            detail=counted[0].message.partition("\n")[0],
+        )
+    return replace(check, status="skipped", detail=f"--ignore {own[0].code}") if own else check
+
+
+def _verdict(found: Sequence[Finding], checks: Sequence[Check]) -> str:
+    severities = {each.severity for each in found}
+    if "error" in severities:
+        return "fail"
+    if any(check.unfinished for check in checks) or any(
+        each.code == "check-incomplete" and each.severity == "warning" for each in found
+    ):
+        return "inconclusive"
+    return "warn" if "warning" in severities else "pass"

@@ -1,0 +1,1 @@
+"""The pipeline: gather evidence, then judge it."""

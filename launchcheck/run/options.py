@@ -1,0 +1,27 @@
+"""The merged options, checked against the catalog."""
+
+from collections.abc import Mapping
+
+from launchcheck.catalog.codes import CODES
+from launchcheck.model.errors import InputError
+from launchcheck.model.settings import Settings
+from launchcheck.store.config import load_settings
+
+
+def read_options(flags: Mapping[str, object], env: Mapping[str, str], cwd: str) -> Settings:
+    settings = load_settings(flags, env, cwd)
+    for code in settings.ignore:
+        known_code(code)
+    return settings
+
+
+def known_code(name: str) -> str:
+    code = name.strip().lower().replace("_", "-")
+    if code not in CODES:
+        import difflib
+
+        close = difflib.get_close_matches(code, CODES, n=1)
+        raise InputError(
+            f"{name} is not a finding code; " + (f"did you mean {close[0]}?" if close else "see launchcheck codes")
+        )
+    return code

@@ -1,0 +1,66 @@
+"""Keeps tokens, keys and passwords out of the evidence, which is meant to be shared."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_SECRET_NAME = re.compile(
+    r"(^|[^a-z])(\w*token|\w*secret|\w*passw(or)?d|pass|pwd|\w*key|credentials?|auth|cookie|jwt)($|[^a-z])",
+    re.IGNORECASE,
+)
+_NOT_SECRET = re.compile(r"^(OLD)?PWD$|(FILE|PATH|DIR|SOCK|MODE|URL)$", re.IGNORECASE)
+_ASSIGNMENT = re.compile(
+    r"""([\w.-]+)(?:=|["']?: *)["']?([^\s"',;&]+)|(?<!\S)(--?[\w-]+) +["']?([^\s"',;&-][^\s"',;&]*)"""
+)
+_IN_ANY_TEXT = r"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)|\b(?:hf_|gh[pousr]_|sk-|xox[bp]-|AKIA)[\w-]{16,}"
+_SHORTEST = 6  # shorter values, such as 1 or true, would blank out harmless text everywhere
+HIDDEN = "***"
+
+
+def _is_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not _NOT_SECRET.search(name)
+
+
+def without_secrets(data: T, argv: Sequence[str], env: Mapping[str, str]) -> T:
+    pairs = [
+        *env.items(),
+        *((flag, value) for flag, value in zip(argv, argv[1:], strict=False) if re.fullmatch(r"-[\w-]+|[A-Z_]+", flag)),
+    ]
+    for word in argv:
+        pairs += [(match[1] or match[3], match[2] or match[4]) for match in _ASSIGNMENT.finditer(word[:100_000])]
+        pairs.append(word.partition("=")[::2])
+    values = {
+        value for name, value in pairs if len(value) >= _SHORTEST and not value.startswith("--") and _is_secret(name)
+    }
+    pattern = re.compile("|".join([*map(re.escape, sorted(values, key=len, reverse=True)), _IN_ANY_TEXT]))
+    result: T = _hide(data, pattern)
+    return result
+
+
+# Fields whose text is ours or names the hardware. A secret that happens to equal "python" must not blank those.
+_STRUCTURE = frozenset({
+    "launcher", "kind", "stage", "stages", "passed", "purpose", "code", "level", "device", "ignore", "engine", "module",
+    "state", "host", "nodes", "type", "controller", "task_of", "request",
+})  # fmt: skip
+
+
+def _hide(value: Any, pattern: re.Pattern[str]) -> Any:
+    if isinstance(value, str):
+        return pattern.sub(HIDDEN, value)
+    if isinstance(value, tuple):
+        return tuple(_hide(item, pattern) for item in value)
+    if isinstance(value, dict):
+        return {key: _hide(item, pattern) for key, item in value.items()}
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(
+            value,
+            **{
+                field.name: _hide(getattr(value, field.name), pattern)
+                for field in fields(value)
+                if field.name not in _STRUCTURE
+            },
+        )
+    return value

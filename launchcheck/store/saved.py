@@ -1,0 +1,38 @@
+"""Opens a saved JSON report."""
+
+import json
+from typing import Any
+
+from launchcheck.model.codec import decode
+from launchcheck.model.errors import InputError
+from launchcheck.model.evidence import Evidence
+from launchcheck.model.report import SCHEMA
+from launchcheck.store.files import read_user_file
+
+_LARGEST_FILE_BYTES = 256 * 2**20
+
+
+def parse_document(text: str, path: str, what: str) -> dict[str, Any]:
+    """A JSON object of a schema that this release can read. `what` is "report" or "snapshot"."""
+    try:
+        document = json.loads(text)
+    except ValueError as error:
+        raise InputError(f"{path} is not a JSON {what}: {error}") from error
+    except RecursionError as error:
+        raise InputError(f"{path} is nested too deeply") from error
+    schema = document.get("schema") if isinstance(document, dict) else None
+    if type(schema) is not int or schema < 1:
+        raise InputError(f"{path} is not a launchcheck {what}: it has no schema number")
+    if schema > SCHEMA:
+        raise InputError(f"{path} has schema {schema}, and this launchcheck reads up to {SCHEMA}: upgrade it")
+    return dict(document)
+
+
+def load_evidence(path: str) -> Evidence:
+    document = parse_document(read_user_file(path, _LARGEST_FILE_BYTES), path, "report")
+    if "evidence" not in document:
+        raise InputError(f"{path} holds no evidence, so it is not a whole report")
+    try:
+        return decode(Evidence, document["evidence"], "evidence")
+    except InputError as error:
+        raise InputError(f"{path} is damaged: {error}") from error

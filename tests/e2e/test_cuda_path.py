@@ -1,0 +1,134 @@
+"""The probe's CUDA code, under the stand-in torch.cuda."""
+
+import shutil
+import sys
+
+import coverage
+import pytest
+
+from tests.support.gpus import uuid
+from tests.support.needs import ROOT
+
+TORCHRUN = "torchrun --standalone --nproc-per-node 2 train.py"
+HOROVODRUN = "horovodrun -np 2 -H localhost:2 python train.py"
+CUDA_FILE = ROOT / "launchcheck/probe/cuda.py"
+MEASURE_COVERAGE = """
+    @after_import("torch")
+    def measure(_):
+        import coverage
+        measurement = coverage.Coverage(data_file="covered/lines", data_suffix=True, include="*_probe/cuda.py")
+        measurement.start()
+        leave = os._exit
+        os._exit = lambda status: (measurement.stop(), measurement.save(), leave(status))
+"""
+
+
+def test_a_healthy_host_passes_and_every_line_of_the_cuda_file_runs(job):
+    job.using("torch").with_cuda(4).plant(MEASURE_COVERAGE)
+
+    result = job.check(TORCHRUN, "--gpu-memory 64MiB", CUDA_VISIBLE_DEVICES="0,2").passes()
+
+    assert result.report["device"] == "cuda"
+    assert {result.statuses[name] for name in ("devices", "kernels", "memory", "events", "allreduce", "async")} == {
+        "pass"
+    }
+    seen = [(place["index"], place["uuid"], place["pci"], place["confirmed"]) for place in result.report["placements"]]
+    assert seen == [(0, uuid(0), "0000:1a:00.0", True), (2, uuid(2), "0000:3a:00.0", True)]
+    assert "64 MiB allocated" in result.detail("memory")
+    assert result.report["bandwidth"][-1]["busbw_gbps"] > 0
+
+    job.plant("""
+        @instead_of("torch.cuda.Event.synchronize", on_rank=0)
+        def returns_early(real, event): pass
+
+        @after_import("torch")
+        def stale(_):
+            import streams
+            real = streams.Stream.wait_event
+            streams.Stream.wait_event = lambda stream, event: rank() == 1 or real(stream, event)
+    """)
+    assert job.check(TORCHRUN).only("event-sync-failed")["ranks"] == [0, 1]
+
+    ran = set()
+    for path in (job.folder / "covered").iterdir():
+        data = coverage.CoverageData(str(path))
+        data.read()
+        ran.update(line for file in data.measured_files() for line in data.lines(file))
+    assert set(coverage.Coverage(data_file=None).analysis2(str(CUDA_FILE))[1]) - ran == set()
+
+
+@pytest.mark.parametrize(
+    ("file", "wait"),
+    [
+        ("cuda.py", "self._side.wait_stream(torch.cuda.current_stream())"),
+        ("cuda.py", "torch.cuda.current_stream().wait_event(tripled)"),
+        ("cuda.py", "tripled.synchronize()"),
+        ("cuda.py", "end.synchronize()"),
+        ("allreduce.py", "work.wait()"),
+    ],
+)
+def test_removing_a_wait_from_the_probe_is_caught(job, file, wait):
+    copy = shutil.copytree(ROOT / "launchcheck", job.folder / "launchcheck") / "probe" / file
+    assert copy.read_text().count(wait) == 1
+    copy.write_text(copy.read_text().replace(wait, "pass"))
+    job.command = lambda words: [sys.executable, "-m", "launchcheck", *words.split()]
+    job.using("torch").with_cuda(2).check(TORCHRUN).only("event-sync-failed")
+
+
+def test_ranks_that_all_go_to_one_gpu(job):
+    job.using("torch").with_cuda(2).plant('instead_of("torch.cuda.set_device")(lambda real, _: real(0))')
+    finding = job.check(TORCHRUN).only("duplicate-gpu")
+    assert finding["ranks"] == [0, 1]
+    assert "rank 0 → GPU 0    rank 1 → GPU 0" in finding["message"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "stage"),
+    [
+        ({"held_unseen_mib": 40900}, "gpu-out-of-memory", "memory"),
+        ({"context_error": "all CUDA-capable devices are busy or unavailable"}, "gpu-busy", "device"),
+        ({"kernel_error": "no kernel image is available for execution on the device"}, "arch-unsupported", "kernel"),
+        ({"wrong_kernel": "matmul"}, "kernel-wrong", "kernel"),
+        ({"wrong_kernel": "sort"}, "kernel-wrong", "kernel"),
+        ({"wrong_kernel": "cumsum"}, "kernel-wrong", "kernel"),
+    ],
+)
+def test_a_fault_on_one_gpu_is_named_with_its_rank(job, fault, code, stage):
+    finding = job.using("torch").with_cuda([{}, fault]).check(TORCHRUN, "--gpu-memory 100MiB").only(code)
+    assert (finding["ranks"], finding["stage"]) == ([1], stage)
+
+
+def test_memory_held_by_another_process_is_found_before_any_rank_starts(job):
+    result = (
+        job.using("torch").with_gpus([{}, {"held_mib": 30000, "holder_pid": 1}]).check(TORCHRUN, "--gpu-memory 20GiB")
+    )
+    assert "(pid 1, 29.3 GiB)" in result.only("gpu-out-of-memory")["message"]
+    assert result.report["engine"] is None
+
+
+def test_a_cpu_only_torch_on_a_gpu_host(job):
+    assert "CUDA" in job.using("horovod-gloo").with_gpus(2).check(TORCHRUN).only("no-visible-gpu")["message"]
+
+
+def test_one_process_that_sees_several_gpus_is_tried_with_one_rank_each(job):
+    result = job.using("torch").with_cuda([{}, {"wrong_kernel": "sort"}]).check("python train.py")
+    assert (result.report["plan"]["world_size"], result.only("kernel-wrong", "warning")["ranks"]) == (1, [1])
+
+
+def test_horovod_on_gpus(job):
+    result = job.using("horovod").with_cuda(4).check(HOROVODRUN, CUDA_VISIBLE_DEVICES="0,2")
+    assert (
+        result.status,
+        result.statuses["events"],
+        result.report["evidence"]["trials"][-1]["ranks"][1]["finished"],
+    ) == (0, "pass", True)
+    assert result.detail("devices") == "rank 0 → GPU 0    rank 1 → GPU 2"
+
+
+@pytest.mark.parametrize("fault", ["aborts", "is-ignored"])
+def test_horovods_ready_event_fails_while_torchs_events_work(job, fault):
+    job.using("horovod").with_cuda([{}, {}, {"ready_event": fault}])
+    result = job.check(HOROVODRUN, CUDA_VISIBLE_DEVICES="0,2")
+    finding = result.only("event-sync-failed")
+    assert (finding["stage"], result.statuses["events"]) == ("horovod", "pass")
+    assert 1 in finding["ranks"]

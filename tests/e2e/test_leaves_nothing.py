@@ -1,0 +1,55 @@
+"""No process, port or file of the check remains, however it ends. Hangs are in test_planted_faults.py."""
+
+import signal
+
+import pytest
+
+from tests.support.traces import wait_for
+
+HOROVODRUN = "horovodrun -np 2 python train.py"
+TORCHRUN = "torchrun --standalone --nproc-per-node 2 train.py"
+MPIRUN = "mpirun -np 2 --oversubscribe python train.py"
+HANG = """
+    @instead_of("torch.distributed.all_reduce", on_rank=1)
+    def hang(*_, **__):
+        if os.fork() == 0:
+            os.setsid()  # a helper that has left the rank's session
+        open("hanging", "w").close()
+        time.sleep(999)
+"""
+
+
+def test_after_a_pass(job, traces):
+    assert job.using("horovod").run(f"check -- {HOROVODRUN}").status == 0
+    assert not traces.left()
+
+
+def test_after_a_failure_with_mpi_up(job, traces):
+    job.using("horovod").plant('instead_of("horovod.torch.allreduce_async", on_rank=1)(lambda *_, **__: os.abort())')
+    assert job.run(f"check --json -- {HOROVODRUN}").only("rank-crashed")["ranks"] == [1]
+    assert not traces.left()
+
+
+@pytest.mark.parametrize(
+    ("number", "engine", "command"),
+    [(signal.SIGINT, "ray", TORCHRUN), (signal.SIGTERM, "direct", MPIRUN), (signal.SIGKILL, "ray", MPIRUN)],
+)
+def test_after_a_signal(job, traces, number, engine, command):
+    job.with_open_mpi().plant(HANG).write("train.py", "import torch; open('started', 'w')")
+    with job.start(f"--engine {engine} {command}") as process:
+        wait_for((job.folder / "hanging").exists)
+        process.send_signal(number)
+        assert process.wait(30) == -number
+        assert "Traceback" not in process.stderr.read()
+    if number == signal.SIGKILL:
+        wait_for(lambda: not traces.left(), 20)
+    assert not traces.left()
+    assert not (job.folder / "started").exists()
+
+
+def test_after_a_signal_while_ray_starts(job, traces):
+    with job.using("torch").start(TORCHRUN) as process:
+        wait_for(lambda: any("gcs_server" in trace for trace in traces.left()))
+        process.terminate()
+        assert process.wait(30) == -signal.SIGTERM
+    assert not traces.left()

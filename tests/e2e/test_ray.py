@@ -1,0 +1,127 @@
+"""The private Ray, the user's own, and none."""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.needs import ROOT, need_program
+from tests.support.traces import descendants, listening_sockets, wait_for
+
+SAFE_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
+LOOPBACK = ("0100007F", "0000000000000000FFFF00000100007F", "00000000000000000000000001000000")
+PAUSE = """
+    @instead_of("torch.distributed.init_process_group")
+    def pause(real, *args, **options):
+        import json
+        with open("rank.tmp", "w") as file:
+            json.dump({"env": dict(os.environ), "pid": os.getpid(), "nice": os.nice(0)}, file)
+        os.rename("rank.tmp", "rank.json")
+        while not os.path.exists("go"):
+            time.sleep(0.05)
+        return real(*args, **options)
+"""
+
+
+def test_an_actor_starts_the_ranks_and_ray_is_private(job):
+    before = listening_sockets()
+    job.using("torch").plant(PAUSE)
+    with job.start("check --json -- python train.py") as process:
+        try:
+            wait_for((job.folder / "rank.json").exists)
+            rank = json.loads((job.folder / "rank.json").read_text())
+            processes = descendants(process.pid)
+            actor = next(pid for pid, line in processes.items() if line.startswith("ray::LaunchcheckAgent"))
+            assert rank["pid"] in descendants(actor)
+            assert rank["nice"] == 0
+            assert rank["env"]["HOME"] == job.env["HOME"]
+            assert not [name for name in rank["env"] if name.startswith("RAY_")]
+            opened = listening_sockets() - before
+            assert opened and all(address.partition(":")[0] in LOOPBACK for address in opened)
+
+            gcs = next(pid for pid, line in processes.items() if "gcs_server " in line)
+            token = re.search(r"RAY_AUTH_TOKEN=(\w+)", Path(f"/proc/{gcs}/environ").read_text())[1]
+            assert not any(token in line for line in processes.values())
+            address = re.search(r"--gcs-address=(\S+)", " ".join(processes.values()))[1]
+            ask = f"from ray._raylet import GcsClient; GcsClient(address={address!r}).internal_kv_get(b'k', None)"
+            env = SAFE_RAY | {"HOME": job.env["HOME"], "RAY_AUTH_MODE": "token", "RAY_py_gcs_connect_timeout_s": "1"}
+            answers = [
+                subprocess.run(
+                    [sys.executable, "-c", ask], env=env | {"RAY_AUTH_TOKEN": each}, capture_output=True, timeout=90
+                )
+                for each in (token, "0" * 64)
+            ]
+            assert [answer.returncode == 0 for answer in answers] == [True, False]
+        finally:
+            job.write("go", "")
+        assert json.load(process.stdout)["engine"] == "ray"
+
+
+def test_a_default_run_sends_to_loopback_only(job):
+    strace = [
+        need_program("strace"),
+        "-f",
+        "--seccomp-bpf",
+        "-e",
+        "trace=connect,sendto,sendmsg,sendmmsg",
+        "-o",
+        "trace",
+    ]
+    result = job.using("torch").run(
+        "check --json -- torchrun --nproc-per-node 2 train.py", before=strace, http_proxy="http://127.0.0.1:9"
+    )
+    assert result.passes().report["engine"] == "ray"
+    addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', (job.folder / "trace").read_text()))
+    assert addresses and all(re.fullmatch(r"(::ffff:)?127\.[\d.]+|::1", address) for address in addresses), addresses
+
+
+@pytest.fixture
+def users_ray(job):
+    """A running Ray of the user's, as its address and a function that says whether it still works."""
+    job.write("home/ray_bootstrap_config.yaml", "{}")
+    script = """if True:
+        import sys, ray
+        print(ray.init(num_cpus=1, include_dashboard=False, object_store_memory=10**8).address_info["gcs_address"], flush=True)
+        for _ in sys.stdin:
+            print(ray.get(ray.remote(lambda: "alive").remote()), flush=True)
+    """
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # Ray's socket paths must be short
+        job.env |= SAFE_RAY | {"RAY_TMPDIR": folder, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "a1" * 32}
+        with subprocess.Popen(
+            [sys.executable, "-c", script], env=job.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        ) as ray:
+
+            def works():
+                print(file=ray.stdin, flush=True)
+                return ray.stdout.readline() == "alive\n"
+
+            yield ray.stdout.readline().strip(), works, ray.pid
+
+
+def test_the_users_ray_is_left_alone_unless_it_is_named(job, users_ray):
+    address, works, pid = users_ray
+    assert job.using("torch").run("check --json -- python train.py").passes().report["engine"] == "ray"
+    assert works()
+    with job.plant(PAUSE).start(f"check --json --ray-address {address} -- python train.py") as process:
+        try:
+            wait_for((job.folder / "rank.json").exists)
+            assert json.loads((job.folder / "rank.json").read_text())["pid"] in descendants(pid)
+        finally:
+            job.write("go", "")
+        assert json.load(process.stdout)["engine"] == "ray"
+    assert works()
+
+
+@pytest.mark.parametrize(("ray", "reason"), [(None, "not installed"), ("raise OSError('no luck')", "no luck")])
+def test_direct_takes_over_with_a_note(job, ray, reason):
+    (job.folder / "launchcheck").symlink_to(ROOT / "launchcheck")
+    if ray:
+        job.write("ray.py", ray)
+    job.using("torch").command = lambda words: ["python", "-m", "launchcheck", *words.split()]
+    report = job.run("check --json -- python train.py").passes().report
+    assert (report["engine"], [finding["code"] for finding in report["findings"]]) == ("direct", ["engine-fallback"])
+    assert reason in report["findings"][0]["message"]

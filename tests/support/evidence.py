@@ -1,0 +1,77 @@
+"""Evidence in a few lines, for tests of plans and rules."""
+
+import shlex
+from dataclasses import replace
+
+from launchcheck.model.evidence import Evidence, Request
+from launchcheck.model.node import Gpu, HostMemory, NodeFacts
+from launchcheck.model.plan import Import
+from launchcheck.model.trial import STAGES, RankResult, Trial
+from launchcheck.plan.command import make_plan
+from launchcheck.plan.context import Context
+from launchcheck.rules.verdict import judge
+from tests.support.gpus import uuid
+
+GIB = 2**30
+
+
+def gpu(index, **changes):
+    return replace(
+        Gpu(index, uuid(index), "NVIDIA A100-SXM4-40GB", f"0000:{0x1A + index:02x}:00.0", 80, 40960, 40500), **changes
+    )
+
+
+def node(gpus=0, **changes):
+    cards = tuple(map(gpu, range(gpus))) if isinstance(gpus, int) else tuple(gpus)
+    facts = NodeFacts(
+        "node1",
+        ("10.0.0.1",),
+        "550.54.15" if cards else None,
+        cards,
+        cpus=16,
+        cores=8,
+        memory=HostMemory(256 * GIB, 200 * GIB, 0),
+    )
+    return replace(facts, **changes)
+
+
+def plan_of(command, env=None, cwd="/nowhere", host=None):
+    """The plan as it would be if every program existed."""
+    host = host or node()
+    plan = make_plan(
+        shlex.split(command), Context({"PATH": "", **(env or {})}, str(cwd), host, lambda _: len(host.gpus))
+    )
+    return replace(plan, mistakes=tuple(mistake for mistake in plan.mistakes if mistake.code != "program-not-found"))
+
+
+def evidence(command, host=None, env=None, imports=("torch", "torch.distributed"), choice=None, trials=(), **request):
+    host = host or node()
+    plan = plan_of(command, env, host=host)
+    if plan.program:
+        found = tuple(Import(name, certain=True) for name in imports)
+        plan = replace(
+            plan,
+            program=replace(
+                plan.program, interpreter=("python",), imports=found, source_read=True, device_choice=choice
+            ),
+        )
+    return Evidence(plan, (host,), Request(**{"level": "quick" if trials else "static", **request}), tuple(trials))
+
+
+def judged(*args, **kwargs):
+    return judge(evidence(*args, **kwargs))
+
+
+def found(report):
+    return [(finding.code, finding.severity, list(finding.ranks)) for finding in report.findings]
+
+
+def rank_at(number, stage=None, **fields):
+    """A rank that is in `stage`, or has finished."""
+    passed = STAGES[: STAGES.index(stage)] if stage else STAGES
+    return RankResult(number, "node1", stage or "teardown", passed=passed, finished=not stage, **fields)
+
+
+def trial(*ranks, **fields):
+    stages = tuple(stage for stage in STAGES if stage not in ("packages", "bandwidth", "horovod", "mpi"))
+    return Trial(**{"purpose": "job", "stages": stages, "ranks": ranks, "timeout_s": 60.0, **fields})

@@ -32,6 +32,7 @@ SIGNATURES = (
     Signature("illegal-memory-access", r"illegal memory access", "CUDA runtime"),
     Signature("device-side-assert", r"device-side assert triggered", "CUDA runtime"),
     Signature("event-sync-failed", r"device not ready|cudaEvent(Synchronize|Query) failed", "CUDA runtime, Horovod"),
+    Signature("abi-mismatch", r"launcher not compatible with PMI|application appears to have been direct launched", "MPICH and Open MPI, under another's launcher"),
     Signature("abi-mismatch", r"undefined symbol|HorovodVersionMismatchError|compiled with different CUDA", "the loader, Horovod, torchvision"),
 )  # fmt: skip
 

@@ -77,6 +77,13 @@ def _reap() -> Dict[int, int]:
     return ended
 
 
+def _link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
+
 class _Litter:
     """Files that our processes make outside the scratch folder, and would remove only on a clean exit."""
 
@@ -101,18 +108,14 @@ class _Litter:
     def claim(self, pids: List[int]) -> None:
         new = self._shared_memory() - self._before
         for pid in pids:
-            used = (
-                {os.path.basename(path) for path in self._files_of(pid) if os.path.dirname(path) == _SHM}
-                if new
-                else set()
+            used = self._files_of(pid)
+            self.paths.update(path for path in used if os.path.dirname(path) == _SHM and os.path.basename(path) in new)
+            # MPICH writes the topology to /tmp, whatever TMPDIR says, and OpenMP names a file for its process.
+            if os.path.basename(_link(f"/proc/{pid}/exe")) == "hydra_pmi_proxy":
+                self.paths.update(path for path in used if path.startswith("/tmp/hydra_hwloc_xmlfile_"))
+            self.paths.update(
+                os.path.join(_SHM, name) for name in new if name.startswith(f"__KMP_REGISTERED_LIB_{pid}_")
             )
-            used |= {name for name in new if name.startswith(f"__KMP_REGISTERED_LIB_{pid}_")}  # OpenMP's
-            self.paths |= {os.path.join(_SHM, name) for name in new & used}
-            with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", errors="replace") as file:
-                for name, _, value in (entry.partition("=") for entry in file.read().split("\0")):
-                    # MPICH writes the topology to /tmp, whatever TMPDIR says.
-                    if value.startswith("/tmp/hydra_hwloc_xmlfile_") and value != os.environ.get(name):
-                        self.paths.add(value)
 
     @staticmethod
     def _files_of(pid: int) -> List[str]:
@@ -120,7 +123,7 @@ class _Litter:
         with contextlib.suppress(OSError):
             with open(f"/proc/{pid}/maps", errors="replace") as maps:
                 paths += [line.split(None, 5)[-1].rstrip("\n") for line in maps if _SHM in line]
-            paths += [os.readlink(f"/proc/{pid}/fd/{name}") for name in os.listdir(f"/proc/{pid}/fd")]
+            paths += [_link(f"/proc/{pid}/fd/{name}") for name in os.listdir(f"/proc/{pid}/fd")]
         return paths
 
 

@@ -21,8 +21,10 @@ class ProcessError(Exception):
 def own_python(module: str) -> List[str]:
     """A command that calls `module.main()` with this process's import path, whatever the environment says."""
     home = os.path.dirname(os.path.dirname(os.path.dirname(_KEEPER)))
-    path = [*filter(None, sys.path), home]
-    return [sys.executable, "-I", "-S", "-c", f"import sys; sys.path[:] = {path!r}; import {module} as m; m.main()"]
+    this_copy = (
+        f"import sys; sys.path[:] = [{home!r}]; import launchcheck; sys.path[:] = {list(filter(None, sys.path))!r}"
+    )
+    return [sys.executable, "-I", "-S", "-c", f"{this_copy}; import {module} as m; m.main()"]
 
 
 def current_limits() -> Dict[str, Tuple[int, ...]]:

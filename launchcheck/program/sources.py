@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from launchcheck.model.plan import Import, Program
 
+_STACK = ("torch", "horovod", "mpi4py")  # never the job's own source, wherever they lie
 _SUBMODULES = ("horovod.torch", "torch.distributed")  # that matter also as `from torch import distributed`
 _MOST_FILES = 200
 _LARGEST_FILE_BYTES = 2**20
@@ -45,14 +46,17 @@ def read_sources(program: Program, folders: Sequence[str]) -> Sources:
     seen = {entry: True}
     for source in sources.files:  # grows as it is walked
         for module, roots, certain, may_be_a_name in _imports(source, folders):
-            path = _locate(module, roots)
+            is_the_stack = roots is folders and module.partition(".")[0] in _STACK
+            path = None if is_the_stack else _locate(module, roots)
             if path and path.endswith(".py"):
                 if (path not in seen or certain > seen[path]) and len(seen) < _MOST_FILES:
                     seen[path] = certain
                     tree = _parse_file(path)
                     sources.files += [Source(path, tree, certain)] if tree else []
             elif path or (
-                roots is folders and (module in _SUBMODULES or not may_be_a_name) and not _is_own(module, folders)
+                roots is folders
+                and (module in _SUBMODULES or not may_be_a_name)
+                and (is_the_stack or not _is_own(module, folders))
             ):
                 known = sources.imports.get(module)
                 sources.imports[module] = Import(module, certain or bool(known and known.certain), path)

@@ -16,7 +16,7 @@ MEASURE_COVERAGE = """
     @after_import("torch")
     def measure(_):
         import coverage
-        measurement = coverage.Coverage(data_file="covered/lines", data_suffix=True, include="*_probe/cuda.py")
+        measurement = coverage.Coverage(data_file="covered/lines", data_suffix=True, include="*/launchcheck_probe/cuda.py")
         measurement.start()
         leave = os._exit
         os._exit = lambda status: (measurement.stop(), measurement.save(), leave(status))

@@ -47,10 +47,10 @@ def test_mpirun_checks_horovod_when_the_job_imports_it(job):
     assert (result.status, result.statuses["horovod"]) == (0, "pass")
 
 
-def test_horovod_under_another_mpis_mpirun_would_train_alone(job):
+def test_horovod_under_another_mpis_mpirun(job):
     job.with_open_mpi().using("horovod")
     finding = job.check("/usr/bin/mpirun -np 2 --oversubscribe python train.py").only("abi-mismatch")
-    assert "of 1" in finding["message"]
+    assert "launcher not compatible" in finding["message"]
 
 
 def test_a_controller_that_horovod_was_not_built_with(job):

@@ -1,0 +1,100 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from launchcheck.model.errors import InputError
+from launchcheck.model.plan import PROBE
+from launchcheck.plan.command import make_plan
+from launchcheck.plan.context import Context
+from tests.support.evidence import node, plan_of
+
+
+@pytest.mark.parametrize(
+    ("command", "launcher", "world_size"),
+    [
+        ("horovodrun -np 2 python train.py -np 5", "horovodrun", 2),
+        ("horovodrun --num-proc=3 -H localhost:4 --cycle-time-ms 5 python train.py", "horovodrun", 3),
+        ("torchrun train.py --nproc-per-node 9", "torchrun", 1),
+        ("torchrun --nproc_per_node=4 train.py", "torchrun", 4),
+        ("torchrun --nproc 3 -m trainer", "torchrun", 3),
+        ("torchrun --nproc-per-node auto train.py", "torchrun", 16),
+        ("python -u -m torch.distributed.launch --nproc_per_node 2 --use_env train.py", "torchrun", 2),
+        ("mpiexec -n 2 -x A=1 -mca pml ob1 python train.py", "mpirun", 2),
+        ("mpirun -np 2 -genv A 1 -genv B=2 python train.py", "mpirun", 2),
+        ("mpirun -np 1 python a.py : -np 3 python b.py", "mpirun", 4),
+        ("mpirun python train.py", "mpirun", None),
+        ("python3.11 -X dev train.py -m torch.distributed.run", "python", 1),
+    ],
+)
+def test_launcher_and_size(command, launcher, world_size):
+    plan = plan_of(command)
+    assert (plan.launcher, plan.world_size, plan.not_understood, plan.mistakes) == (launcher, world_size, (), ())
+    assert plan.hosts == ("node1",)
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [
+        ("horovodrun python train.py", "launcher-failed"),
+        ("horovodrun -np two python train.py", "launcher-failed"),
+        ("horovodrun -np 2 -H localhost python train.py", "launcher-failed"),
+        ("horovodrun -np 3 -H localhost:2 python train.py", "not-enough-slots"),
+        ("mpirun -np 3 -H localhost:2 python train.py", "not-enough-slots"),
+        ("torchrun --nproc-per-node 0 train.py", "launcher-failed"),
+        ("torchrun --master-port 70000 train.py", "launcher-failed"),
+        ("torchrun --node-rank 1 train.py", "rendezvous-timeout"),
+    ],
+)
+def test_commands_that_the_launcher_refuses(command, code):
+    assert [(mistake.code, mistake.certain) for mistake in plan_of(command).mistakes] == [(code, True)]
+
+
+@pytest.mark.parametrize(
+    ("options", "env"),
+    [("--oversubscribe", {}), ("--map-by slot:OVERSUBSCRIBE", {}), ("", {"OMPI_MCA_rmaps_base_oversubscribe": "1"})],
+)
+def test_the_ways_to_oversubscribe(options, env):
+    assert plan_of(f"mpirun -np 3 -H localhost:2 {options} python train.py", env).mistakes == ()
+
+
+def test_the_probe_takes_the_programs_place_without_the_jobs_logs():
+    plan = plan_of("mpirun -np 2 --output-filename logs --bind-to none python train.py --out x")
+    assert plan.launcher_argv == ("mpirun", "-np", "2", "--bind-to", "none", PROBE)
+
+
+@pytest.mark.parametrize(
+    ("first_lines", "command", "env", "expected"),
+    [
+        ("#!{bin}/python3.9\n", "torchrun train.py", {}, ["python3.9"]),
+        ("#!/usr/bin/env python3.9\n", "torchrun train.py", {}, ["python3.9"]),
+        ("#!/bin/sh\n'''exec' \"{bin}/python3.9\" \"$0\" \"$@\"\n' '''\n", "torchrun train.py", {}, ["python3.9"]),
+        ("#!/bin/bash\nexec pyenv exec torchrun\n", "torchrun train.py", {}, ["python"]),
+        ("#!{bin}/python\n", "torchrun train.py", {"PYTHON_EXEC": "python3.9"}, ["python3.9"]),
+        ("", "mpirun -np 1 python3.9 -su train.py", {}, ["python3.9", "-s"]),
+    ],
+)
+def test_the_jobs_interpreter(job, first_lines, command, env, expected):
+    folder = job.folder / "bin"
+    for name in ("python", "python3.9"):
+        job.write(f"bin/{name}", "", executable=True)
+    job.write("bin/torchrun", first_lines.format(bin=folder), executable=True)
+    plan = plan_of(command, {"PATH": str(folder), **env}, job.folder)
+    assert plan.program.interpreter == (str(folder / expected[0]), *expected[1:])
+
+
+WORDS = st.sampled_from(
+    ["-np", "-n", "-N", "-H", "--hostfile", "-x", "-mca", "-m", "-c", "--nnodes", "--nproc-per-node", "--master-port", "--rdzv-endpoint", "--map-by", "-genv", "-ppn", "--node-rank", "--min-np", "--max-np", "--gloo", ":", "--", "-", "=", "0", "1", "3", "-1", "²", "1:2", "a:2,b:2", "a:", "ppr:2:node", "gpu", "python", "train.py", "--x=y"]
+)
+
+
+@given(
+    st.sampled_from(["horovodrun", "torchrun", "mpirun", "python"]),
+    st.lists(WORDS | st.text(st.characters(min_codepoint=1), max_size=4), max_size=8),
+)
+def test_any_command_gives_a_plan_or_a_clear_refusal(launcher, words):
+    try:
+        plan = make_plan([launcher, *words], Context({}, "/nowhere", node(), lambda _: 2))
+    except InputError:
+        return
+    assert [rank.rank for rank in plan.ranks] == list(range(len(plan.ranks)))
+    assert plan.ranks or plan.mistakes or plan.not_understood or plan.world_size is None

@@ -71,6 +71,12 @@ CODES: dict[str, Code] = {
         "The driver is missing, CUDA_VISIBLE_DEVICES hides every GPU, or torch was built without CUDA.",
         "check nvidia-smi and CUDA_VISIBLE_DEVICES; for a job that runs on the CPU, use launchcheck --device cpu",
     ),
+    "device-order": Code(
+        "devices",
+        "CUDA_VISIBLE_DEVICES may name other GPUs than nvidia-smi's numbers suggest.",
+        "On a host with different cards, CUDA numbers them fastest first and nvidia-smi by PCI address.",
+        "export CUDA_DEVICE_ORDER=PCI_BUS_ID",
+    ),
     "gpu-busy": Code(
         "devices",
         "Other work holds a GPU, or its compute mode shuts the job out.",

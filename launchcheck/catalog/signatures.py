@@ -17,7 +17,7 @@ SIGNATURES = (
     Signature("fabric-manager-down", r"system not yet initialized|Error 802|Failed to bind NVLink SHARP", "CUDA runtime, NCCL"),
     Signature("driver-library-mismatch", r"Driver/library version mismatch|unsupported display driver / cuda driver combination|forward compatibility was attempted|CUDA driver is a stub library", "NVML, CUDA runtime"),
     Signature("driver-too-old", r"driver version is insufficient|driver on your system is too old|PTX was compiled with an unsupported toolchain|API call is not supported in the installed CUDA driver", "CUDA runtime, torch"),
-    Signature("arch-unsupported", r"no kernel image is available|invalid device function|CUBLAS_STATUS_ARCH_MISMATCH", "CUDA runtime, cuBLAS"),
+    Signature("arch-unsupported", r"no kernel image is available|invalid device function|PTX JIT compilation was disabled|CUBLAS_STATUS_ARCH_MISMATCH", "CUDA runtime, cuBLAS"),
     Signature("gpu-hardware-fault", r"uncorrectable (ECC|NVLink) error|fallen off the bus|GPU is lost", "CUDA runtime, driver, NVML"),
     Signature("duplicate-gpu", r"Duplicate GPU detected|Multiple Ranks are using the same GPU", "NCCL"),
     Signature("device-ordinal-out-of-range", r"invalid device ordinal|Invalid device id|device >= 0 && device < num_gpus", "CUDA runtime, torch"),

@@ -51,4 +51,8 @@ def present(report: Report, settings: Settings, wants_json: bool, body: str = ""
     write(sys.stdout, as_json(report) if wants_json else render(report, wants_colour(sys.stdout), body=body))
     if not save(report, settings):
         return 2
-    return 0 if settings.warn_only else _EXIT_STATUS[report.verdict]
+    return exit_status(report.verdict, settings)
+
+
+def exit_status(verdict: str, settings: Settings) -> int:
+    return 0 if settings.warn_only else _EXIT_STATUS[verdict]

@@ -18,6 +18,7 @@ class Request:
     host_memory_bytes: Optional[int] = None
     min_busbw_gbps: Optional[float] = None
     ignore: Tuple[str, ...] = ()
+    inventory: bool = False  # the hosts' facts come from a file
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ class Evidence:
     @property
     def job_trial(self) -> Optional[Trial]:
         return next((trial for trial in self.trials if trial.purpose != "inspect"), None)
+
+    @property
+    def telling_trial(self) -> Optional[Trial]:
+        """The trial whose failures count. The job's meets again whatever an inspection met, and knows on which ranks."""
+        return self.job_trial or (self.trials[-1] if self.trials and self.request.level == "static" else None)
 
     def results(self) -> Iterator[RankResult]:
         return (rank for trial in self.trials for rank in trial.ranks)

@@ -12,6 +12,46 @@ class GpuProcess:
 
 
 @dataclass(frozen=True)
+class MigInstance:
+    uuid: Optional[str] = None
+    memory_total_mib: Optional[int] = None
+    memory_free_mib: Optional[int] = None
+
+
+@dataclass(frozen=True)
+class GpuHealth:
+    answered: bool = True  # False when a call hung, so that some of the rest was never asked
+    lost: bool = False
+    recovery: Optional[str] = None  # what the driver asks for: reset, reboot, …
+    uncorrected_ecc: Optional[int] = None  # since the last reset; the lifetime count says little
+    remap_failed: bool = False
+    remap_pending: bool = False
+    slowdown_reasons: int = 0  # NVML's clock event bits
+    compute_mode: Optional[str] = None  # shared, exclusive or prohibited
+    fabric: Optional[str] = None  # not started, in progress, up or failed
+    pcie_generation: Optional[int] = None  # the best that card and slot share; an idle link drops below it
+    pcie_width: Optional[int] = None
+    pcie_full_width: Optional[int] = None
+    nvlinks: Optional[int] = None  # how many are up
+    nvlink_peers: Tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Xid:
+    number: int
+    pci: str
+    age_s: float
+
+
+@dataclass(frozen=True)
+class FabricPort:
+    name: str
+    kind: str  # InfiniBand, RoCE, EFA or Slingshot
+    active: bool
+    gigabits: Optional[float] = None
+
+
+@dataclass(frozen=True)
 class Gpu:
     index: int  # NVML's, as nvidia-smi shows it
     uuid: Optional[str] = None
@@ -21,6 +61,8 @@ class Gpu:
     memory_total_mib: Optional[int] = None
     memory_free_mib: Optional[int] = None
     processes: Tuple[GpuProcess, ...] = ()
+    mig: Optional[Tuple[MigInstance, ...]] = None  # None unless MIG mode is on
+    health: GpuHealth = GpuHealth()
 
 
 @dataclass(frozen=True)
@@ -43,13 +85,18 @@ class NodeFacts:
     host: str
     names: Tuple[str, ...] = ()  # its other names and its addresses
     driver: Optional[str] = None
+    driver_cuda: Optional[int] = None  # 12040 for CUDA 12.4
     gpus: Tuple[Gpu, ...] = ()
+    xids: Optional[Tuple[Xid, ...]] = None
     # Why NVML gave no list: no-library, driver-not-loaded, version-mismatch, no-pynvml, timeout, or its own text.
     nvml_error: Optional[str] = None
     nvidia_pci_devices: int = 0
     other_gpus: Optional[str] = None  # the maker of GPUs that launchcheck cannot check
     cpus: Optional[int] = None  # hardware threads that this process may use
     cores: Optional[int] = None
+    cpu_model: Optional[str] = None
+    cpu_flags: Tuple[str, ...] = ()
+    fabrics: Tuple[FabricPort, ...] = ()
     memory: HostMemory = HostMemory()
     busy_ports: Tuple[BusyPort, ...] = ()
 

@@ -10,6 +10,7 @@ class Settings:
     device: str = "auto"
     engine: str = "ray"
     ray_address: Optional[str] = None
+    inventory: Optional[str] = None
     timeout: float = 120.0  # seconds
     gpu_memory: Optional[int] = None  # bytes
     host_memory: Optional[int] = None  # bytes

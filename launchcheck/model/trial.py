@@ -6,7 +6,7 @@ from typing import Dict, Optional, Tuple
 from launchcheck.model.plan import Import, Rank
 
 # In the order that they run. A rank needs no peer for the local ones.
-LOCAL_STAGES = ("start", "packages", "import", "device", "kernel", "memory", "events")
+LOCAL_STAGES = ("start", "packages", "driver", "import", "extensions", "device", "kernel", "memory", "events")
 GROUP_STAGES = ("rendezvous", "allreduce", "async", "bandwidth", "horovod", "mpi", "teardown")
 STAGES = LOCAL_STAGES + GROUP_STAGES
 
@@ -21,6 +21,8 @@ class Order:
     ordinals: Tuple[int, ...] = ()  # each rank's cuda:N
     required: Tuple[str, ...] = ()  # packages whose failed import is a failure and not a skip
     imports: Tuple[Import, ...] = ()
+    extensions: Tuple[Import, ...] = ()  # the imports to load
+    list_devices: bool = False  # in the driver stage; starting the driver can take seconds
     search_path: Optional[str] = None
     gpu_memory_bytes: Optional[int] = None
     thorough: bool = False
@@ -54,10 +56,49 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class GpuCode:
+    targets: Tuple[str, ...]  # sm_80 is machine code, compute_80 PTX
+    size_bytes: int  # of all the code that comes in just these forms
+
+
+@dataclass(frozen=True)
+class Library:
+    path: str
+    needed: Tuple[str, ...] = ()
+    gpu_code: Tuple[GpuCode, ...] = ()
+    ptx_isa: Optional[int] = None  # 85 for 8.5
+    cuda: Optional[str] = None  # the runtime that it was linked with
+    own_nccl: Optional[str] = None  # the version of an NCCL inside it
+    needs_avx512: bool = False
+
+    @property
+    def links_torch(self) -> bool:
+        return any(name.startswith(("libtorch", "libc10")) for name in self.needed)
+
+
+@dataclass(frozen=True)
 class Package:
     name: str
     found: bool
     version: Optional[str] = None
+    built_on_site: bool = False  # not a portable wheel or a conda package
+    built_for_torch: Optional[str] = None
+    libraries: Tuple[Library, ...] = ()
+
+
+@dataclass(frozen=True)
+class Runtime:
+    name: str  # nccl or cudart
+    path: str
+    version: str
+
+
+@dataclass(frozen=True)
+class Trap:
+    """Where SIGILL struck."""
+
+    code: str  # the instruction's bytes, in hex
+    library: Optional[str] = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +107,7 @@ class TorchBuild:
     cuda: Optional[str] = None
     hip: Optional[str] = None
     nccl: Optional[str] = None
+    targets: Tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -75,6 +117,16 @@ class DeviceSeen:
     uuid: Optional[str] = None
     pci: Optional[str] = None
     capability: Optional[int] = None
+
+
+@dataclass(frozen=True)
+class DriverView:
+    """What libcuda says in the job's environment, which may hold a newer one than the driver's own."""
+
+    cuda: Optional[int] = None  # 12040 for CUDA 12.4
+    path: Optional[str] = None
+    init_error: Optional[int] = None
+    devices: Optional[Tuple[DeviceSeen, ...]] = None  # None when it was not asked or could not say
 
 
 @dataclass(frozen=True)
@@ -120,7 +172,11 @@ class RankResult:
     # Measurements:
     python: Optional[str] = None
     packages: Tuple[Package, ...] = ()
+    driver: Optional[DriverView] = None
     torch: Optional[TorchBuild] = None
+    runtimes: Tuple[Runtime, ...] = ()
+    trap: Optional[Trap] = None
+    transports: Tuple[str, ...] = ()  # as NCCL logs them: P2P/CUMEM, SHM/direct, NET/IB/0/GDRDMA
     device: Optional[DeviceSeen] = None
     memory: Optional[MemorySeen] = None
     timings: Tuple[Timing, ...] = ()

@@ -11,16 +11,22 @@ from typing import Any, Dict, List, Mapping
 
 from launchcheck.model.codec import decode, encode
 from launchcheck.model.node import NodeFacts
+from launchcheck.node.fabrics import fabric_ports
 from launchcheck.node.files import read_text
+from launchcheck.node.kernel_log import recent_xids
 from launchcheck.node.memory import read_memory
 from launchcheck.node.network import own_names
 from launchcheck.node.processes import own_python
 
 _NVIDIA = "0x10de"
+_LONGEST_NVML_S = 10.0
 
 
 def read_facts(env: Mapping[str, str], timeout_s: float) -> NodeFacts:
-    """`env` is the job's: it decides which NVML library is found."""
+    """`env` is the job's: it decides which NVML library is found. `timeout_s` is the whole check's."""
+    cpu = dict(
+        re.findall(r"^(model name|flags)\s*: (.*)$", read_text("/proc/cpuinfo").partition("\n\n")[0], re.MULTILINE)
+    )
     cpus = os.sched_getaffinity(0)
     cores = {read_text(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus}
     version = re.search(r"\s(\d+\.\d+[\d.]*)\s", read_text("/proc/driver/nvidia/version"))
@@ -32,9 +38,15 @@ def read_facts(env: Mapping[str, str], timeout_s: float) -> NodeFacts:
         "other_gpus": "AMD" if os.path.exists("/dev/kfd") else None,
         "cpus": len(cpus),
         "cores": len(cores),
+        "cpu_model": cpu.get("model name"),
+        "cpu_flags": [
+            flag for flag in cpu.get("flags", "").split() if flag.startswith(("sse", "avx", "fma", "amx", "bmi"))
+        ],
+        "fabrics": encode(fabric_ports()),
         "memory": encode(read_memory()),
     }
-    return decode(NodeFacts, {**facts, **_ask_nvml(env, timeout_s)})
+    facts.update(_ask_nvml(env, min(_LONGEST_NVML_S, timeout_s / 4)))
+    return decode(NodeFacts, dict(facts, xids=encode(recent_xids()) if facts.get("gpus") else None))
 
 
 def _display_vendors() -> List[str]:

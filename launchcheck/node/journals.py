@@ -6,8 +6,9 @@ import re
 import time
 from typing import Any, Dict, Optional
 
-from launchcheck.model.codec import decode
+from launchcheck.model.codec import decode, encode
 from launchcheck.model.trial import RankResult
+from launchcheck.node.binaries import read_library
 from launchcheck.node.processes import read_tail
 
 
@@ -75,8 +76,20 @@ class JournalReader:
 
     def result(self, rank: int, host: str) -> RankResult:
         fields: Dict[str, Any] = dict(self.fields, rank=rank, host=host)
+        fields["packages"] = [_with_libraries(package) for package in fields.get("packages", ())]
+        nccl_log = read_tail(self._base + ".nccl", 2**21)
+        ways = re.findall(r"\] (?:\[\w+\] )?via (\S+)", nccl_log.replace("via direct shared memory", "via SHM/direct"))
+        fields["transports"] = sorted(set(ways))
         if "finished" not in fields:
             stack = fields.get("stack") or self.dumped_stack()
             fields["stack"] = stack.replace(self._scratch + os.sep, "")[-6000:]
-            fields["output"] = read_tail(self._base + ".output")
+            fields["output"] = read_tail(self._base + ".output") + "".join(
+                re.findall(r"^.*NCCL WARN.*\n", nccl_log, re.MULTILINE)[:10]
+            )
         return decode(RankResult, fields)
+
+
+def _with_libraries(package: Dict[str, Any]) -> Dict[str, Any]:
+    """The probe lists a package's files, and the agent reads them."""
+    libraries = (read_library(path, scan_code=package["built_on_site"]) for path in package.get("files", ()))
+    return dict(package, libraries=[encode(library) for library in libraries if library])

@@ -22,7 +22,7 @@ def own_python(module: str) -> List[str]:
     """A command that calls `module.main()` with this process's import path, whatever the environment says."""
     home = os.path.dirname(os.path.dirname(os.path.dirname(_KEEPER)))
     this_copy = (
-        f"import sys; sys.path[:] = [{home!r}]; import launchcheck; sys.path[:] = {list(filter(None, sys.path))!r}"
+        f"import sys; sys.path.append({home!r}); import launchcheck; sys.path[:] = {list(filter(None, sys.path))!r}"
     )
     return [sys.executable, "-I", "-S", "-c", f"{this_copy}; import {module} as m; m.main()"]
 

@@ -20,7 +20,7 @@ _GRACE_S = 3.0  # after one rank breaks, for the others to show whether they bre
 _LAST_LOOK_S = 0.3
 # Variables that would have the probe write to the job's logs.
 _JOBS_LOGS = (
-    "NCCL_DEBUG_FILE", "NCCL_TOPO_DUMP_FILE", "NCCL_GRAPH_DUMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE",
+    "NCCL_TOPO_DUMP_FILE", "NCCL_GRAPH_DUMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE",
     "TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_PIPE_FILE", "TORCH_LOGS_OUT", "TORCH_TRACE",
     "TORCHELASTIC_ERROR_FILE", "HOROVOD_TIMELINE", "HOROVOD_AUTOTUNE_LOG", "UCX_LOG_FILE",
 )  # fmt: skip

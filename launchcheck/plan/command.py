@@ -25,7 +25,7 @@ _MODULES = {
     "horovod.runner.launch": "horovodrun",
 }
 _VARIABLES_THAT_MATTER = re.compile(
-    r"(CUDA|NVIDIA|NCCL|GLOO|HOROVOD|TORCH|PYTORCH|PET|MASTER|OMP|OMPI_COMM_WORLD)_\w+|(LOCAL_)?(RANK|WORLD_SIZE)"
+    r"(CUDA|NVIDIA|NCCL|GLOO|HOROVOD|TORCH|PYTORCH|PET|MASTER|OMP|OMPI_COMM_WORLD)_\w+|(LOCAL_)?(RANK|WORLD_SIZE)|LD_LIBRARY_PATH"
     r"|SLURM_(JOB_ID|PROCID|LOCALID|(STEP_|JOB_)?GPUS\w*|TRES_\w+)|PBS_(JOBID|GPUFILE)|NGPUS|LSB_JOBID|KUBERNETES_SERVICE_HOST"
 )
 # What tells a process that a launcher started it: the launcher, and the variables for the size and the local rank.
@@ -108,7 +108,7 @@ def _one_process(context: Context, launch: Launch) -> str | None:
     launch.ranks = [Rank(0, 0, context.node.host)]
     for launcher, size, local_rank in _TASK_VARIABLES:
         tasks, own = context.env.get(size, ""), context.env.get(local_rank, "")
-        if re.fullmatch("[0-9]{1,9}", tasks) and re.fullmatch("[0-9]{1,9}", own) and int(tasks) > 1:
+        if re.fullmatch("[0-9]{1,9}", own) and (int(own) or tasks not in ("", "0", "1")):
             launch.ranks = [Rank(0, int(own), context.node.host)]
             return launcher
     return None

@@ -39,7 +39,8 @@ def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) ->
     may_exceed |= parameters.get("rmaps_base_oversubscribe", "0").lower() not in ("0", "false", "no")
     may_exceed |= ":oversubscribe" in parameters.get("rmaps_default_mapping_policy", "").lower()
     threads = everything.last("use-hwthread-cpus") or "hwtcpus" in policy
-    cores = (context.node.cpus if threads else context.node.cores) or 1
+    known_cores = context.node.cpus if threads else context.node.cores
+    cores = known_cores or 1
     taken: Counter[str] = Counter()
     layouts = []
     decided = True
@@ -65,7 +66,7 @@ def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) ->
         if everything.text("rank-by").lower().startswith("node"):
             hosts = deal(merged([Slots(host, 1) for host in hosts]), size)
         used = Counter(hosts)
-        if not may_exceed and any(used[entry.host] > entry.count for entry in slots):
+        if not may_exceed and (stated or known_cores) and any(used[entry.host] > entry.count for entry in slots):
             _too_few_slots(number, size, slots, stated, launch)
         taken += used
         layouts.append((hosts, _exported(parts[0]) | _exported(part)))

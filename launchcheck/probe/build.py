@@ -1,8 +1,13 @@
 """What the loaded torch was built with. Only a rank may ask: some of these calls spoil a later fork."""
 
-from typing import Any, Dict, Optional
+import mmap
+import os
+import re
+from typing import Any, Dict, List, Optional
 
 import torch
+
+from .extensions import nccl_version_text
 
 
 def describe_torch() -> Dict[str, Any]:
@@ -11,6 +16,7 @@ def describe_torch() -> Dict[str, Any]:
         "cuda": torch.version.cuda,
         "hip": getattr(torch.version, "hip", None),
         "nccl": _nccl_version(),
+        "targets": _targets() if torch.version.cuda else [],
     }
 
 
@@ -21,7 +27,19 @@ def _nccl_version() -> Optional[str]:
         version = nccl.version()
     except (AttributeError, ImportError, RuntimeError):
         return None
-    if isinstance(version, int):  # before torch 1.10; NCCL widened its code at 2.9
-        major, rest = divmod(version, 10000 if version >= 20000 else 1000)
-        version = (major, *divmod(rest, 100))
-    return ".".join(str(part) for part in version[:3])
+    return nccl_version_text(version) if isinstance(version, int) else ".".join(map(str, version[:3]))
+
+
+def _targets() -> List[str]:
+    """get_arch_list() is empty on a host with no GPU, such as a login node."""
+    if hasattr(torch._C, "_cuda_getArchFlags"):
+        return list((torch._C._cuda_getArchFlags() or "").split())
+    # torch 1.5 has only the compiler's flags, as text. Its fatbins would also count cuDNN's code as torch's.
+    try:
+        path = os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cuda.so")
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            start = data.find(b"-gencode;arch=")
+            flags = data[start : start + 2000].partition(b"\0")[0] if start >= 0 else b""
+    except (OSError, ValueError):
+        return []
+    return re.findall(r"code=(\w+)", flags.decode(errors="replace"))

@@ -1,12 +1,34 @@
 """Questions for libcuda itself. torch gives a device's UUID only from 2.5, and NVML ignores CUDA_VISIBLE_DEVICES."""
 
+import contextlib
 import ctypes
 import uuid
 from typing import Any, Dict, Tuple
 
+_NO_DEVICE, _INVALID_DEVICE = 100, 101
+
 
 def _library() -> Any:
     return ctypes.CDLL("libcuda.so.1")
+
+
+def describe(list_devices: bool) -> Dict[str, Any]:
+    """Listing the devices starts the driver, so only a process that will not fork may ask for it."""
+    view: Dict[str, Any] = {}
+    number = ctypes.c_int()
+    with contextlib.suppress(OSError, AttributeError):
+        cuda = _library()
+        with open("/proc/self/maps", errors="replace") as maps:
+            view["path"] = next((line.split(None, 5)[-1].strip() for line in maps if "/libcuda.so" in line), None)
+        if cuda.cuDriverGetVersion(ctypes.byref(number)) == 0:
+            view["cuda"] = number.value
+        if list_devices:
+            status = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(number))
+            if status in (0, _NO_DEVICE, _INVALID_DEVICE):
+                view["devices"] = [describe_device(ordinal) for ordinal in range(0 if status else number.value)]
+            else:
+                view["init_error"] = status
+    return view
 
 
 def describe_device(ordinal: int) -> Dict[str, Any]:

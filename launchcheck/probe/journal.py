@@ -1,6 +1,8 @@
 """A rank's record, written as it goes, so that it outlives a crash or a hang."""
 
+import contextlib
 import faulthandler
+import importlib
 import json
 import os
 import signal
@@ -27,6 +29,13 @@ class ImportFailed(Exception):
 
 class Skip(Exception):
     """The stage cannot be tried here, through no fault of the job's."""
+
+
+def import_package(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        raise ImportFailed(f"import {name}: {type(error).__name__}: {error}") from error
 
 
 class Journal:
@@ -62,6 +71,8 @@ class Journal:
         for stream in (1, 2):
             os.dup2(output, stream)
         os.close(output)
+        # NCCL's log names the transport that it chose.
+        os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT", NCCL_DEBUG_FILE=self._base + ".nccl")
         self.write("process", pid=os.getpid())
         self._stack_file = os.open(self._base + ".stack", _APPEND, 0o600)
         self.arm()
@@ -72,6 +83,10 @@ class Journal:
         faulthandler.enable(self._stack_file, all_threads=True)
         faulthandler.unregister(signal.SIGUSR2)
         faulthandler.register(signal.SIGUSR2, self._stack_file, all_threads=True)
+        with contextlib.suppress(ImportError):  # a Python built without ctypes
+            from . import trap
+
+            trap.install(lambda seen: self.measure("trap", seen), self._stack_file)
 
 
 def flush_output() -> None:

@@ -1,16 +1,93 @@
-"""Which of the job's packages are installed, found without importing them."""
+"""The job's packages and their compiled files, found without importing them."""
 
+import glob
 import importlib.util
-from typing import Any, Dict, List
+import itertools
+import json
+import os
+import re
+from typing import Any, Dict, List, Optional
+
+# Large, and none is an extension of torch's: each picks its own code at run time.
+_NOT_SEARCHED = frozenset({
+    "torch", "tensorflow", "jax", "jaxlib", "numpy", "scipy", "pandas", "sklearn", "matplotlib", "PIL", "cv2",
+    "pyarrow", "ray", "triton", "nvidia", "transformers", "mpi4py",
+})  # fmt: skip
+_MOST_LIBRARIES = 64
+_MOST_FOLDERS = 2000
 
 
 def describe(imports: List[Dict[str, Any]]) -> List[Dict[str, Any]]:
-    names = sorted({found["module"].partition(".")[0] for found in imports if not found["file"]})
-    return [{"name": name, "found": _installed(name)} for name in names]
+    installed = sorted({found["module"].partition(".")[0] for found in imports if not found["file"]})
+    beside = [
+        {"name": found["module"], "found": True, "files": [found["file"]], "built_on_site": True}
+        for found in imports
+        if found["file"]
+    ]
+    return [_describe(name) for name in installed] + beside
 
 
-def _installed(name: str) -> bool:
+def _describe(name: str) -> Dict[str, Any]:
     try:
-        return importlib.util.find_spec(name) is not None
+        spec = importlib.util.find_spec(name)
     except (ImportError, ValueError):
-        return True  # already imported, by a hook that left it no spec
+        return {"name": name, "found": True}  # already imported, by a hook that left it no spec
+    package: Dict[str, Any] = {"name": name, "found": spec is not None}
+    location = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
+    standard = os.path.dirname(os.__file__)
+    if not location or not os.path.isabs(location) or (location.startswith(standard) and "-packages" not in location):
+        return package
+    record = _distribution(name, os.path.dirname(location))
+    if record:
+        package["version"] = os.path.basename(record)[: -len(".dist-info")].partition("-")[2]
+    if name not in _NOT_SEARCHED:
+        from_index = record and ("manylinux" in _read(record + "/WHEEL") or "conda" in _read(record + "/INSTALLER"))
+        package.update(
+            files=_libraries(name, location, record)[:_MOST_LIBRARIES],
+            built_on_site=not from_index,
+            built_for_torch=_torch_built_for(location, record),
+        )
+    return package
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def _distribution(name: str, site: str) -> Optional[str]:
+    for path in glob.glob(os.path.join(glob.escape(site), "*.dist-info")):
+        if re.sub(r"[_.]", "", os.path.basename(path).partition("-")[0].lower()) == name.replace("_", "").lower():
+            return path
+    return None
+
+
+def _libraries(name: str, location: str, record: Optional[str]) -> List[str]:
+    """Often the compiled part lies beside the package, as flash_attn_2_cuda does beside flash_attn."""
+    site = os.path.dirname(location)
+    listed = [line.partition(",")[0] for line in _read(record + "/RECORD").splitlines()] if record else []
+    if listed:
+        paths = [os.path.join(site, path) for path in listed if not path.partition("/")[0].endswith(".libs")]
+    else:
+        roots = (
+            [location, *glob.glob(os.path.join(glob.escape(site), name + "[_A-Z]*"))]
+            if os.path.isdir(location)
+            else [location]
+        )
+        walked = (entry for root in roots for entry in itertools.islice(os.walk(root), _MOST_FOLDERS))
+        paths = roots + [os.path.join(folder, file) for folder, _, files in walked for file in files]
+    return sorted({path for path in paths if path.endswith(".so")})
+
+
+def _torch_built_for(location: str, record: Optional[str]) -> Optional[str]:
+    try:
+        return str(json.loads(_read(location + "/metadata.json"))["pytorch"])  # Horovod's
+    except (ValueError, KeyError, TypeError):
+        pass
+    metadata = _read(record + "/METADATA") if record else ""
+    pinned = re.search(r"^Requires-Dist: torch ?\(?==([\d.]+\d)(\+\w+)?\)?$", metadata, re.MULTILINE)
+    tagged = re.search(r"^Version: .*\+.*(?:torch(\d)\.(\d+)|pt(\d)(\d+))", metadata, re.MULTILINE)
+    return pinned.group(1) if pinned else ".".join(filter(None, tagged.groups())) if tagged else None

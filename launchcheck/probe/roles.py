@@ -66,7 +66,8 @@ def _fork_ranks(order: Dict[str, Any], scratch: str) -> NoReturn:
             if "torch" in order["required"]:
                 shared.fail(error)
                 os._exit(1)
-            can_fork = False  # a half-imported torch would fail differently in the ranks
+            # A half-imported torch would fail differently in the ranks. An absent one leaves nothing behind.
+            can_fork = getattr(error.__cause__, "name", None) == "torch"
     children = {}
     flush_output()
     for rank in order["ranks"]:

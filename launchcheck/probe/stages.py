@@ -1,19 +1,11 @@
 """One rank's way through the stages."""
 
-import importlib
 import os
 import platform
 import resource
 from typing import Any, Dict, Optional
 
-from .journal import ImportFailed, Journal, Skip
-
-
-def import_package(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except (Exception, SystemExit) as error:
-        raise ImportFailed(f"import {name}: {type(error).__name__}: {error}") from error
+from .journal import ImportFailed, Journal, Skip, import_package
 
 
 def import_torch() -> Any:
@@ -77,6 +69,11 @@ class Probe:
 
         self._journal.measure("packages", packages.describe(self._order["imports"]))
 
+    def stage_driver(self) -> None:
+        from . import driver
+
+        self._journal.measure("driver", driver.describe(self._order["list_devices"]))
+
     def stage_import(self) -> None:
         try:
             self._import_if_there("torch")
@@ -87,6 +84,12 @@ class Probe:
 
         import_torch()
         self._journal.measure("torch", build.describe_torch())
+
+    def stage_extensions(self) -> None:
+        from . import extensions
+
+        extensions.load(self._order["extensions"])
+        self._journal.measure("runtimes", extensions.loaded_runtimes())
 
     def stage_device(self) -> None:
         self._need_torch()
@@ -153,8 +156,9 @@ class Probe:
     def stage_horovod(self) -> None:
         self._need_torch()
         self._horovod = self._import_if_there("horovod.torch")
-        from . import with_horovod
+        from . import extensions, with_horovod
 
+        self._journal.measure("runtimes", extensions.loaded_runtimes())
         with_horovod.verify(self._horovod, self._device, self._journal, self._order["thorough"])
 
     def stage_mpi(self) -> None:

@@ -1,7 +1,7 @@
 """The report for a terminal or a log."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from launchcheck.model.report import Finding, Report
 from launchcheck.model.words import count, listed
@@ -45,6 +45,10 @@ def render(report: Report, colour: bool = False, ending: str | None = None, body
         lines += ["", f"{len(report.findings) - _MOST_FINDINGS} more findings are in the JSON report."]
     lines += [""] * bool(report.findings or body)
     return "\n".join([*lines, paint("bold", ending or summary(report) + ".")]) + "\n"
+
+
+def render_findings(findings: Sequence[Finding], colour: bool) -> str:
+    return "".join(line + "\n" for finding in findings for line in _finding(finding, Painter(colour)))
 
 
 def summary(report: Report, words: str | None = None) -> str:

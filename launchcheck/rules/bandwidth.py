@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from launchcheck.catalog.links import SHARE_THAT_WARNS, expected_busbw_gbps
 from launchcheck.model.report import Bandwidth, Check, Finding
 from launchcheck.model.words import size
 from launchcheck.rules.case import Case, finding
 from launchcheck.rules.collectives import SHARED_GPUS
 from launchcheck.rules.stages import stage_check
+from launchcheck.rules.transports import reference
 
 
 def measured(case: Case) -> list[Bandwidth]:
@@ -33,15 +35,32 @@ def checks(case: Case) -> Iterator[Check]:
         return
 
     def detail(_: object) -> str:
-        best = _best(rows)
-        return f"busbw {best.busbw_gbps:.3g} GB/s and algbw {best.algbw_gbps:.3g} GB/s at {size(best.bytes)}; latency {rows[0].latency_us:.0f} µs"
+        best, link = _best(rows), reference(case)[0]
+        expected = _expected_gbps(case, best)
+        return (
+            f"busbw {best.busbw_gbps:.3g} GB/s, algbw {best.algbw_gbps:.3g} GB/s at {size(best.bytes)}"
+            + (f" over {link}" if link else "")
+            + (f", where {expected:.3g} is expected" if expected else "")
+            + f"; latency {rows[0].latency_us:.0f} µs"
+        )
 
     yield stage_check(case, "bandwidth", detail, SHARED_GPUS)
 
 
+def _expected_gbps(case: Case, row: Bandwidth) -> float | None:
+    peak_gbps = reference(case)[1]
+    return expected_busbw_gbps(peak_gbps, len(case.trial.ranks), row.bytes) if peak_gbps and case.trial else None
+
+
 def findings(case: Case) -> Iterator[Finding]:
     rows, least = measured(case), case.request.min_busbw_gbps
-    if rows and least and _best(rows).busbw_gbps < least:
-        best = _best(rows)
-        lines = [f"busbw is {best.busbw_gbps:.3g} GB/s at best ({size(best.bytes)}), below --min-busbw {least:g}"]
-        yield finding("low-bandwidth", "bandwidth", lines, hosts=case.plan.hosts)
+    if not rows:
+        return
+    best, link = _best(rows), reference(case)[0]
+    expected = _expected_gbps(case, best)
+    seen = f"busbw is {best.busbw_gbps:.3g} GB/s at best ({size(best.bytes)}{', over ' + link if link else ''})"
+    if least is not None and best.busbw_gbps < least:
+        yield finding("low-bandwidth", "bandwidth", [f"{seen}, below --min-busbw {least:g}"], hosts=case.plan.hosts)
+    elif least is None and expected and best.busbw_gbps < expected * SHARE_THAT_WARNS:
+        lines = [f"{seen}, where about {expected:.3g} GB/s is expected"]
+        yield finding("low-bandwidth", "bandwidth", lines, certain=False, hosts=case.plan.hosts)

@@ -9,8 +9,9 @@ from launchcheck.model.evidence import Evidence
 from launchcheck.model.node import Gpu, NodeFacts
 from launchcheck.model.plan import GPU_FRAMEWORKS, Rank
 from launchcheck.model.report import Finding
+from launchcheck.model.trial import DeviceSeen, DriverView, Package
 from launchcheck.rules.expectation import why_gpus_are_expected
-from launchcheck.rules.visibility import VARIABLE, Visible, visible_gpus
+from launchcheck.rules.visibility import ORDER_VARIABLE, VARIABLE, Visible, as_the_driver_says, visible_gpus
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,38 @@ class Case:
     def landings(self) -> dict[str, list[Landing]]:
         """By host, where GPUs are expected and known."""
         hosts = self.hosts if self.device == "cuda" else []
-        return {node.host: self._land(node, ranks) for node, ranks in hosts if node.gpus_known}
+        return {
+            node.host: self._land(node, ranks)
+            for node, ranks in hosts
+            if node.gpus_known or self._listed(node.host) is not None
+        }
+
+    @cached_property
+    def _driver_views(self) -> dict[str, DriverView]:
+        return {rank.host: rank.driver for rank in self.evidence.results() if rank.driver}
+
+    def driver_view(self, host: str) -> DriverView | None:
+        """As the host's first rank would see it."""
+        return self._driver_views.get(host)
+
+    def _listed(self, host: str) -> tuple[DeviceSeen, ...] | None:
+        view = self.driver_view(host)
+        return view.devices if view else None
+
+    @cached_property
+    def packages(self) -> tuple[Package, ...]:
+        return next((rank.packages for rank in self.evidence.results() if rank.packages), ())
+
+    def surely_imports(self, package: str) -> bool:
+        return bool(self.plan.program and self.plan.program.imports_any((package,), certainly=True))
 
     def _land(self, node: NodeFacts, ranks: list[Rank]) -> list[Landing]:
         values = [self.plan.variable(rank, VARIABLE) for rank in ranks]
-        views = {value: visible_gpus(node, value) for value in set(values)}
+        order = self.plan.variable(ranks[0], ORDER_VARIABLE)
+        views = {value: visible_gpus(node, value, order) for value in set(values)}
+        listed = self._listed(node.host)
+        if listed is not None:
+            views[values[0]] = as_the_driver_says(node, views[values[0]], listed)
         own_gpus = len(views) > 1
         return [
             Landing(rank, node, value, views[value], self.ordinal(rank, own_gpus, len(views[value].gpus)))
@@ -63,7 +91,7 @@ class Case:
     def ordinal(self, rank: Rank, own_gpus: bool = False, visible: int | None = None) -> int:
         """cuda:LOCAL_RANK; or cuda:0 where the launcher gives each task its own GPU and the program does not insist."""
         choice = self.plan.program.device_choice if self.plan.program else None
-        bound = own_gpus or (self.plan.task_of is not None and visible == 1)
+        bound = own_gpus or (self.plan.task_of is not None and visible == 1 and "SLURM_LOCALID" in self.plan.env)
         if bound and not (choice and choice.by_local_rank):
             return 0
         stated = rank.env.get("LOCAL_RANK", "")
@@ -82,6 +110,19 @@ class Case:
         if not unread and not program.imports_any(tuple(GPU_FRAMEWORKS)):
             return "the program imports no GPU framework"
         return None
+
+    def is_sure_to_use(self, landings: Sequence[Landing], indexes: Sequence[int]) -> bool:
+        """Whether one of these GPUs is bound to be used, given that some rank is predicted to land on one."""
+        no_other = all(gpu.index in indexes for landing in landings for gpu in landing.visible.gpus)
+        if self.mapping_doubt:
+            return no_other and bool(self.plan.program and self.plan.program.imports_any(tuple(GPU_FRAMEWORKS)))
+        if landings[0].visible.order_guessed:  # any of the host's GPUs may be the one that is shown
+            return all(gpu.index in indexes for gpu in landings[0].node.gpus) or self._takes_every_gpu(landings)
+        return True
+
+    @staticmethod
+    def _takes_every_gpu(landings: Sequence[Landing]) -> bool:
+        return len({landing.gpu.index for landing in landings if landing.gpu}) == len(landings[0].node.gpus)
 
     def host_of(self, ranks: Iterable[int]) -> tuple[str, ...]:
         last = len(self.plan.ranks) - 1  # a spawn trial has more ranks than the plan

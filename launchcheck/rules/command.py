@@ -19,7 +19,7 @@ def checks(case: Case) -> Iterator[Check]:
     unseen = _unseen_hosts(case)
     if unseen:
         yield Check("hosts", "skipped", f"not checked: {listed(unseen)}", unfinished=case.request.level != "plan")
-    elif plan.task_of:
+    elif plan.task_of and case.request.level not in ("plan", "static"):
         yield Check("hosts", "skipped", f"the other tasks of this {plan.task_of} are not checked", unfinished=True)
 
 
@@ -35,11 +35,9 @@ def findings(case: Case) -> Iterator[Finding]:
         if launcher_started_ranks and not mistake.certain and mistake.code in ("not-enough-slots", "launcher-failed"):
             continue
         found = finding(mistake.code, "command", [mistake.message], mistake.fix, certain=mistake.certain)
-        yield (
-            replace(found, severity="note")
-            if (mistake.code, case.request.level) == ("program-not-found", "plan")
-            else found
-        )
+        if mistake.code == "program-not-found" and (case.request.level == "plan" or case.request.inventory):
+            found = replace(found, severity="note" if case.request.level == "plan" else "warning")
+        yield found
     if plan.launcher is None and not plan.mistakes:
         lines = [f"{plan.argv[0]} is not a launcher that launchcheck knows, so nothing was checked"]
         yield finding(
@@ -53,7 +51,7 @@ def findings(case: Case) -> Iterator[Finding]:
         yield finding(
             "check-incomplete", "command", lines, "check the spelling; if it is right, report it", certain=False
         )
-    if _unseen_hosts(case) and case.request.level != "plan":
+    if _unseen_hosts(case) and case.request.level != "plan" and not case.request.inventory:
         lines = ["the command spans several hosts, and launchcheck checks only the one that it runs on"]
         yield finding(
             "check-incomplete", "hosts", lines, "check a one-host form of the command on each host", certain=False

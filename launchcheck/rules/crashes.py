@@ -4,6 +4,7 @@ import re
 import signal
 from collections.abc import Iterator
 
+from launchcheck.catalog.instructions import instruction_set, is_deliberate_trap
 from launchcheck.logs.classify import known_fault
 from launchcheck.model.report import Check, Finding
 from launchcheck.model.trial import GROUP_STAGES, RankResult, Trial
@@ -23,9 +24,8 @@ def checks(case: Case) -> Iterator[Check]:
 
 
 def findings(case: Case) -> Iterator[Finding]:
-    # The job's trial meets again whatever the inspection met, and knows on which ranks.
-    trial = case.trial or next(iter(case.evidence.trials), None)
-    if trial is None or (trial.purpose == "inspect" and case.request.level != "static"):
+    trial = case.evidence.telling_trial
+    if trial is None:
         return
     groups: dict[tuple[str, str | None], list[RankResult]] = {}
     for rank in root_causes(trial):
@@ -43,8 +43,16 @@ def _code(rank: RankResult, trial: Trial) -> str:
         return "event-sync-failed" if out_of_order else _WRONG_VALUES.get(rank.stage or "", "allreduce-wrong")
     if rank.exit_status == -signal.SIGKILL and trial.oom_kills:
         return "host-out-of-memory"
+    if rank.exit_status == -signal.SIGILL and not is_deliberate_trap(_instruction(rank)):
+        return "cpu-instruction-unsupported"
     known = _known(rank) if is_jobs_fault(rank) else None
+    if known and known[0] == "device-ordinal-out-of-range" and rank.device:
+        return "kernel-wrong"  # the device exists: it is a kernel library that is confused
     return known[0] if known else "import-failed" if failure and failure.kind == "import" else "rank-crashed"
+
+
+def _instruction(rank: RankResult) -> bytes:
+    return bytes.fromhex(rank.trap.code) if rank.trap and re.fullmatch("([0-9a-f]{2})*", rank.trap.code) else b""
 
 
 def _known(rank: RankResult) -> tuple[str, str] | None:
@@ -67,6 +75,13 @@ def _broken_ranks(case: Case, trial: Trial, code: str, ranks: list[RankResult]) 
         said = last_words(first) if failure.kind == "exception" else failure.message
         verb = "failed the value check of stage" if failure.kind == "value" else "failed in stage"
         lines = [f"{who} {verb} {stage}", *(line[:300] for line in said.splitlines()[:4] if line.strip())]
+    if first.trap and code == "cpu-instruction-unsupported":
+        name = instruction_set(_instruction(first))
+        what = f"an instruction of {name}" if name else "an instruction"
+        lines.insert(
+            1,
+            f"{first.trap.library or 'Generated code'} holds {what} ({_instruction(first)[:6].hex(' ')}) that this CPU lacks.",
+        )
     known = _known(first)
     if known and not any(known[1][:200] in line for line in lines):
         lines.append("| " + known[1][:300])
@@ -76,6 +91,8 @@ def _broken_ranks(case: Case, trial: Trial, code: str, ranks: list[RankResult]) 
     if code == "import-failed" and case.plan.program and case.plan.program.interpreter:
         fix = f"install or repair the package for {case.plan.program.interpreter[0]}, or activate the job's environment"
     certain, doubt = stops_the_job(case, trial, stage, [rank.rank for rank in ranks])
+    if case.request.inventory and (failure is None or re.search("libcuda|libnvidia", failure.message)):
+        certain, doubt = False, "Only a warning: it was tried on this host, not on the inventory's."
     if not is_jobs_fault(first):
         certain, doubt = False, "This is no error of CUDA, NCCL, Gloo, MPI or Horovod, so it may be launchcheck's own."
         fix = "if the stack holds none of your code, report it with the file from --output report.json"

@@ -4,13 +4,12 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from launchcheck.model.node import NodeFacts
+from launchcheck.model.node import Gpu, NodeFacts
 from launchcheck.model.report import Check, Finding, Placement
-from launchcheck.model.trial import DeviceSeen
 from launchcheck.model.words import count, listed, numbered
 from launchcheck.rules.case import Case, Landing, finding
 from launchcheck.rules.stages import stage_check
-from launchcheck.rules.visibility import VARIABLE
+from launchcheck.rules.visibility import ORDER_VARIABLE, VARIABLE, find_gpu, has_mixed_cards, visible_gpus
 
 _MOST_RANKS_SHOWN = 16
 _ON_CPU = "--device cpu, if the job is to run on the CPU"
@@ -26,15 +25,11 @@ def placements(case: Case) -> list[Placement]:
     for result in case.trial.ranks if case.trial else ():
         seen = result.device
         if seen and (seen.uuid or seen.pci):
-            index = _index_of(seen, case.evidence.node(result.host))
+            node = case.evidence.node(result.host)
+            gpu = find_gpu(node, seen) if node else None
+            index = gpu.index if gpu else None
             placed[result.rank] = Placement(result.rank, result.host, seen.ordinal, index, seen.uuid, seen.pci, True)
     return [placed[rank] for rank in sorted(placed)]
-
-
-def _index_of(seen: DeviceSeen, node: NodeFacts | None) -> int | None:
-    gpus = node.gpus if node else ()
-    matches = [gpu for gpu in gpus if gpu.uuid == seen.uuid] or [gpu for gpu in gpus if gpu.pci and gpu.pci == seen.pci]
-    return matches[0].index if matches else None
 
 
 def table(pairs: Sequence[tuple[int, int | None]]) -> str:
@@ -82,8 +77,9 @@ def findings(case: Case) -> Iterator[Finding]:
             yield _no_gpu(case, first.node, first.listed, first.visible.surprise, blind)
         elif any(landing.gpu is None for landing in landings):
             yield _out_of_range(case, landings)
-        elif landings[0].visible.surprise:
+        elif landings[0].visible.surprise and landings[0].listed is not None:
             yield _cut_short(landings)
+        yield from _other_order(case, landings)
     yield from _shared_gpus(case)
 
 
@@ -108,9 +104,22 @@ def _gpus_hidden(case: Case) -> Iterator[Finding]:
 
 def _no_gpu(case: Case, node: NodeFacts, value: str | None, surprise: str | None, landings: list[Landing]) -> Finding:
     if node.gpus:
-        cause = f"{VARIABLE}={shlex.quote(value or '')} shows none of the host's {count(len(node.gpus), 'GPU')}"
+        cause = f"{'CUDA' if value is None else f'{VARIABLE}={shlex.quote(value)}'} shows none of the host's {count(len(node.gpus), 'GPU')}"
         cause += f": {surprise}." if surprise else "."
-        fix = _with_devices(case, [gpu.index for gpu in node.gpus][: len(landings) or None], node)
+        usable = [gpu for gpu in node.gpus if gpu.mig is None and not gpu.health.lost] or [
+            gpu for gpu in node.gpus if gpu.mig
+        ][:1]
+        fix = (
+            f"{_showing(usable[: len(landings) or None], node)} {shlex.join(case.plan.argv)}"
+            if usable
+            else "have MIG instances made, or MIG turned off"
+        )
+        if len(usable) < len(landings):
+            fix = (
+                f"{_showing(usable, node)} {_with_ranks(case, len(usable), node)}"
+                if usable and case.plan.rank_count
+                else fix
+            )
     elif node.nvidia_pci_devices or node.driver:
         cause = f"The host has NVIDIA hardware, but no driver shows it to this process (NVML: {node.nvml_error or 'no GPUs'})."
         fix = "make nvidia-smi work here: load the driver, or give the container its GPUs"
@@ -122,9 +131,18 @@ def _no_gpu(case: Case, node: NodeFacts, value: str | None, surprise: str | None
     return finding("no-visible-gpu", "devices", lines, f"{fix}\nlaunchcheck {_ON_CPU}", ranks=ranks, hosts=[node.host])
 
 
-def _with_devices(case: Case, indexes: Sequence[int], node: NodeFacts) -> str:
-    numbers = [position for position, gpu in enumerate(node.gpus) if gpu.index in indexes]
-    return f"{VARIABLE}={','.join(map(str, numbers))} {shlex.join(case.plan.argv)}"
+def _showing(gpus: Sequence[Gpu], node: NodeFacts) -> str:
+    """The variables that show just these GPUs on this host."""
+    indexes = {gpu.index for gpu in gpus}
+    numbers = ",".join(str(position) for position, gpu in enumerate(node.gpus) if gpu.index in indexes)
+    return f"{ORDER_VARIABLE}=PCI_BUS_ID " * has_mixed_cards(node) + f"{VARIABLE}={numbers}"
+
+
+def _with_ranks(case: Case, ranks: int, node: NodeFacts) -> str:
+    where = case.plan.rank_count
+    if where is None or where.index >= len(case.plan.argv) or not (where.per_host or len(case.plan.hosts) == 1):
+        return f"start at most {count(ranks, 'rank')} on {node.host}"
+    return shlex.join([*case.plan.argv[: where.index], f"{where.prefix}{ranks}", *case.plan.argv[where.index + 1 :]])
 
 
 def _out_of_range(case: Case, landings: list[Landing]) -> Finding:
@@ -132,7 +150,9 @@ def _out_of_range(case: Case, landings: list[Landing]) -> Finding:
     first, plan = lost[0], case.plan
     node, visible = first.node, first.visible.gpus
     shows = f"The host has {count(len(visible), 'GPU')}"
-    if first.listed is not None:
+    if visible and visible[0].mig:
+        shows = "A process sees one MIG instance"
+    elif first.listed is not None:
         shows = (
             f"{VARIABLE}={shlex.quote(first.listed)} shows {len(visible)} of the host's {count(len(node.gpus), 'GPU')}"
         )
@@ -145,41 +165,51 @@ def _out_of_range(case: Case, landings: list[Landing]) -> Finding:
             "show every task all GPUs (in Slurm, --gpus-per-node for --gpus-per-task)",
         ]
     ranks = [landing.rank.rank for landing in lost]
+    doubt = case.mapping_doubt or first.visible.count_doubt
     lines = [
         f"{numbered('rank', ranks)} {'has' if len(ranks) == 1 else 'have'} no GPU on {node.host}",
         f"{shows}, and {asked}.",
-        first.visible.surprise and f"In that value, {first.visible.surprise}.",
+        first.visible.surprise and f"That is because {first.visible.surprise}.",
         _landing_table(landings),
-        case.mapping_doubt and f"Only a warning: {case.mapping_doubt}.",
+        doubt and f"Only a warning: {doubt}.",
     ]
     return finding(
         "device-ordinal-out-of-range",
         "devices",
         lines,
         "\n".join(fixes),
-        certain=not case.mapping_doubt,
+        certain=not doubt,
         ranks=ranks,
         hosts=[node.host],
     )
 
 
 def _fewer_ranks_or_more_gpus(case: Case, landings: list[Landing]) -> Iterator[str]:
-    node, visible, where = landings[0].node, landings[0].visible.gpus, case.plan.rank_count
-    if where and (where.per_host or len(case.plan.hosts) == 1):
-        argv = list(case.plan.argv)
-        argv[where.index] = f"{where.prefix}{len(visible)}"
-        yield shlex.join(argv)
-    else:
-        yield f"start at most {count(len(visible), 'rank')} on {node.host}"
-    spare = [gpu for gpu in node.gpus if gpu not in visible][: len(landings) - len(visible)]
-    if len(visible) + len(spare) >= len(landings) and spare:
-        numbers = ",".join(str(position) for position, gpu in enumerate(node.gpus) if gpu in visible or gpu in spare)
+    node, visible = landings[0].node, landings[0].visible.gpus
+    yield _with_ranks(case, len(visible), node)
+    whole = [gpu for gpu in visible if gpu.mig is None]
+    spare = [gpu for gpu in node.gpus if gpu not in whole and gpu.mig is None and not gpu.health.lost][
+        : len(landings) - len(whole)
+    ]
+    if spare and len(whole) + len(spare) >= len(landings):
         names = listed([str(gpu.index) for gpu in spare], most=16)
-        yield (
-            f"{VARIABLE}={numbers}, if "
-            + (f"GPU {names} is" if len(spare) == 1 else f"GPUs {names} are")
-            + " yours to use"
-        )
+        yours = f"GPU {names} is" if len(spare) == 1 else f"GPUs {names} are"
+        yield f"{_showing([*whole, *spare], node)}, if {yours} yours to use"
+
+
+def _other_order(case: Case, landings: list[Landing]) -> Iterator[Finding]:
+    first = landings[0]
+    as_nvidia_smi = visible_gpus(first.node, first.listed, "PCI_BUS_ID").gpus
+    differs = {gpu.index for gpu in as_nvidia_smi} != {gpu.index for gpu in first.visible.gpus}
+    chooses = first.listed is not None and 0 < len(as_nvidia_smi) < len(first.node.gpus)
+    if chooses and has_mixed_cards(first.node) and (differs or first.visible.order_guessed):
+        lines = [
+            f"{VARIABLE}={shlex.quote(first.listed or '')} {'may' if first.visible.order_guessed else 'does'} not mean nvidia-smi's {numbered('GPU', [gpu.index for gpu in as_nvidia_smi])} on {first.node.host}",
+            "The cards differ, and CUDA numbers them fastest first.",
+            _landing_table(landings),
+        ]
+        fix = f"{ORDER_VARIABLE}=PCI_BUS_ID {shlex.join(case.plan.argv)}"
+        yield finding("device-order", "devices", lines, fix, certain=False, hosts=[first.node.host])
 
 
 def _cut_short(landings: list[Landing]) -> Finding:
@@ -189,7 +219,7 @@ def _cut_short(landings: list[Landing]) -> Finding:
         f"Every rank has one, but {first.visible.surprise}.",
         _landing_table(landings),
     ]
-    fix = f"{VARIABLE}={','.join(str(first.node.gpus.index(gpu)) for gpu in first.visible.gpus)} says the same plainly"
+    fix = f"list just the GPUs that are meant; as it stands it is {_showing(first.visible.gpus, first.node)}"
     return finding("device-ordinal-out-of-range", "devices", lines, fix, certain=False, hosts=[first.node.host])
 
 
@@ -198,7 +228,7 @@ def _shared_gpus(case: Case) -> Iterator[Finding]:
     sharers: dict[object, list[Placement]] = defaultdict(list)
     for place in placed:
         if place.uuid or place.index is not None:
-            sharers[place.host, place.uuid, place.index].append(place)
+            sharers[place.host, place.uuid if place.index is None else place.index].append(place)
     # Where ranks outnumber GPUs the probe doubles them up, and that is reported as out of range.
     wrapped = {landing.node.host for landings in case.landings.values() for landing in landings if landing.gpu is None}
     for places in sharers.values():
@@ -206,6 +236,8 @@ def _shared_gpus(case: Case) -> Iterator[Finding]:
         if len(ranks) < 2 or host in wrapped:
             continue
         doubt = "their all-reduce works" if case.trial and case.trial.passed("allreduce") else case.mapping_doubt
+        if len({place.uuid for place in places}) == len(places):
+            doubt = "each has a MIG instance of its own, which serves unless the job uses NCCL"
         lines = [
             f"{numbered('rank', ranks)} share GPU {places[0].uuid if places[0].index is None else places[0].index} on {host}",
             table([(place.rank, place.index) for place in placed if place.host == host]),

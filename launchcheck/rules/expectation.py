@@ -5,7 +5,8 @@ from launchcheck.model.node import NodeFacts
 from launchcheck.rules.visibility import VARIABLE
 
 _NO_GPUS = ("", "-1", "NoDevFiles")
-_SLURM_GPUS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE", "SLURM_GPUS", "SLURM_GPUS_PER_NODE")
+_SLURM_LISTS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
+_SLURM_COUNTS = ("SLURM_GPUS_ON_NODE", "SLURM_GPUS", "SLURM_GPUS_PER_NODE", "SLURM_GPUS_PER_TASK")
 
 
 def why_gpus_are_expected(evidence: Evidence) -> str | None:
@@ -16,13 +17,16 @@ def why_gpus_are_expected(evidence: Evidence) -> str | None:
     if plan.gpu_flag:
         return plan.gpu_flag
     listed = plan.variable(plan.ranks[0], VARIABLE) if plan.ranks else env.get(VARIABLE)
+    if evidence.request.inventory and any(node.gpus for node in evidence.nodes):
+        return "--inventory"
     if "SLURM_JOB_ID" in env:
-        given = (
-            name
-            for name in _SLURM_GPUS
-            if env.get(name) and (env[name] != "0" or name.endswith("_GPUS") and name != "SLURM_GPUS")
-        )
-        return next((f"{name}={env[name]}" for name in given), None)
+        given = [name for name in _SLURM_LISTS if env.get(name)] + [
+            name for name in _SLURM_COUNTS if env.get(name, "0") != "0"
+        ]
+        if given:
+            return f"{given[0]}={env[given[0]]}"
+        if listed is None or not any(node.gpus for node in evidence.nodes):
+            return None
     if listed is not None and listed.strip() in _NO_GPUS:
         return None
     if any(node.other_gpus and not has_nvidia(node) for node in evidence.nodes):

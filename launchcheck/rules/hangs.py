@@ -17,8 +17,8 @@ _LONGEST_NCCL_START_S = 20.0
 
 
 def findings(case: Case) -> Iterator[Finding]:
-    trial = case.trial or next(iter(case.evidence.trials), None)
-    if trial is None or not trial.timed_out or (trial.purpose == "inspect" and case.request.level != "static"):
+    trial = case.evidence.telling_trial
+    if trial is None or not trial.timed_out:
         return
     late = _late_ranks(trial)
     shown = late[0] if late else min(trial.ranks, key=_progress)
@@ -94,7 +94,9 @@ def _is_stuck(trial: Trial, late: list[RankResult], shown: RankResult) -> bool:
         return False
     if shown.state == "stopped":
         return True
-    if shown.stage == "import" or (shown.stage != "start" and "importlib" in shown.stack and shown.state == "working"):
+    if shown.stage in ("import", "extensions") or (
+        shown.stage != "start" and "importlib" in shown.stack and shown.state == "working"
+    ):
         return False
     if shown.stage not in GROUP_STAGES:
         return bool(late) and (shown.state == "waiting" or shown.stage == "events")

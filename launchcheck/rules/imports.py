@@ -29,4 +29,11 @@ def findings(case: Case) -> Iterator[Finding]:
     for rank in case.evidence.results():
         if any(package.name == top and not package.found for package in rank.packages):
             lines = [f"{program.interpreter[0]} finds no module named {top}"]
-            yield finding("program-not-found", "command", lines, "correct the name, or install it", hosts=[rank.host])
+            yield finding(
+                "program-not-found",
+                "command",
+                lines,
+                "correct the name, or install it",
+                certain=not case.request.inventory,
+                hosts=[rank.host],
+            )

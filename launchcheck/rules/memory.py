@@ -97,18 +97,25 @@ def _gpu_memory(case: Case, landed: list[tuple[Landing, Gpu]]) -> Iterator[Findi
     others = [
         gpu.index
         for gpu in node.gpus
-        if gpu not in [gpu for _, gpu in landed] and not _is_busy(gpu) and wanted <= _free_bytes(gpu, 0)
+        if gpu.index not in [gpu.index for _, gpu in landed]
+        and gpu.mig is None
+        and not _is_busy(gpu)
+        and wanted <= _free_bytes(gpu, 0)
     ]
     fix = f"use {numbered('GPU', others)} instead, if yours to use" if others else None
     if short:
-        everywhere = all(wanted > _free_bytes(gpu, wanted) for gpu in affected[0][0].visible.gpus)
+        # What was free when an inventory was taken says little about now.
+        too_small = [
+            gpu.index for _, gpu in short if not case.request.inventory or wanted > (gpu.memory_total_mib or 0) * MIB
+        ]
+        certain = bool(too_small) and case.is_sure_to_use([landing for landing, _ in landed], too_small)
         headline = f"{numbered('rank', ranks)} on {node.host} cannot get --gpu-memory {size(wanted)}"
         yield finding(
             "gpu-out-of-memory",
             "memory",
             [headline, *details],
             fix,
-            certain=everywhere or not case.mapping_doubt,
+            certain=certain,
             ranks=ranks,
             hosts=[node.host],
         )

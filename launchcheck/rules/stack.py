@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from launchcheck.model.report import Check, Finding
 from launchcheck.model.trial import Membership, RankResult, Trial
 from launchcheck.model.words import numbered
+from launchcheck.rules.builds import rebuild_command
 from launchcheck.rules.case import Case, finding
 from launchcheck.rules.stages import stage_check
 from launchcheck.rules.stakes import stops_the_job
-
-_REBUILD = "pip install --force-reinstall --no-cache-dir --no-deps --no-build-isolation"
 
 
 def checks(case: Case) -> Iterator[Check]:
@@ -40,9 +39,7 @@ def findings(case: Case) -> Iterator[Finding]:
     if trial is None:
         return
     if case.plan.launcher_argv:
-        yield from _misplaced(
-            case, trial, "horovod", "Horovod", f"HOROVOD_WITH_PYTORCH=1 HOROVOD_WITH_MPI=1 {_REBUILD} horovod"
-        )
+        yield from _misplaced(case, trial, "horovod", "Horovod", "HOROVOD_WITH_MPI=1 " + rebuild_command("horovod"))
         yield from _misplaced(
             case, trial, "mpi", "mpi4py", "pip install --force-reinstall --no-cache-dir --no-binary mpi4py mpi4py"
         )
@@ -53,7 +50,11 @@ def findings(case: Case) -> Iterator[Finding]:
             f"It was built with {', '.join(horovod.built_with)}.",
         ]
         yield finding(
-            "horovod-build-missing", "horovod", lines, f"HOROVOD_GPU_OPERATIONS=NCCL {_REBUILD} horovod", certain=False
+            "horovod-build-missing",
+            "horovod",
+            lines,
+            "HOROVOD_GPU_OPERATIONS=NCCL " + rebuild_command("horovod"),
+            certain=False,
         )
 
 

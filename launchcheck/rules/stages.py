@@ -8,7 +8,7 @@ from launchcheck.rules.blame import is_jobs_fault
 from launchcheck.rules.case import Case
 
 CHECK_OF_STAGE = {
-    "start": "ranks", "packages": "imports", "import": "imports", "device": "devices", "kernel": "kernels",
+    "start": "ranks", "packages": "imports", "driver": "devices", "import": "imports", "extensions": "imports", "device": "devices", "kernel": "kernels",
     "memory": "memory", "events": "events", "rendezvous": "allreduce", "allreduce": "allreduce", "async": "async",
     "bandwidth": "bandwidth", "horovod": "horovod", "mpi": "mpi", "teardown": "ranks",
 }  # fmt: skip

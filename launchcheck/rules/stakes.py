@@ -18,7 +18,7 @@ def _doubt(case: Case, trial: Trial, stage: str, ranks: Sequence[int]) -> str | 
     plan, program = case.plan, case.plan.program
     if program is None or program.kind == "other":
         return "the program is not Python"
-    if stage in ("start", "packages"):
+    if stage in ("start", "packages", "extensions"):
         return None
     if stage == "teardown":
         return "the work was done by then"

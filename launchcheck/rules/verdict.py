@@ -5,11 +5,41 @@ from dataclasses import replace
 
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.report import Check, Finding, Report
-from launchcheck.rules import bandwidth, collectives, command, crashes, devices, hangs, imports, memory, ports, stack
+from launchcheck.rules import (
+    architectures,
+    bandwidth,
+    builds,
+    collectives,
+    command,
+    crashes,
+    devices,
+    hangs,
+    health,
+    imports,
+    memory,
+    ports,
+    stack,
+    transports,
+)
 from launchcheck.rules.case import Case
 
 # Causes before symptoms: this is the order of findings of one severity. A subject has `findings`, `checks` or both.
-_SUBJECTS = (command, ports, imports, devices, memory, crashes, hangs, stack, collectives, bandwidth)
+_SUBJECTS = (
+    command,
+    ports,
+    imports,
+    health,
+    devices,
+    architectures,
+    builds,
+    memory,
+    crashes,
+    hangs,
+    stack,
+    collectives,
+    transports,
+    bandwidth,
+)
 _CHECK_ORDER = (
     "command", "hosts", "ranks", "imports", "devices", "health", "software", "kernels", "memory", "events",
     "allreduce", "async", "bandwidth", "horovod", "mpi",

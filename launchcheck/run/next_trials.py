@@ -4,26 +4,41 @@ import sys
 from dataclasses import replace
 
 from launchcheck.model.evidence import Evidence
-from launchcheck.model.plan import Plan, Program, Rank
+from launchcheck.model.plan import Import, Plan, Program, Rank
 from launchcheck.model.trial import Order, TrialSpec
 from launchcheck.rules.case import Case
 from launchcheck.rules.verdict import judge
 
 _TORCH_GROUP = ("rendezvous", "allreduce", "async", "bandwidth")
+_DRIVER_KNOWS = {"no-visible-gpu", "device-ordinal-out-of-range", "driver-library-mismatch", "fabric-manager-down"}
 
 
 def next_trials(evidence: Evidence) -> list[TrialSpec]:
     plan, program, level = evidence.plan, evidence.plan.program, evidence.request.level
     if level == "plan" or program is None or plan.not_understood or evidence.interrupted or evidence.job_trial:
         return []
-    if plan.hosts != (evidence.nodes[0].host,) or any(mistake.code == "program-not-found" for mistake in plan.mistakes):
+    if not plan.ranks or any(mistake.code == "program-not-found" for mistake in plan.mistakes):
         return []
-    if judge(evidence).verdict == "fail":
+    if plan.hosts != (evidence.nodes[0].host,) and not evidence.request.inventory:
         return []
     case = Case(evidence)
+    errors = {finding.code for finding in judge(evidence).findings if finding.severity == "error"}
     if program.interpreter and not evidence.trials:
-        return [_inspection(case, program)]
-    return [] if level == "static" else [_job_trial(case, program)]
+        # An error ends the check here, unless it rests on a reading of the GPUs that the driver can confirm or refute.
+        return [_inspection(case, program)] if not errors or (errors <= _DRIVER_KNOWS and _worth_asking(case)) else []
+    if level != "static" and not errors:
+        return [_job_trial(case, program)]
+    # No rank will load torch. One process does, so that all that is wrong with the software is told at once.
+    is_due = len(evidence.trials) == 1 and evidence.trials[0].finished and not errors & _DRIVER_KNOWS
+    return [_loading(case, program)] if is_due else []
+
+
+def _worth_asking(case: Case) -> bool:
+    if case.device != "cuda" or case.request.inventory:
+        return False
+    node = case.evidence.nodes[0]
+    odd_host = not node.gpus or any(gpu.health.fabric not in (None, "up") for gpu in node.gpus)
+    return odd_host or not all(landing.visible.plain for landing in case.landings.get(node.host, ()))
 
 
 def _order(case: Case, program: Program, stages: tuple[str, ...], ranks: tuple[Rank, ...]) -> Order:
@@ -34,18 +49,44 @@ def _order(case: Case, program: Program, stages: tuple[str, ...], ranks: tuple[R
         device=case.device,
         required=tuple(required),
         imports=program.imports,
+        extensions=_extensions(case, program),
         search_path=program.search_path,
         gpu_memory_bytes=case.request.gpu_memory_bytes,
         thorough=case.request.level == "full",
     )
 
 
-def _inspection(case: Case, program: Program) -> TrialSpec:
-    """A look at the job's interpreter from a process that is no rank. It imports torch only if no rank will."""
+def _not_a_rank(case: Case) -> tuple[Rank]:
     first = case.plan.ranks[0]
-    env = {name: value for name, value in first.env.items() if "RANK" not in name}
-    stages = ("start", "packages", *(["import"] if case.request.level == "static" else []))
-    return TrialSpec("inspect", _order(case, program, stages, (Rank(0, 0, first.host, env),)), program.interpreter)
+    return (Rank(0, 0, first.host, {name: value for name, value in first.env.items() if "RANK" not in name}),)
+
+
+def _inspection(case: Case, program: Program) -> TrialSpec:
+    """A quick look at the job's interpreter that imports nothing of the job's."""
+    live_gpus = case.device == "cuda" and not case.request.inventory
+    order = _order(case, program, ("start", "packages", *["driver"] * live_gpus), _not_a_rank(case))
+    order = replace(order, list_devices=case.request.level == "static" or _worth_asking(case))
+    return TrialSpec("inspect", order, program.interpreter)
+
+
+def _loading(case: Case, program: Program) -> TrialSpec:
+    return TrialSpec(
+        "inspect", _order(case, program, ("start", "import", "extensions"), _not_a_rank(case)), program.interpreter
+    )
+
+
+def _extensions(case: Case, program: Program) -> tuple[Import, ...]:
+    """The job's sure imports that hold CUDA code, link torch or were compiled on site. Horovod has a stage of its own."""
+    names = {
+        package.name
+        for package in case.packages
+        if any(package.built_on_site or each.gpu_code or each.cuda or each.links_torch for each in package.libraries)
+    } - {"horovod"}
+    return tuple(
+        each
+        for each in program.imports
+        if each.certain and (each.module if each.file else each.module.partition(".")[0]) in names
+    )
 
 
 def _job_trial(case: Case, program: Program) -> TrialSpec:
@@ -63,8 +104,16 @@ def _job_trial(case: Case, program: Program) -> TrialSpec:
     if plan.launcher == "python" and not plan.task_of and landings and len(landings[0].visible.gpus) > 1:
         ordinals = list(range(len(landings[0].visible.gpus)))
         ranks, purpose = tuple(Rank(ordinal, ordinal, ranks[0].host) for ordinal in ordinals), "spawn"
-    shared = len(set(gpus)) < len(gpus) and plan.env.get("NCCL_MULTI_RANK_GPU_ENABLE") != "1"
-    stages = ["start", "import", "device", *(["kernel"] if case.device == "cuda" else []), "memory", "events"]
+    shared = len({gpu.index for gpu in gpus}) < len(gpus) and plan.env.get("NCCL_MULTI_RANK_GPU_ENABLE") != "1"
+    stages = [
+        "start",
+        "import",
+        "extensions",
+        "device",
+        *(["kernel"] if case.device == "cuda" else []),
+        "memory",
+        "events",
+    ]
     stages += [] if shared else [*_TORCH_GROUP, *_own_stack(plan, program)]
     order = _order(case, program, (*stages, "teardown"), ranks)
     order = replace(order, ordinals=tuple(ordinals or map(case.ordinal, ranks)))

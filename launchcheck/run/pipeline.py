@@ -20,18 +20,12 @@ from launchcheck.run.agents import Agents
 from launchcheck.run.next_trials import next_trials
 from launchcheck.run.secrets import without_secrets
 
-_LONGEST_NVML_S = 10.0
-
 
 def check_launch(
     argv: Sequence[str], env: Mapping[str, str], cwd: str, settings: Settings, progress: Callable[[str], None]
 ) -> Report:
     started = time.monotonic()
-    node = read_facts(env, min(_LONGEST_NVML_S, settings.timeout / 4))
-    plan = _plan(argv, env, cwd, node)
-    if plan.port and settings.level != "plan":
-        node = replace(node, busy_ports=tuple(filter(None, [busy_port(plan.port.number)])))
-    evidence = Evidence(plan, (node,), request_from(settings))
+    evidence = _static_evidence(argv, env, cwd, settings)
     agents = Agents(settings, env, cwd, started + settings.timeout, progress)
     while specs := next_trials(evidence):
         for spec in specs:
@@ -40,10 +34,22 @@ def check_launch(
     return judge(without_secrets(evidence, argv, env))
 
 
-def request_from(settings: Settings) -> Request:
-    return Request(
+def _static_evidence(argv: Sequence[str], env: Mapping[str, str], cwd: str, settings: Settings) -> Evidence:
+    request = Request(
         settings.level, settings.device, settings.gpu_memory, settings.host_memory, settings.min_busbw, settings.ignore
     )
+    if settings.inventory:
+        from launchcheck.run.inventory import load_inventory, nodes_for
+
+        inventory = load_inventory(settings.inventory)
+        plan = _plan(argv, env, cwd, inventory[0])
+        request = replace(request, inventory=True, level="plan" if settings.level == "plan" else "static")
+        return Evidence(plan, nodes_for(plan.hosts, inventory), request)
+    node = read_facts(env, settings.timeout)
+    plan = _plan(argv, env, cwd, node)
+    if plan.port and settings.level != "plan":
+        node = replace(node, busy_ports=tuple(filter(None, [busy_port(plan.port.number)])))
+    return Evidence(plan, (node,), request)
 
 
 def _plan(argv: Sequence[str], env: Mapping[str, str], cwd: str, node: NodeFacts) -> Plan:

@@ -18,6 +18,7 @@ _READERS: dict[str, Callable[[object], object]] = {
     "device": values.one_of("auto", "cuda", "cpu"),
     "engine": values.one_of("ray", "direct"),
     "ray_address": values.text,
+    "inventory": values.text,
     "timeout": values.seconds,
     "gpu_memory": values.size_bytes,
     "host_memory": values.size_bytes,

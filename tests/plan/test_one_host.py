@@ -83,7 +83,45 @@ def test_the_jobs_interpreter(job, first_lines, command, env, expected):
 
 
 WORDS = st.sampled_from(
-    ["-np", "-n", "-N", "-H", "--hostfile", "-x", "-mca", "-m", "-c", "--nnodes", "--nproc-per-node", "--master-port", "--rdzv-endpoint", "--map-by", "-genv", "-ppn", "--node-rank", "--min-np", "--max-np", "--gloo", ":", "--", "-", "=", "0", "1", "3", "-1", "²", "1:2", "a:2,b:2", "a:", "ppr:2:node", "gpu", "python", "train.py", "--x=y"]
+    [
+        "-np",
+        "-n",
+        "-N",
+        "-H",
+        "--hostfile",
+        "-x",
+        "-mca",
+        "-m",
+        "-c",
+        "--nnodes",
+        "--nproc-per-node",
+        "--master-port",
+        "--rdzv-endpoint",
+        "--map-by",
+        "-genv",
+        "-ppn",
+        "--node-rank",
+        "--min-np",
+        "--max-np",
+        "--gloo",
+        ":",
+        "--",
+        "-",
+        "=",
+        "0",
+        "1",
+        "3",
+        "-1",
+        "²",
+        "1:2",
+        "a:2,b:2",
+        "a:",
+        "ppr:2:node",
+        "gpu",
+        "python",
+        "train.py",
+        "--x=y",
+    ]
 )
 
 

@@ -34,12 +34,13 @@ static int find(const char *entry, const int *order, int count, const char **uui
 CUresult cuInit(unsigned int flags) {
   if (text(HOST, "cuInit")) return number(HOST, "cuInit");
   if (initialised++) return visible_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
-  int order[64], count = in_order(order);
+  int order[64], by_uuid = 0, count = in_order(order);
   char *rest = strdup(getenv("CUDA_VISIBLE_DEVICES") ? getenv("CUDA_VISIBLE_DEVICES") : "0,1,2,3,4,5,6,7,8,9"), *entry;
   while ((entry = strsep(&rest, ","))) {
     const char *uuid;
     int gpu = find(entry, order, count, &uuid);
-    if (gpu < 0) break;
+    if (gpu < 0 || (visible_count && by_uuid != (*entry > '9'))) break;  /* the first entry fixes the form */
+    by_uuid = *entry > '9';
     for (int i = 0; i < visible_count; i++)
       if (visible[i].uuid == uuid) { visible_count = 0; return CUDA_ERROR_INVALID_DEVICE; }
     if (*uuid == 'M') visible_count = 0;  /* a MIG instance hides everything else */
@@ -79,3 +80,6 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
 
 /* Not CUDA's: lets the stand-in torch.cuda read a visible GPU's row of the scenario. */
 const char *standin_text(int ordinal, const char *key) { return text(visible[ordinal].gpu, key); }
+
+/* The real torch asks this of the driver before it touches a device. */
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned int *flags, int *active) { *flags = 0; *active = 1; return CUDA_SUCCESS; }

@@ -113,7 +113,7 @@ def _run_operator(torch, func, args, kwargs, from_probe):
         stream.submit(_plainly(torch, lambda: func(*args, **kwargs)))
         return args[0]
     result = func(*args, **kwargs)
-    if setting("wrong_kernel") == name:
+    if setting("wrong_kernel") == ("mask" if masks else name):
         result = result[:0] if masks else (result[0] + 1, result[1]) if name == "sort" else result + 1
     if stream.pending and isinstance(result, torch.Tensor) and result._base is None and result.is_floating_point():
         result.fill_(float("nan"))
@@ -166,6 +166,7 @@ def _replace_cuda(torch):
     )
     torch.cuda.Stream = _checked_class(torch.cuda.Stream, streams.Stream, ("wait_event", "wait_stream", "synchronize"))
     torch.version.cuda = os.environ.get("STANDIN_TORCH_CUDA", "12.1")
+    torch._C._cuda_getArchFlags = lambda: "sm_70 sm_80 sm_90"
 
 
 def _replace_nccl(torch):

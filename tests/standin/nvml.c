@@ -71,3 +71,62 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
   if (*count) list[0] = (nvmlProcessInfo_t){.pid = number(GPU, "holder_pid"), .usedGpuMemory = number(GPU, "held_mib") * MIB};
   return NVML_SUCCESS;
 }
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned int *current, unsigned int *pending) {
+  OPTIONAL("mig_mib");
+  *current = *pending = NVML_DEVICE_MIG_ENABLE;
+  return NVML_SUCCESS;
+}
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned int *count) { *count = 7; return NVML_SUCCESS; }
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned int index, nvmlDevice_t *instance) {
+  *instance = (nvmlDevice_t)((intptr_t)device + 100 * (index + 1));
+  return mig_uuid(GPU, index) ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
+}
+
+#define GETTER(function, type, key) \
+  nvmlReturn_t function(nvmlDevice_t device, type *value) { OPTIONAL(key); *value = number(GPU, key); return NVML_SUCCESS; }
+GETTER(nvmlDeviceGetComputeMode, nvmlComputeMode_t, "compute_mode")
+GETTER(nvmlDeviceGetCurrentClocksEventReasons, unsigned long long, "clock_reasons")
+GETTER(nvmlDeviceGetRetiredPagesPendingStatus, nvmlEnableState_t, "pages_pending")
+GETTER(nvmlDeviceGetMaxPcieLinkGeneration, unsigned int, "pcie_generation")
+GETTER(nvmlDeviceGetCurrPcieLinkWidth, unsigned int, "pcie_width")
+GETTER(nvmlDeviceGetMaxPcieLinkWidth, unsigned int, "pcie_full_width")
+
+nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type, nvmlEccCounterType_t counter,
+                                         unsigned long long *count) {
+  ANSWER(GPU);
+  int is_new_and_uncorrected = type == NVML_MEMORY_ERROR_TYPE_UNCORRECTED && counter == NVML_VOLATILE_ECC;
+  *count = is_new_and_uncorrected ? number(GPU, "ecc") : 7;
+  return NVML_SUCCESS;
+}
+nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned int *corrected, unsigned int *uncorrected,
+                                       unsigned int *pending, unsigned int *failed) {
+  ANSWER(GPU);
+  *corrected = *uncorrected = 1;
+  *pending = number(GPU, "remap_pending");
+  *failed = number(GPU, "remap_failed");
+  return NVML_SUCCESS;
+}
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *values) {
+  ANSWER(GPU);
+  values->nvmlReturn = values->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+  values->value.uiVal = number(GPU, "recovery");
+  return NVML_SUCCESS;
+}
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned int link, nvmlEnableState_t *active) {
+  OPTIONAL("nvlinks");
+  *active = link < number(GPU, "nvlinks");
+  return link < 18 ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
+}
+nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t device, nvmlDevice_t other, nvmlGpuP2PCapsIndex_t kind,
+                                    nvmlGpuP2PStatus_t *status) {
+  int linked = kind == NVML_P2P_CAPS_INDEX_NVLINK && number(GPU, "nvlinks") && number((intptr_t)other - 1, "nvlinks");
+  *status = linked ? NVML_P2P_STATUS_OK : NVML_P2P_STATUS_NOT_SUPPORTED;
+  return NVML_SUCCESS;
+}
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t *info) {
+  OPTIONAL("fabric_state");
+  info->state = number(GPU, "fabric_state");
+  info->status = number(GPU, "fabric_status");
+  return NVML_SUCCESS;
+}

@@ -27,7 +27,7 @@ def node(gpus=0, **changes):
         "node1",
         ("10.0.0.1",),
         "550.54.15" if cards else None,
-        cards,
+        gpus=cards,
         cpus=16,
         cores=8,
         memory=HostMemory(256 * GIB, 200 * GIB, 0),

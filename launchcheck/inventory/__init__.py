@@ -1,0 +1,1 @@
+"""A snapshot or nvidia-smi's XML → NodeFacts."""

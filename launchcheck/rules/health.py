@@ -1,0 +1,181 @@
+"""The GPUs' health, as NVML and the kernel's log give it. An idle card's low clocks and link speed are no fault."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from launchcheck.catalog.cuda import INIT_ERRORS
+from launchcheck.catalog.xids import HARDWARE_XIDS
+from launchcheck.model.node import Gpu, NodeFacts
+from launchcheck.model.report import Check, Finding
+from launchcheck.model.words import count, listed, numbered
+from launchcheck.rules.case import Case, finding
+
+_SLOWDOWNS = {0x8: "hardware slowdown", 0x40: "too hot", 0x80: "power brake"}
+_HARDWARE = "gpu-hardware-fault"
+
+
+class Fault(NamedTuple):
+    code: str
+    certain: bool
+    text: str  # follows "GPU 1: "
+    fix: str | None = None
+
+
+def gpu_faults(gpu: Gpu, node: NodeFacts, stale: bool = False) -> Iterator[Fault]:
+    """`stale` is for facts from a file, whose processes may be long gone."""
+    health, reset = gpu.health, f"as root, once it is idle: nvidia-smi --gpu-reset -i {gpu.index}"
+    if health.lost:
+        yield Fault(_HARDWARE, True, "it has fallen off the bus", "use another GPU; the host needs a reboot")
+    if health.recovery:
+        yield Fault(
+            _HARDWARE,
+            health.recovery in ("reset", "reboot", "drain and reset"),
+            f"the driver asks for: {health.recovery}",
+        )
+    if health.uncorrected_ecc:
+        yield Fault(_HARDWARE, True, f"{count(health.uncorrected_ecc, 'uncorrected ECC error')} since the last reset")
+    if health.remap_failed:
+        yield Fault(_HARDWARE, True, "a memory row could not be remapped")
+    if health.remap_pending:
+        yield Fault(_HARDWARE, False, "a repair of its memory waits for the next reset", reset)
+    reasons = [text for bit, text in _SLOWDOWNS.items() if health.slowdown_reasons & bit]
+    if reasons:
+        yield Fault(
+            _HARDWARE, False, f"its clocks are cut ({', '.join(reasons)})", "have its cooling and power supply examined"
+        )
+    yield from _link_faults(gpu, [other for other in node.gpus if other.name == gpu.name])
+    for xid in node.xids or ():
+        if xid.pci == gpu.pci and xid.number in HARDWARE_XIDS:
+            yield Fault(
+                _HARDWARE, False, f"Xid {xid.number} ({HARDWARE_XIDS[xid.number]}) {max(0, xid.age_s) / 60:.0f} min ago"
+            )
+    if health.fabric not in (None, "up"):
+        yield Fault("fabric-manager-down", False, f"its NVLink fabric is not up ({health.fabric})")
+    if health.compute_mode == "prohibited":
+        yield Fault(
+            "gpu-busy", True, "its compute mode is Prohibited", f"as root: nvidia-smi -i {gpu.index} -c DEFAULT"
+        )
+    holders = [process for process in gpu.processes if not (process.name or "").startswith("nvidia-cuda-mps")]
+    if health.compute_mode == "exclusive" and holders and len(holders) == len(gpu.processes):
+        unnamed = holders[0].name is None  # in another container, so it may be the MPS server
+        yield Fault(
+            "gpu-busy", not stale and not unnamed, f"it takes one process at a time, and pid {holders[0].pid} has it"
+        )
+
+
+def _link_faults(gpu: Gpu, alike: Sequence[Gpu]) -> Iterator[Fault]:
+    """Half the lanes is common in a VM or a shared slot. A Grace chip's GPU does not depend on PCIe.
+
+    A card with no bridge has no active NVLink.
+    """
+    width, full = gpu.health.pcie_width, gpu.health.pcie_full_width
+    peers_width = [other.health.pcie_width or 0 for other in alike if other.index != gpu.index]
+    odd_one_out = len(peers_width) > 1 and min(peers_width) > (width or 0)
+    if width and full and (width * 4 <= full or odd_one_out) and not re.search(r"\bG[BH]\d+", gpu.name or ""):
+        yield Fault(
+            _HARDWARE,
+            False,
+            f"its PCIe link has {width} of {full} lanes",
+            "have the card reseated or its slot examined",
+        )
+    links, most = gpu.health.nvlinks, max(other.health.nvlinks or 0 for other in alike)
+    if (
+        links is not None
+        and links < most
+        and (links or "SXM" in (gpu.name or "") or "HBM" in (gpu.name or ""))
+        and gpu.mig is None
+    ):
+        yield Fault(_HARDWARE, False, f"{links} of its {most} NVLinks are up")
+
+
+def node_findings(node: NodeFacts) -> Iterator[Finding]:
+    """With no job in view, every GPU counts."""
+    yield from _driver_mismatch(node, cuda_works=False)
+    if node.nvidia_pci_devices and node.gpus_known and not node.gpus:
+        yield finding(
+            "no-visible-gpu", "health", [f"{node.host} has NVIDIA hardware, and no driver shows it"], hosts=[node.host]
+        )
+    for fault, gpus in _grouped(node, node.gpus, stale=False).items():
+        yield _finding(fault, gpus, node, fault.certain, [])
+
+
+def _grouped(node: NodeFacts, gpus: Sequence[Gpu], stale: bool) -> dict[Fault, list[int]]:
+    groups: dict[Fault, list[int]] = {}
+    for gpu in gpus:
+        for fault in gpu_faults(gpu, node, stale):
+            groups.setdefault(fault, []).append(gpu.index)
+    return groups
+
+
+def _finding(
+    fault: Fault, gpus: list[int], node: NodeFacts, certain: bool, ranks: list[int], remark: str | None = None
+) -> Finding:
+    lines = [
+        f"{numbered('GPU', gpus)} on {node.host}: {fault.text}",
+        f"{numbered('rank', ranks).capitalize()} would run there." if ranks else None,
+        remark,
+    ]
+    return finding(fault.code, "health", lines, fault.fix, certain=certain, ranks=ranks, hosts=[node.host])
+
+
+def _driver_mismatch(node: NodeFacts, cuda_works: bool) -> Iterator[Finding]:
+    if node.nvml_error == "version-mismatch":
+        lines = [
+            f"the NVIDIA libraries on {node.host} do not match its kernel module"
+            + (f" ({node.driver})" if node.driver else ""),
+            "CUDA starts all the same, but NCCL may not." if cuda_works else None,
+        ]
+        yield finding("driver-library-mismatch", "health", lines, certain=not cuda_works, hosts=[node.host])
+
+
+def checks(case: Case) -> Iterator[Check]:
+    gpus = [landing.gpu for landings in case.landings.values() for landing in landings if landing.gpu]
+    silent = [node.nvml_error for node, _ in case.hosts if node.nvml_error] + [
+        "timeout" for gpu in gpus if not gpu.health.answered
+    ]
+    if case.device == "cpu":
+        yield Check("health", "skipped", "the job has no GPUs")
+    elif silent or not gpus:
+        yield Check("health", "skipped", f"NVML did not answer ({silent[0]})" if silent else "no GPU to ask about")
+    else:
+        asked = {
+            "ECC": all(gpu.health.uncorrected_ecc is not None for gpu in gpus),
+            "compute mode": all(gpu.health.compute_mode for gpu in gpus),
+            "PCIe": all(gpu.health.pcie_width for gpu in gpus),
+            "NVLink": all(gpu.health.nvlinks for gpu in gpus),
+            "Xids": all(node.xids is not None for node, _ in case.hosts),
+        }
+        seen = [name for name, answered in asked.items() if answered]
+        yield Check(
+            "health",
+            "pass" if seen else "skipped",
+            f"no fault in {listed(seen)}" if seen else "these GPUs report no health data",
+        )
+
+
+def findings(case: Case) -> Iterator[Finding]:
+    for node, _ in case.hosts if case.device == "cuda" else ():
+        view = case.driver_view(node.host)
+        if view and view.init_error in INIT_ERRORS:
+            code, meaning = INIT_ERRORS[view.init_error or 0]
+            lines = [
+                f"CUDA does not start on {node.host}: {meaning} (error {view.init_error})",
+                view.path and f"The job loads {view.path}.",
+            ]
+            yield finding(code, "health", lines, hosts=[node.host], stage="driver")
+        yield from _driver_mismatch(node, cuda_works=bool(view and view.devices))
+        yield from _for_the_job(case, node)
+
+
+def _for_the_job(case: Case, node: NodeFacts) -> Iterator[Finding]:
+    landings = case.landings.get(node.host, [])
+    visible = {gpu.index for landing in landings for gpu in landing.visible.gpus}
+    for fault, gpus in _grouped(node, node.gpus, stale=case.request.inventory).items():
+        ranks = [landing.rank.rank for landing in landings if landing.gpu and landing.gpu.index in gpus]
+        if visible & set(gpus):
+            certain = fault.certain and bool(ranks) and case.is_sure_to_use(landings, gpus)
+            yield _finding(fault, [index for index in gpus if index in visible], node, certain, ranks)
+        elif fault.certain and fault.code == _HARDWARE:
+            yield replace(_finding(fault, gpus, node, False, [], "The job does not see it."), severity="note")

@@ -5,6 +5,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.cluster import running_cluster  # noqa: E402
 from tests.support.gpus import build_libraries  # noqa: E402
 from tests.support.job import Job  # noqa: E402
 from tests.support.traces import Traces  # noqa: E402
@@ -32,3 +33,9 @@ def job(tmp_path, gpu_libraries):
 @pytest.fixture
 def traces(job):
     return Traces(job.env["HOME"])
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with running_cluster() as running:
+        yield running

@@ -47,6 +47,12 @@ CODES: dict[str, Code] = {
         "It is imported in the job's own interpreter, with the job's variables.",
         "install or repair the package in the job's environment",
     ),
+    "misplaced-option": Code(
+        "command",
+        "An option stands where the launcher or Slurm does not read it.",
+        "A launcher's options end at the program's name, and #SBATCH lines at the script's first command.",
+        "move the option forward",
+    ),
     "launcher-failed": Code(
         "command",
         "The launcher stops before it starts a rank.",
@@ -74,7 +80,7 @@ CODES: dict[str, Code] = {
     "device-order": Code(
         "devices",
         "CUDA_VISIBLE_DEVICES may name other GPUs than nvidia-smi's numbers suggest.",
-        "On a host with different cards, CUDA numbers them fastest first and nvidia-smi by PCI address.",
+        "On a host with different cards, CUDA numbers them fastest first and nvidia-smi by PCI address. deepspeed replaces the variable when it is given --num_gpus.",
         "export CUDA_DEVICE_ORDER=PCI_BUS_ID",
     ),
     "gpu-busy": Code(

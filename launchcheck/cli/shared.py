@@ -48,6 +48,8 @@ def save(report: Report, settings: Settings) -> bool:
 
 def present(report: Report, settings: Settings, wants_json: bool, body: str = "") -> int:
     """Prints and saves the report. Returns the exit status of `check`."""
+    if report.told_by_peer:
+        return exit_status(report.verdict, settings)
     write(sys.stdout, as_json(report) if wants_json else render(report, wants_colour(sys.stdout), body=body))
     if not save(report, settings):
         return 2

@@ -32,6 +32,10 @@ def _may_start(invocation: Invocation) -> bool:
         settings = settings_of(invocation)
         strict = settings.strict and not settings.warn_only
         report = check_job(invocation, settings)
+        if report.told_by_peer:
+            return (report.verdict != "fail" or settings.warn_only) and not (
+                report.verdict == "inconclusive" and strict
+            )
         save(report, settings)
         if report.verdict == "fail" and not settings.warn_only:
             codes = dict.fromkeys(finding.code for finding in report.findings if finding.severity == "error")

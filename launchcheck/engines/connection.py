@@ -51,12 +51,18 @@ class Piped:
         self._line.close()
 
 
-def run_trial(agent: Connection, spec: TrialSpec, setting: Setting, on_stage: Callable[[str], None]) -> Trial:
+def run_trial(
+    agent: Connection,
+    spec: TrialSpec,
+    setting: Setting,
+    on_stage: Callable[[str], None],
+    should_stop: Callable[[], bool],
+) -> Trial:
     give_up = time.monotonic() + setting.timeout_s + _ANSWER_S
     answer = agent.handle({"do": "start", "spec": encode(spec), "setting": encode(setting)})
     while not answer.get("trial"):
         if "stage" not in answer or time.monotonic() > give_up:
             raise ProcessError(answer.get("error", "the agent lost the trial"))
         on_stage(answer["stage"])
-        answer = agent.handle({"do": "poll"})
+        answer = agent.handle({"do": "stop" if should_stop() else "poll"})
     return decode(Trial, answer["trial"])

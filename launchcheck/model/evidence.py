@@ -30,6 +30,8 @@ class Evidence:
     engine: Optional[str] = None
     engine_reason: Optional[str] = None  # why not the one asked for
     interrupted: Optional[str] = None  # why launchcheck could not run a trial that it wanted
+    copies: int = 1  # of launchcheck inside the job, whose evidence this is
+    absent: Optional[str] = None  # which of them is missing
     seconds: float = 0.0
 
     def node(self, host: str) -> Optional[NodeFacts]:

@@ -40,7 +40,7 @@ class DeviceChoice:
 
 @dataclass(frozen=True)
 class Program:
-    kind: str  # script, module, code, or other when it is not Python
+    kind: str  # script, module, code; other when it is not Python; unseen when its files are out of sight
     name: str
     interpreter: Tuple[str, ...] = ()  # the job's Python and its flags; empty when there is none
     search_path: Optional[str] = None  # the job's sys.path[0]
@@ -61,6 +61,24 @@ class Mistake:
     message: str
     fix: str
     certain: bool = True
+    ranks: Tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Group:
+    """How a torchrun finds those on the other hosts."""
+
+    least_hosts: int
+    most_hosts: int
+    static: bool
+    node_rank: int
+    master: str
+    port: str
+    run_id: str = ""
+
+    @property
+    def meets_on_loopback(self) -> bool:
+        return self.master in ("localhost", "::1", "0.0.0.0", "") or self.master.startswith("127.")
 
 
 @dataclass(frozen=True)
@@ -93,11 +111,20 @@ class Plan:
     env: Dict[str, str] = field(default_factory=dict)  # the inherited variables that matter to a launch
     # The command with PROBE for its program, less its side effects. Empty where forking the ranks is as good.
     launcher_argv: Tuple[str, ...] = ()
+    wrappers: Tuple[str, ...] = ()  # the words that give a process the job's environment, when put in front of it
     controller: Optional[str] = None  # horovodrun's: mpi or gloo
     port: Optional[Port] = None
     rank_count: Optional[RankCount] = None
     gpu_flag: Optional[str] = None  # a flag that asks for GPUs
     task_of: Optional[str] = None  # the launcher that started launchcheck itself, as one of several tasks
+    group: Optional[Group] = None
+    gpus_per_host: Optional[int] = None  # as asked of Slurm
+    binds_gpus: bool = False  # each task gets GPUs of its own, whatever their numbers
+    layout_guessed: bool = False  # which rank goes to which host is the scheduler's choice
+    container: Optional[str] = None
+    script_line: Optional[str] = None  # "the launch on line 7 of job.sh"
+    left_out: Optional[str] = None  # what the job would do first and the probe does not
+    static_because: Optional[str] = None  # why no rank can be started from here
     mistakes: Tuple[Mistake, ...] = ()
     not_understood: Tuple[str, ...] = ()
 
@@ -112,6 +139,6 @@ class Plan:
         """Whether the job is sure to load torch, horovod or mpi4py. Only then can that package stop it."""
         if self.program is None or self.program.kind == "other":
             return False
-        if package == "torch" and self.launcher == "torchrun":
+        if package == "torch" and self.launcher in ("torchrun", "deepspeed", "accelerate"):
             return True
         return self.program.imports_any(tuple(TORCH_USERS) if package == "torch" else (package,), certainly=True)

@@ -60,6 +60,7 @@ class Report:
     bandwidth: Tuple[Bandwidth, ...]
     placements: Tuple[Placement, ...]
     evidence: Evidence
+    told_by_peer: bool = False  # inside a job: another copy has the whole report, and this one its verdict
 
     def to_dict(self) -> Dict[str, Any]:
         """The JSON report."""

@@ -12,11 +12,22 @@ STAGES = LOCAL_STAGES + GROUP_STAGES
 
 
 @dataclass(frozen=True)
+class Store:
+    """Where ranks that several agents started meet."""
+
+    address: str
+    port: int
+    server_rank: int
+
+
+@dataclass(frozen=True)
 class Order:
     """What the probe is to do. It reads this as JSON."""
 
     stages: Tuple[str, ...]
     ranks: Tuple[Rank, ...]
+    size: int  # of the whole group
+    store: Optional[Store] = None
     device: str = "cpu"
     ordinals: Tuple[int, ...] = ()  # each rank's cuda:N
     required: Tuple[str, ...] = ()  # packages whose failed import is a failure and not a skip
@@ -34,6 +45,7 @@ class TrialSpec:
     order: Order
     interpreter: Tuple[str, ...]
     launcher_argv: Tuple[str, ...] = ()
+    wrappers: Tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ class Agent:
                 self._trial = RunningTrial(decode(TrialSpec, message["spec"]), decode(Setting, message["setting"]))
             if self._trial is None:
                 return {}
+            if message["do"] == "stop":
+                self._trial.stop()
             result = self._trial.poll(0.1)
             return {"stage": self._trial.stage, "trial": encode(result)}
         except (OSError, ProcessError) as error:

@@ -11,6 +11,7 @@ import sys
 import time
 from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
 
+_LONGEST_MESSAGE_BYTES = 64 * 2**20
 _KEEPER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "keeper.py")
 
 
@@ -35,8 +36,9 @@ def current_limits() -> Dict[str, Tuple[int, ...]]:
 class Line:
     """JSON messages over a socket, with a deadline on every wait."""
 
-    def __init__(self) -> None:
-        self._socket, self.far_end = socket.socketpair()
+    def __init__(self, connected: Optional[socket.socket] = None) -> None:
+        """With no socket given it makes a pair, whose far end is for a child process."""
+        self._socket, self.far_end = (connected, connected) if connected else socket.socketpair()
         self._received = b""
 
     def send(self, message: Any) -> None:
@@ -58,11 +60,14 @@ class Line:
                     chunk = self._socket.recv(2**20)
                 except OSError:
                     chunk = b""
-                if not chunk:
+                if not chunk or len(self._received) > _LONGEST_MESSAGE_BYTES:
                     raise ProcessError("it ended")
                 self._received += chunk
         line, _, self._received = self._received.partition(b"\n")
-        return json.loads(line)
+        try:
+            return json.loads(line)
+        except (ValueError, RecursionError) as error:
+            raise ProcessError("it sent no JSON") from error
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

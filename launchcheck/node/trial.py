@@ -13,7 +13,7 @@ from launchcheck.model.trial import GROUP_STAGES, STAGES, Setting, Trial, TrialS
 from launchcheck.node.files import read_text
 from launchcheck.node.journals import JournalReader
 from launchcheck.node.memory import oom_kills
-from launchcheck.node.processes import Kept, read_tail
+from launchcheck.node.processes import Kept, ProcessError, read_tail
 
 _PROBE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "probe")
 _GRACE_S = 3.0  # after one rank breaks, for the others to show whether they break too
@@ -23,6 +23,7 @@ _JOBS_LOGS = (
     "NCCL_TOPO_DUMP_FILE", "NCCL_GRAPH_DUMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE",
     "TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_PIPE_FILE", "TORCH_LOGS_OUT", "TORCH_TRACE",
     "TORCHELASTIC_ERROR_FILE", "HOROVOD_TIMELINE", "HOROVOD_AUTOTUNE_LOG", "UCX_LOG_FILE",
+    "SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SRUN_OUTPUT", "SRUN_ERROR",
 )  # fmt: skip
 
 
@@ -54,7 +55,7 @@ class RunningTrial:
             task = [spec.interpreter[0], "-S", start, "task"]
             argv = [part for word in spec.launcher_argv for part in (task if word == PROBE else [word])]
         else:
-            argv = [*spec.interpreter, start, "fork"]
+            argv = [*spec.wrappers, *spec.interpreter, start, "fork"]
             # What all ranks have in common must be there when torch is imported.
             env.update(set.intersection(*(set(rank.env.items()) for rank in spec.order.ranks)))
         self._kept.start(argv, env, setting.cwd, setting.limits)
@@ -76,8 +77,6 @@ class RunningTrial:
                 try:
                     if timed_out:
                         self._look_at_the_stuck()
-                    elif self._spec.launcher_argv and not any(rank.broke for rank in self._ranks):
-                        self._kept.exit_status(2.0)  # a launcher that ends by itself tidies up after itself
                     return self._result(timed_out, exit_status)
                 finally:
                     self.close()
@@ -91,11 +90,11 @@ class RunningTrial:
         if all(rank.ended for rank in self._ranks):
             return True
         broken = [rank for rank in self._ranks if rank.broke]
-        if not broken:
+        if not broken and self._broke_at is None:
             return False
         self._broke_at = self._broke_at or time.monotonic()
         # A rank that broke by itself will never join the group, so those who wait for it have no more to tell.
-        never_joins = all(rank.stage not in GROUP_STAGES for rank in broken)
+        never_joins = broken and all(rank.stage not in GROUP_STAGES for rank in broken)
         if never_joins and all(rank.ended or rank.stage in GROUP_STAGES for rank in self._ranks):
             return True
         return time.monotonic() > self._broke_at + _GRACE_S
@@ -139,7 +138,15 @@ class RunningTrial:
             oom_kills=oom_kills() - self._oom_kills,
         )
 
+    def stop(self) -> None:
+        """A rank of another agent's has broken."""
+        self._broke_at = self._broke_at or time.monotonic() - _GRACE_S + 1
+
     def close(self) -> None:
+        with contextlib.suppress(OSError, ProcessError):
+            os.unlink(os.path.join(self._kept.scratch, "order.json"))  # the ranks' parents take this as the end
+            if self._spec.launcher_argv or self._spec.wrappers:
+                self._kept.exit_status(2.0)  # a launcher that ends by itself tidies up after itself
         self._kept.close()
 
 

@@ -1,127 +1,221 @@
-"""Recognises the launcher and puts the plan together."""
+"""Reads a command from the outside in: wrappers, scripts and launchers, down to the program."""
 
-import importlib
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
+from typing import Any
 
-from launchcheck.model.plan import Plan, Port, Rank
-from launchcheck.plan.context import Context, Launch, Refused
-from launchcheck.plan.interpreter import is_python, read_python_command, script_python
-from launchcheck.plan.target import find_program, missing_command
+from launchcheck.model.plan import Mistake, Plan, Port, Program, Rank
+from launchcheck.plan.context import UNKNOWN, Context, Launch, Refused
+from launchcheck.plan.interpreter import is_python
+from launchcheck.plan.launchers import read_launcher, recognise
+from launchcheck.plan.nesting import nest
+from launchcheck.plan.scripts import Script, as_script
+from launchcheck.plan.target import find_program, misplaced_options, missing_command
+from launchcheck.plan.tasks import own_task
+from launchcheck.plan.wrappers import unwrap
 
-# Command or module → launcher, whose reader is the module of that name here.
-_COMMANDS = {
-    "horovodrun": "horovodrun",
-    "torchrun": "torchrun",
-    "mpirun": "mpirun",
-    "mpiexec": "mpirun",
-    "orterun": "mpirun",
-}
-_MODULES = {
-    "torch.distributed.run": "torchrun",
-    "torch.distributed.launch": "torchrun",
-    "horovod.runner.launch": "horovodrun",
-}
+_DEEPEST = 24
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
 _VARIABLES_THAT_MATTER = re.compile(
-    r"(CUDA|NVIDIA|NCCL|GLOO|HOROVOD|TORCH|PYTORCH|PET|MASTER|OMP|OMPI_COMM_WORLD)_\w+|(LOCAL_)?(RANK|WORLD_SIZE)|LD_LIBRARY_PATH"
-    r"|SLURM_(JOB_ID|PROCID|LOCALID|(STEP_|JOB_)?GPUS\w*|TRES_\w+)|PBS_(JOBID|GPUFILE)|NGPUS|LSB_JOBID|KUBERNETES_SERVICE_HOST"
-)
-# What tells a process that a launcher started it: the launcher, and the variables for the size and the local rank.
-_TASK_VARIABLES = (
-    ("torchrun", "WORLD_SIZE", "LOCAL_RANK"),
-    ("horovodrun", "HOROVOD_SIZE", "HOROVOD_LOCAL_RANK"),
-    ("mpirun", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
-    ("mpirun", "PMI_SIZE", "MPI_LOCALRANKID"),
-    ("srun", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
+    r"(CUDA|NVIDIA|NCCL|GLOO|HOROVOD|TORCH|PYTORCH|PET|MASTER|OMP|OMPI_COMM_WORLD)_\w+|(LOCAL_)?(RANK|WORLD_SIZE)"
+    r"|SLURM_(JOB_ID|PROCID|LOCALID|(STEP_|JOB_)?GPUS\w*|TRES_\w+)|PBS_(JOBID|GPUFILE)|NGPUS|LSB_JOBID"
+    r"|KUBERNETES_SERVICE_HOST|LD_LIBRARY_PATH|PYTHONPATH"
 )
 
 
 def make_plan(argv: Sequence[str], context: Context) -> Plan:
-    env = {name: value for name, value in context.env.items() if _VARIABLES_THAT_MATTER.fullmatch(name)}
-    launch, start = _recognise(argv, context)
-    if launch is None:
-        missing = () if context.which(argv[0]) else (missing_command(argv[0], context),)
-        return Plan(tuple(argv), env=env, mistakes=missing, not_understood=(argv[0],))
-    task_of = None
-    try:
-        if launch.launcher == "python":
-            task_of = _one_process(context, launch)
-        else:
-            importlib.import_module(f"launchcheck.plan.{launch.launcher}").read(argv, start, context, launch)
-    except Refused as refusal:
-        return Plan(
-            tuple(argv),
-            launch.launcher,
-            env=env,
-            mistakes=(refusal.mistake,),
-            not_understood=tuple(launch.not_understood),
+    plan = _read(argv, context)
+    if plan.launcher == "python" and plan.program and _may_be_a_launcher(plan.program) and not own_task(context.env):
+        name = os.path.basename(plan.program.name)
+        return Plan(plan.argv, env=plan.env, mistakes=plan.mistakes, not_understood=(name,), container=plan.container)
+    task = own_task(context.env)
+    if task and plan.launcher == "python" and not plan.static_because:
+        plan = replace(plan, ranks=(replace(plan.ranks[0], local_rank=task.local_rank),), task_of=task.launcher)
+    if any(UNKNOWN in (plan.variable(rank, _VISIBLE) or "") for rank in plan.ranks[:1]):
+        plan = replace(plan, not_understood=(*plan.not_understood, f"the value of {_VISIBLE}"))
+    if UNKNOWN in "".join((*plan.launcher_argv, *plan.wrappers)) and not plan.static_because:
+        plan = replace(
+            plan,
+            static_because=f"only running the script would tell the command; put launchcheck in front of {plan.script_line}",
         )
-    if launch.launcher != "python" and context.which(argv[0]) is None:
-        launch.mistakes.append(missing_command(argv[0], context))
-    inner = replace(context, env={**context.env, **launch.program_env}, cwd=context.path(launch.program_cwd or ""))
-    program = find_program(argv, launch, inner if launch.program_env or launch.program_cwd else context)
-    return Plan(
-        argv=tuple(argv),
-        launcher=launch.launcher,
-        world_size=launch.world_size,
-        ranks=tuple(launch.ranks),
-        program=program,
-        env=env,
-        launcher_argv=(*argv[:start], *launch.launcher_argv) if launch.launcher_argv else (),
-        controller=launch.controller,
-        port=launch.port or _port_from_variable(launch, context.env),
-        rank_count=launch.rank_count,
-        gpu_flag=launch.gpu_flag,
-        task_of=task_of,
-        mistakes=tuple(launch.mistakes),
-        not_understood=tuple(launch.not_understood),
+    return replace(plan, port=plan.port or _port_from_variable(plan))
+
+
+def _may_be_a_launcher(program: Program) -> bool:
+    """An installed command may be one that we do not know, even if it is written in Python."""
+    is_installed = program.kind == "script" and os.path.basename(os.path.dirname(program.name)) == "bin"
+    return program.kind == "other" or (is_installed and not program.name.endswith(".py"))
+
+
+def _read(argv: Sequence[str], context: Context) -> Plan:
+    base = Plan(
+        tuple(argv),
+        env={name: value for name, value in context.env.items() if _VARIABLES_THAT_MATTER.fullmatch(name)},
+        container=context.container,
+        left_out=context.left_out,
+    )
+    if context.depth > _DEEPEST:
+        return replace(base, not_understood=("a command that is nested so deeply",))
+    context = replace(context, depth=context.depth + 1)
+    try:
+        return _read_first_word(base, context)
+    except Refused as refusal:
+        return _refused(base, refusal, context)
+
+
+def _refused(base: Plan, refusal: Refused, context: Context) -> Plan:
+    """A refusal that rests on a value or a file which could not be known is none."""
+    if UNKNOWN in str(refusal) or (
+        str(refusal).startswith("cannot read") and (context.container or context.left_out or UNKNOWN in context.cwd)
+    ):
+        subject = re.search(rf"(\S+[ =])?\S*{UNKNOWN}\S*|(?<=cannot read )[^:]*", str(refusal))
+        return replace(base, not_understood=(*base.not_understood, subject[0] if subject else str(refusal)))
+    return replace(base, mistakes=(*base.mistakes, refusal.mistake))
+
+
+def _read_first_word(base: Plan, context: Context) -> Plan:
+    argv = base.argv
+    if recognised := recognise(argv, context):
+        return _launcher(base, *recognised, context)
+    if wrapper := unwrap(argv, context):
+        words = argv[wrapper.command_at :]
+        supplied = ("python",) * (wrapper.runs_scripts and words[0].endswith(".py"))
+        inner = _read((*supplied, *words), wrapper.context)
+        inner = replace(inner, not_understood=(*wrapper.unknown, *inner.not_understood))
+        return _inside(base, inner, wrapper.words, wrapper.command_at, context.env, wrapper.context.env)
+    if os.path.basename(argv[0]) == "sbatch":
+        return _batch(base, context)
+    script = as_script(argv, context)
+    return (script and _script(base, script, context)) or _program(base, Launch("python", 0), context)
+
+
+def _program(base: Plan, launch: Launch, context: Context) -> Plan:
+    program = find_program(base.argv, launch, context)
+    ranks = (Rank(0, 0, context.node.host),)
+    return replace(base, launcher="python", world_size=1, ranks=ranks, program=program, mistakes=tuple(launch.mistakes))
+
+
+def _inside(
+    base: Plan, inner: Plan, words: Sequence[str], offset: int, before: Mapping[str, str], after: Mapping[str, str]
+) -> Plan:
+    """The plan of `inner`, as a wrapper or a script runs it."""
+    # A search path is left out: a module or an activation may have changed it in ways that are not known here.
+    changed = {
+        name: value for name, value in after.items() if before.get(name) != value and not name.endswith(("PATH", "PWD"))
+    }
+    changed = {name: value for name, value in changed.items() if UNKNOWN not in value or name == _VISIBLE}
+    where = inner.rank_count
+    return replace(
+        inner,
+        argv=base.argv,
+        ranks=tuple(replace(rank, env=changed | rank.env) for rank in inner.ranks) if changed else inner.ranks,
+        wrappers=(*words, *inner.wrappers),
+        launcher_argv=(*words, *inner.launcher_argv) if inner.launcher_argv else (),
+        rank_count=where and replace(where, index=where.index + offset),
     )
 
 
-def _command_name(word: str) -> str:
-    return re.sub(r"\.(hydra|mpich|openmpi)$", "", os.path.basename(word))
+def _likeness(argv: Sequence[str], context: Context) -> int:
+    """2 for a launcher that runs Python or a script, 1 for Python or any other launch, else 0."""
+    while wrapper := unwrap(argv, context):
+        argv = argv[wrapper.command_at :]
+    if recognise(argv, context):
+        return (
+            2
+            if any(is_python(word) or re.search(r"\.(py|sh)\b|^-m$|^--module$|^(ba)?sh$", word) for word in argv)
+            else 1
+        )
+    return int(
+        is_python(argv[0])
+        and "pip" not in argv[1:3]
+        or any(word.endswith((".py", ".sh")) for word in argv[: 1 + argv[0].endswith("sh")])
+    )
 
 
-def _recognise(argv: Sequence[str], context: Context) -> tuple[Launch | None, int]:
-    """The launcher, and the index of the word that names it."""
-    word = argv[0]
-    if _command_name(word) in _COMMANDS:
-        return Launch(_COMMANDS[_command_name(word)], 0), 0
-    path = context.which(word)
-    if is_python(word):
-        command = read_python_command(argv, 1)
-        launcher = _MODULES.get(command.target) if command.kind == "module" else None
-        launcher = _COMMANDS.get(_command_name(command.target)) if command.kind == "script" else launcher
-        if launcher:
-            return Launch(launcher, 0, own_python=(path,) if path else ()), command.arguments_at - 1
-        return Launch("python", 0), 0
-    # An installed command that is written in Python may well be a launcher that we do not know.
-    own_script = word.endswith(".py") or os.path.basename(os.path.dirname(path or "")) != "bin"
-    return (Launch("python", 0) if path and own_script and script_python(path, context) else None), 0
+def _script(base: Plan, script: Script, context: Context) -> Plan | None:
+    from launchcheck.plan.shell import find_launch_line
 
-
-def _one_process(context: Context, launch: Launch) -> str | None:
-    """Returns the launcher that started this process as one task of several, if one did."""
-    launch.world_size = 1
-    launch.ranks = [Rank(0, 0, context.node.host)]
-    for launcher, size, local_rank in _TASK_VARIABLES:
-        tasks, own = context.env.get(size, ""), context.env.get(local_rank, "")
-        if re.fullmatch("[0-9]{1,9}", own) and (int(own) or tasks not in ("", "0", "1")):
-            launch.ranks = [Rank(0, int(own), context.node.host)]
-            return launcher
-    return None
-
-
-def _port_from_variable(launch: Launch, env: Mapping[str, str]) -> Port | None:
-    """A program may or may not listen on the MASTER_PORT that it is handed."""
-    value = launch.program_env.get("MASTER_PORT", env.get("MASTER_PORT", ""))
-    if (
-        launch.launcher == "torchrun"
-        or "RANK" in env
-        or not re.fullmatch("[0-9]{1,5}", value)
-        or not 0 < int(value) < 65536
-    ):
+    try:
+        line = find_launch_line(
+            script.text, script.arguments, replace(context, opaque=context.opaque or script.login), _likeness
+        )
+    except (ImportError, RecursionError):
+        return replace(base, not_understood=(f"{script.name}, which the shell parser did not read",))
+    if line is None:
         return None
-    return Port(int(value), f"MASTER_PORT={value}", "MASTER_PORT={}", certain=False)
+    place = f"the launch on line {line.line} of {script.name}"
+    inner = _read(line.argv, line.context)
+    inner = replace(inner, script_line=inner.script_line or place)
+    if line.conditional:
+        inner = replace(inner, not_understood=(*inner.not_understood, f"the branch, loop or function around {place}"))
+    # No word of this command holds the number of ranks any more.
+    return _inside(base, inner, script.replaying(line.setup), len(base.argv), context.env, line.context.env)
+
+
+def _batch(base: Plan, context: Context) -> Plan:
+    from launchcheck.plan.sbatch import read_batch
+
+    launch = Launch("sbatch", 0)
+    read = read_batch(base.argv, context, launch)
+    plan = _script(base, *read) if read else None
+    if plan is None:
+        return replace(base, mistakes=tuple(launch.mistakes), not_understood=("a batch script with no launch line",))
+    if plan.group and plan.group.least_hosts > 1:
+        message = (
+            f"{plan.launcher} waits for {plan.group.least_hosts} hosts, and a batch script runs on the first one only"
+        )
+        launch.mistakes.append(
+            Mistake(
+                "rendezvous-timeout", message, f"put srun in front of {plan.script_line}", certain=not plan.left_out
+            )
+        )
+    return replace(
+        plan,
+        group=None,
+        port=None,
+        static_because="the job has no allocation yet; to check its nodes, put launchcheck on its launch line",
+        gpu_flag=plan.gpu_flag or launch.gpu_flag,
+        gpus_per_host=plan.gpus_per_host or launch.gpus_per_host,
+        layout_guessed=plan.layout_guessed or launch.layout_guessed,
+        mistakes=(*launch.mistakes, *plan.mistakes),
+        not_understood=(*launch.not_understood, *plan.not_understood),
+    )
+
+
+def _launcher(base: Plan, launch: Launch, start: int, context: Context) -> Plan:
+    argv = base.argv
+    try:
+        read_launcher(argv, start, context, launch)
+    except Refused as refusal:
+        return _refused(
+            replace(base, launcher=launch.launcher, not_understood=tuple(launch.not_understood)), refusal, context
+        )
+    if context.which(argv[0]) is None:
+        launch.mistakes += missing_command(argv[0], context)
+    launch.launcher_argv[:0] = argv[:start] if launch.launcher_argv else ()
+    launch.container = launch.container or context.container
+    inner = replace(
+        context,
+        cwd=context.path(launch.program_cwd) if launch.program_cwd else context.cwd,
+        container=launch.container,
+        opaque=context.opaque or bool(launch.container),
+    )
+    runs_a_command = launch.python is None and launch.program_at < len(argv)
+    program = None if runs_a_command else find_program(argv, launch, inner)
+    launch.mistakes += misplaced_options(argv, launch, program)
+    shared = {field.name: getattr(launch, field.name) for field in fields(Plan) if hasattr(launch, field.name)}
+    frozen: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in shared.items()
+    }
+    plan = replace(base, program=program, **frozen)
+    return nest(plan, launch, inner, _read) if runs_a_command else plan
+
+
+def _port_from_variable(plan: Plan) -> Port | None:
+    """A program may or may not listen on the MASTER_PORT that it is handed."""
+    value = (plan.variable(plan.ranks[0], "MASTER_PORT") if plan.ranks else None) or ""
+    if plan.launcher not in ("python", "mpirun", "srun") or "RANK" in plan.env or not re.fullmatch("[0-9]{1,5}", value):
+        return None
+    return Port(int(value), f"MASTER_PORT={value}", "MASTER_PORT={}", certain=False) if 0 < int(value) < 65536 else None

@@ -2,11 +2,17 @@
 
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from launchcheck.model.node import NodeFacts
-from launchcheck.model.plan import Mistake, Port, Rank, RankCount
+from launchcheck.model.plan import Group, Mistake, Port, Rank, RankCount
+
+UNKNOWN = "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}"  # opens a value that only running a script would tell
+
+
+def unknown(text: str) -> str:
+    return f"{UNKNOWN}{''.join(text.split())[:60]}\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
 
 
 @dataclass(frozen=True)
@@ -15,21 +21,30 @@ class Context:
     cwd: str
     node: NodeFacts  # the host that the command would be typed on
     count_gpus: Callable[[Mapping[str, str]], int | None]  # how many an environment shows there
+    # Runs one of Slurm's commands for its status and output. None where nobody may be contacted.
+    ask_slurm: Callable[[Sequence[str]], tuple[int, str] | None] | None = None
+    opaque: bool = False  # something like `module load` came first: PATH and unset variables are unknown
+    left_out: str | None = None  # an earlier line of a script, which may have made files or installed packages
+    container: str | None = None  # files here say nothing about the job's
+    in_batch_script: bool = False  # one that has not been submitted yet
+    depth: int = 0
 
     def path(self, name: str) -> str:
         return os.path.join(self.cwd, name)
 
     def which(self, word: str) -> str | None:
+        if self.container:
+            return None
         if "/" in word:
             path = self.path(word)
             return path if os.path.isfile(path) and os.access(path, os.X_OK) else None
         folders = self.env.get("PATH", os.defpath).split(os.pathsep)
-        return shutil.which(word, path=os.pathsep.join(map(self.path, folders))) if word else None
+        return shutil.which(word, path=os.pathsep.join(map(self.path, folders))) if word and not self.opaque else None
 
     def host(self, name: str) -> str:
         """This host's own name for any of its aliases; another host's name as it is."""
         local = name.lower() in (*self.node.names, "localhost", self.node.host.lower()) or name.startswith("127.")
-        return self.node.host if local else name
+        return self.node.host if local or name == self.env.get("SLURMD_NODENAME") else name
 
 
 @dataclass
@@ -43,12 +58,18 @@ class Launch:
     program_is_module: bool = False
     own_python: tuple[str, ...] = ()  # the launcher's interpreter, for a program that is not Python
     launcher_argv: list[str] = field(default_factory=list)
-    program_env: dict[str, str] = field(default_factory=dict)  # changes that bear on finding the program
     program_cwd: str | None = None
     controller: str | None = None
     port: Port | None = None
+    group: Group | None = None
     rank_count: RankCount | None = None
     gpu_flag: str | None = None
+    gpus_per_host: int | None = None
+    binds_gpus: bool = False
+    container: str | None = None
+    static_because: str | None = None
+    layout_guessed: bool = False
+    own_options: tuple[str, ...] = ()  # those that mean nothing after the program's name
     mistakes: list[Mistake] = field(default_factory=list)
     not_understood: list[str] = field(default_factory=list)
 

@@ -1,5 +1,6 @@
 """Host lists, host files, and the ways that ranks are dealt to hosts."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -39,6 +40,8 @@ def host_name(name: str, where: str) -> str:
 
 def read_launcher_file(name: str, context: Context, missing_ok: bool = False) -> str | None:
     """The text as it is: a BOM or a CR that would trip the launcher has to be seen."""
+    if context.container and not missing_ok:
+        raise Refused(f"cannot read {name}: it is in the container", "")
     try:
         with open(context.path(name), "rb") as file:
             content = file.read(_LARGEST_FILE_BYTES + 1)
@@ -48,7 +51,7 @@ def read_launcher_file(name: str, context: Context, missing_ok: bool = False) ->
         raise Refused(f"cannot read {name}: {error.strerror}", "correct the path") from error
     if len(content) > _LARGEST_FILE_BYTES:
         raise InputError(f"{name} is larger than {_LARGEST_FILE_BYTES // 2**20} MiB")
-    return content.decode(errors="replace")
+    return os.fsdecode(content)
 
 
 def merged(slots: Sequence[Slots]) -> list[Slots]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.hosts import Slots, fill, host_name, read_launcher_file
 from launchcheck.plan.options import Options, Parsed, within_limit
+from launchcheck.plan.slurm import allocation
 
 OPTIONS = Options(
     """
@@ -53,7 +54,11 @@ def _slots(options: Parsed, context: Context) -> list[Slots]:
         entries = [(line.partition("#")[0].strip(), f"{hostfile}, line {number}") for number, line in lines]
     else:
         entries = []
-    return [_entry(text, where, context) for text, where in entries if text] or [Slots(context.node.host, 1)]
+    return (
+        [_entry(text, where, context) for text, where in entries if text]
+        or allocation(context)
+        or [Slots(context.node.host, 1)]
+    )
 
 
 def _entry(text: str, where: str, context: Context) -> Slots:

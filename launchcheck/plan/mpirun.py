@@ -30,7 +30,6 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         [host for hosts, _ in layouts for host in hosts], lambda seat: mpi.rank_variables(flavour, seat), context
     )
     launch.ranks = [replace(rank, env=env | rank.env) for rank, env in zip(ranks, variables, strict=True)]
-    launch.program_env = layouts[0][1]
     if flavour == mpi.HYDRA:
         hydra.assign_gpus(first, launch)
 

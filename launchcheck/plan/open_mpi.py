@@ -9,6 +9,7 @@ from launchcheck.model.words import count
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.hosts import Slots, deal, fill, host_name, merged, read_launcher_file
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
+from launchcheck.plan.slurm import allocation
 
 OPTIONS = Options(
     """
@@ -51,7 +52,7 @@ def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) ->
         number = part.last("np")
         room = per_host * len(slots) if per_host else sum(entry.count for entry in slots)
         size = within_limit((number.number(least=0) if number else 0) or room)
-        decided &= bool(number or per_host or stated)
+        decided &= bool(number or per_host or stated or allocation(context))
         if per_host and size > room:
             raise Refused(
                 f"{number} is more than {per_host} a host on {count(len(slots), 'host')}",
@@ -76,7 +77,11 @@ def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) ->
 
 def _too_few_slots(number: Given | None, size: int, slots: list[Slots], stated: Given | None, launch: Launch) -> None:
     total = sum(entry.count for entry in slots)
-    source = f"{stated} has {count(total, 'slot')}" if stated else f"Open MPI gives one slot a core, and sees {total}"
+    source = (
+        f"{stated} has {count(total, 'slot')}"
+        if stated
+        else f"Open MPI has a slot for each core or Slurm task, {total} in all"
+    )
     message = f"{number or 'the command'} asks for {count(size, 'rank')}; {source}"
     fix = f"add --oversubscribe\n-np {total}"
     if stated:
@@ -129,7 +134,7 @@ def _slots(part: Parsed, first: Parsed, cores: int, context: Context) -> tuple[l
         slots = [Slots(host, cores if number is None else number) for host, number in in_file]
         stated = None if any(number is None for _, number in in_file) else hostfile
     else:
-        slots, stated = [Slots(context.node.host, cores)], None
+        slots, stated = allocation(context) or [Slots(context.node.host, cores)], None
     remote_only = part.last("nolocal") or first.last("nolocal")
     slots = [entry for entry in merged(slots) if not (remote_only and entry.host == context.node.host)]
     if not slots:

@@ -54,7 +54,7 @@ class Parsed:
     def without(self, argv: Sequence[str], start: int, *names: str) -> list[str]:
         """The launcher's words from `start`, less these options."""
         dropped = {index for option in self.every(*names) for index in option.words}
-        return [argv[index] for index in range(start, self.end) if index not in dropped]
+        return [argv[index] for index in range(start, self.end) if index not in dropped and argv[index] != "--"]
 
 
 class Options:
@@ -62,9 +62,11 @@ class Options:
 
     `style` is argparse or getopt (abbreviations, `-n4`, joined short flags), or mpi (one dash or two, alike).
     The options named in `assignments` take NAME VALUE, or NAME=VALUE as one word.
+    Any option that begins as one of `families` does takes one value.
     """
 
-    def __init__(self, table: str, style: str, assignments: Sequence[str] = ()) -> None:
+    def __init__(self, table: str, style: str, assignments: Sequence[str] = (), families: tuple[str, ...] = ()) -> None:
+        self._families = families
         self._assignments = assignments
         self._style = style
         self._rows: dict[str, tuple[str, int]] = {}
@@ -84,6 +86,8 @@ class Options:
         key = self._key(spelling)
         if key in self._rows or self._style == "mpi":
             return self._rows.get(key)
+        if key.startswith(self._families):
+            return key[2:], 1
         abbreviated = key.startswith("--") or (self._style == "argparse" and len(key) > 2)
         matches = {row for known, row in self._rows.items() if abbreviated and known.startswith(key)}
         return matches.pop() if len(matches) == 1 else None

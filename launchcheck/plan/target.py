@@ -1,11 +1,10 @@
 """The program that each rank runs, and its interpreter."""
 
-import difflib
 import os
 from collections.abc import Sequence
 
 from launchcheck.model.plan import Mistake, Program
-from launchcheck.plan.context import Context, Launch
+from launchcheck.plan.context import UNKNOWN, Context, Launch
 from launchcheck.plan.interpreter import is_python, read_python_command, script_python, shebang
 
 
@@ -16,48 +15,93 @@ def find_program(argv: Sequence[str], launch: Launch, context: Context) -> Progr
         return None
     word = argv[launch.program_at]
     if launch.python is not None:
-        return _python_program("module" if launch.program_is_module else "script", word, launch.python, launch, context)
-    # MPI also looks in the working directory.
-    path = context.which(word) or (context.which("./" + word) if launch.launcher_argv else None)
+        python = launch.python or ("python",) * context.opaque
+        return _python_program("module" if launch.program_is_module else "script", word, python, launch, context)
+    # A launcher also looks in the working directory.
+    path = context.which(word) or (context.which("./" + word) if context.depth > 1 and not context.opaque else None)
     if path is None:
-        launch.mistakes.append(missing_command(word, context))
+        launch.mistakes += missing_command(word, context)
     if is_python(word):
         command = read_python_command(argv, launch.program_at + 1)
-        return _python_program(command.kind, command.target, (path, *command.flags) if path else (), launch, context)
+        found = path or (word if context.opaque else None)
+        return _python_program(command.kind, command.target, (found, *command.flags) if found else (), launch, context)
     python = script_python(path, context) if path else ()
-    if path and python:
-        return _python_program("script", path, python, launch, context)
-    return Program("other", word, launch.own_python)
+    return _python_program("script", path, python, launch, context) if path and python else Program("other", word)
 
 
 def _python_program(kind: str, target: str, python: tuple[str, ...], launch: Launch, context: Context) -> Program:
-    if python and context.which(python[0]) is None:
-        launch.mistakes.append(missing_command(python[0], context))
-        python = ()
+    missing = missing_command(python[0], context) if python and context.which(python[0]) is None else []
+    launch.mistakes += missing
+    python = () if missing else python
+    if context.container or UNKNOWN in context.path(target):
+        return Program("unseen", target, python)
     if kind != "script":
         return (
             Program("code", "", python, context.cwd) if kind == "stdin" else Program(kind, target, python, context.cwd)
         )
     path = context.path(target)
     if not os.path.exists(path):
-        launch.mistakes.append(Mistake("program-not-found", f"{target} does not exist", _nearest(target, context)))
-    folder = path if os.path.isdir(path) else os.path.dirname(os.path.realpath(path))
-    return Program("script", path, python, folder)
+        fix = _nearest(target, context)
+        launch.mistakes.append(
+            Mistake("program-not-found", f"{target} does not exist", fix, certain=not context.left_out)
+        )
+    return Program("script", path, python, path if os.path.isdir(path) else os.path.dirname(os.path.realpath(path)))
 
 
-def missing_command(word: str, context: Context) -> Mistake:
+def missing_command(word: str, context: Context) -> list[Mistake]:
+    """Empty where the job's PATH or files are not the ones that are seen here."""
+    if context.container or UNKNOWN in context.path(word) or (context.opaque and "/" not in word):
+        return []
     if os.path.isfile(context.path(word)):
         runner = "python " if word.endswith(".py") or any(map(is_python, shebang(context.path(word)))) else ""
-        fix = f"{runner}{word}" if runner else f"chmod +x {word}" if "/" in word else f"./{word}"
-        return Mistake("program-not-found", f"{word} is not an executable command", fix)
-    if "/" in word:
-        return Mistake("program-not-found", f"{word} does not exist", _nearest(word, context))
-    return Mistake(
-        "program-not-found", f"{word} is not on PATH", "activate the job's environment, or give the full path"
-    )
+        message, fix = (
+            "is not an executable command",
+            f"{runner}{word}" if runner else f"chmod +x {word}" if "/" in word else f"./{word}",
+        )
+    elif "/" in word:
+        message, fix = "does not exist", _nearest(word, context)
+    else:
+        message, fix = "is not on PATH", "activate the job's environment, or give the full path"
+    certain = not context.left_out and not context.node.host.startswith("(")  # a host that Slurm has yet to choose
+    return [Mistake("program-not-found", f"{word} {message}", fix, certain)]
+
+
+def misplaced_options(argv: Sequence[str], launch: Launch, program: Program | None) -> list[Mistake]:
+    """The launcher's options that stand after the program's name, where the program gets them, unless it knows them."""
+
+    def names(words: Sequence[str]) -> dict[str, str]:
+        return {
+            word.partition("=")[0][2:].replace("_", "-"): word.partition("=")[0]
+            for word in words
+            if word.startswith("--")
+        }
+
+    before, after = names(argv[: launch.program_at]), names(argv[launch.program_at + 1 :])
+    late = [after[name] for name in launch.own_options if name in after and name not in before]
+    source = _source(program) if late else ""
+    return [
+        Mistake(
+            "misplaced-option",
+            f"{flag} comes after {argv[launch.program_at]}, so {launch.launcher} does not see it",
+            f"move {flag} in front of {argv[launch.program_at]}",
+            certain=False,
+        )
+        for flag in late
+        if flag not in source
+    ]
+
+
+def _source(program: Program | None) -> str:
+    try:
+        with open(program.name if program and program.kind == "script" else os.devnull, errors="replace") as file:
+            return file.read(2**20)
+    except OSError:
+        return ""
 
 
 def _nearest(name: str, context: Context) -> str:
+    import difflib
+
     folder, base = os.path.split(name)
     try:
         close = difflib.get_close_matches(base, os.listdir(context.path(folder))[:5000], n=1)

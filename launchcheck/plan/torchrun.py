@@ -4,11 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from launchcheck.model.plan import Mistake, Port
-from launchcheck.plan.context import Context, Launch, Refused
+from launchcheck.model.plan import Group, Mistake, Port
+from launchcheck.plan.context import UNKNOWN, Context, Launch, Refused
 from launchcheck.plan.hosts import Seat, seat_ranks
 from launchcheck.plan.interpreter import installed_file_has, launcher_python
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
+from launchcheck.plan.slurm import allocation
 
 OPTIONS = Options(
     """
@@ -26,6 +27,15 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     options = OPTIONS.parse(argv, start + 1)
     options.given[:0] = _from_variables(context)
     launch.program_at = options.end
+    launch.own_options = (
+        "nproc-per-node",
+        "nnodes",
+        "node-rank",
+        "standalone",
+        "master-port",
+        "rdzv-endpoint",
+        "rdzv-backend",
+    )
     launch.not_understood += options.unknown + [str(option) for option in options.every("help")]
     launch.own_python = launch.own_python or launcher_python(argv[start], context)
     if not options.last("no-python"):
@@ -58,12 +68,24 @@ def lay_out(options: Parsed, context: Context, launch: Launch) -> None:
             "rendezvous-timeout",
         )
     master = _master(options, static, own_index, most_hosts, context, launch)
+    endpoint = re.fullmatch(r"\[?(.*?)\]?(?::([^:\]]+))?", options.text("rdzv-endpoint").strip(), re.DOTALL)
+    address, port = (
+        (endpoint[1], endpoint[2] or "29400")
+        if endpoint and endpoint[1]
+        else (options.text("master-addr", "127.0.0.1"), options.text("master-port", "29500"))
+    )
+    launch.group = Group(least_hosts, most_hosts, static, own_index, address, port, options.text("rdzv-id"))
+    _against_the_allocation(launch.group, context, launch)
     if per_host is None:
         return
     within_limit(per_host * most_hosts)
     launch.world_size = per_host * most_hosts if least_hosts == most_hosts else None
     names = [
-        context.node.host if index == own_index else f"(node {index})"
+        context.node.host
+        if index == own_index
+        else f"(node {index})"
+        if context.node.host != f"(node {index})"
+        else f"(node {own_index})"
         for index in range(max(least_hosts, own_index + 1))
     ]
     common = master | {"GROUP_WORLD_SIZE": str(len(names)), "ROLE_NAME": options.text("role", "default")}
@@ -78,6 +100,23 @@ def lay_out(options: Parsed, context: Context, launch: Launch) -> None:
     launch.ranks = seat_ranks([name for name in names for _ in range(per_host)], variables, context)
     if options.last("virtual-local-rank"):
         _give_each_rank_one_gpu(launch, per_host, context)
+
+
+def _against_the_allocation(group: Group, context: Context, launch: Launch) -> None:
+    """For a torchrun that is typed by itself. Where srun starts it, the tasks are compared with each other."""
+    if context.depth > 1 and "SLURM_PROCID" in context.env and "SLURM_NTASKS" in context.env:
+        return
+    hosts = len(allocation(context))
+    if 0 < hosts < group.least_hosts:
+        message = f"{launch.launcher} waits for {group.least_hosts} hosts, and the Slurm job has {hosts}"
+        launch.mistakes.append(
+            Mistake("not-enough-slots", message, f"--nnodes {hosts}", certain="SLURM_STEP_ID" not in context.env)
+        )
+    elif group.node_rank and group.meets_on_loopback and "SLURM_STEP_ID" not in context.env:
+        message = f"host {group.node_rank} is to find host 0 at {group.master}, which is itself"
+        launch.mistakes.append(
+            Mistake("rendezvous-timeout", message, "give the first host's name or address", certain=False)
+        )
 
 
 def _host_range(nnodes: Given | None) -> tuple[int, int]:
@@ -106,7 +145,9 @@ def _master(
     options: Parsed, static: bool, own_index: int, hosts: int, context: Context, launch: Launch
 ) -> dict[str, str]:
     """Notes the port that this torchrun would listen on. Returns MASTER_ADDR and MASTER_PORT where they are fixed."""
-    if options.last("standalone"):
+    if options.last("standalone") or UNKNOWN in "".join(
+        map(options.text, ("rdzv-endpoint", "master-port", "master-addr"))
+    ):
         return {}
     endpoint, given_port = options.last("rdzv-endpoint"), options.last("master-port")
     if endpoint and endpoint.value:
@@ -130,7 +171,7 @@ def _master(
     if port.number > 65535:
         raise Refused(f"{port.origin}: a port is at most 65535", port.option.format(29501))
     is_here = context.host(address) == context.node.host
-    if hosts == 1 and not is_here and address != "0.0.0.0":
+    if hosts == 1 and not is_here and context.node.names and address != "0.0.0.0":
         message = f"the only host is to meet at {address}, which is not among this host's names and addresses"
         launch.mistakes.append(Mistake("rendezvous-timeout", message, "on one host, use --standalone", certain=False))
     if port.number and (own_index == 0 if static else is_here):

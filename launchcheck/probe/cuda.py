@@ -74,11 +74,13 @@ class Cuda:
             torch.cuda.current_stream().wait_event(tripled)
             _expect(data + 1, 3 * turn + 1, "a stream that waited for an event")
 
+            self.keep_busy()
+            data.add_(1)
             tripled = self._triple_aside(data)
             tripled.synchronize()
             if not tripled.query():
                 raise WrongValues("an event is still pending after synchronize() returned")
-            _expect(data, 9 * turn, "the host, after it synchronized with an event,")
+            _expect(data, 9 * turn + 3, "the host, after it synchronized with an event,")
 
     def _triple_aside(self, data: Any) -> Any:
         event = torch.cuda.Event()

@@ -1,6 +1,7 @@
 """The torch.distributed group: NCCL on GPUs, Gloo on the CPU."""
 
 import datetime
+import os
 from typing import Any, List
 
 import torch
@@ -14,15 +15,16 @@ class Group:
     def possible(device: Any) -> bool:
         return bool(dist.is_available() and getattr(dist, f"is_{device.backend}_available")())
 
-    def __init__(self, device: Any, journal: Journal, store_path: str, rank: int, size: int) -> None:
+    def __init__(self, device: Any, journal: Journal, scratch: str, shared: Any, rank: int, size: int) -> None:
         self.device = device
         self.journal = journal
         self.rank = rank
         self.size = size
-        # A file, so that the check opens no port of its own and leaves the job's alone.
-        # torch's timeout does not bound a hang; the agent keeps the deadline.
-        store = dist.FileStore(store_path, size)
-        patience = datetime.timedelta(days=1)
+        patience = datetime.timedelta(days=1)  # torch's timeout does not bound a hang; the agent keeps the deadline
+        if shared:
+            store = dist.TCPStore(shared["address"], shared["port"], size, rank == shared["server_rank"], patience)
+        else:
+            store = dist.FileStore(os.path.join(scratch, "store"), size)  # so that the check opens no port for it
         dist.init_process_group(device.backend, store=store, rank=rank, world_size=size, timeout=patience)
         self.gather(0)  # NCCL connects on first use
 

@@ -86,7 +86,7 @@ class Journal:
         with contextlib.suppress(ImportError):  # a Python built without ctypes
             from . import trap
 
-            trap.install(lambda seen: self.measure("trap", seen), self._stack_file)
+            trap.install(self.measure)
 
 
 def flush_output() -> None:

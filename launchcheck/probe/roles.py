@@ -26,6 +26,20 @@ def play(arguments: List[str], scratch: str, takes_script_folder: bool) -> None:
     _fork_ranks(order, scratch)
 
 
+def _end_with_the_trial(scratch: str, children: Dict[int, int]) -> None:
+    """Slurm's tasks are no descendants of the agent's keeper. They go when the order is taken away."""
+
+    def look(_number: int, _frame: Any) -> None:
+        if not os.path.exists(os.path.join(scratch, "order.json")):
+            for pid in children:
+                with contextlib.suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+            os._exit(0)
+
+    signal.signal(signal.SIGALRM, look)
+    signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
+
+
 def _be_rank(order: Dict[str, Any], scratch: str, rank: int) -> NoReturn:
     status = 1
     try:
@@ -112,6 +126,7 @@ def _rank_from_launcher(inherited: Dict[str, str]) -> Optional[int]:
 
 def _record_exits(children: Dict[int, int], scratch: str) -> bool:
     all_well = True
+    _end_with_the_trial(scratch, children)
     while children:
         pid, status = os.wait()
         if pid in children:

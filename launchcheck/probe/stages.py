@@ -1,6 +1,5 @@
 """One rank's way through the stages."""
 
-import os
 import platform
 import resource
 from typing import Any, Dict, Optional
@@ -106,7 +105,8 @@ class Probe:
         else:
             from .cuda import Cuda
 
-            self._device = Cuda(self._order["ordinals"][self._rank])
+            numbers = [rank["rank"] for rank in self._order["ranks"]]
+            self._device = Cuda(self._order["ordinals"][numbers.index(self._rank)])
             self._journal.measure("device", self._device.identity())
 
     def stage_kernel(self) -> None:
@@ -131,8 +131,8 @@ class Probe:
         from .group import Group
 
         if Group.possible(self._device):
-            store = os.path.join(self._scratch, "store")
-            self._group = Group(self._device, self._journal, store, self._rank, len(self._order["ranks"]))
+            store, size = self._order["store"], self._order["size"]
+            self._group = Group(self._device, self._journal, self._scratch, store, self._rank, size)
         self._need_group()
 
     def stage_allreduce(self) -> None:

@@ -1,10 +1,11 @@
 """Catches SIGILL for long enough to note the instruction and the library that it lies in."""
 
 import ctypes
-import faulthandler
+import mmap
 import os
 import signal
-from typing import Any, Callable, Dict, List, Optional
+import traceback
+from typing import Any, Callable, List, Optional
 
 _SA_SIGINFO = 4
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
@@ -28,7 +29,7 @@ class _Info(ctypes.Structure):
     _fields_ = [("signal", ctypes.c_int), ("error", ctypes.c_int), ("code", ctypes.c_int), ("address", ctypes.c_size_t)]
 
 
-def install(record: Callable[[Dict[str, Any]], None], stack_file: int) -> None:
+def install(record: Callable[[str, Any], None]) -> None:
     libc = ctypes.CDLL(None)
 
     def handle(_number: int, info_address: int, _context: int) -> None:
@@ -36,14 +37,32 @@ def install(record: Callable[[Dict[str, Any]], None], stack_file: int) -> None:
             info = _Info.from_address(info_address)
             if info.code > 0:  # raised by the CPU, not sent by a process
                 length = min(15, 4096 - info.address % 4096)
-                record({"library": _library_at(info.address), "code": ctypes.string_at(info.address, length).hex()})
-            faulthandler.dump_traceback(stack_file)
+                record(
+                    "trap", {"library": _library_at(info.address), "code": ctypes.string_at(info.address, length).hex()}
+                )
+            record("stack", "".join(traceback.format_stack()[:-1]))
         finally:
             libc.signal(signal.SIGILL, None)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGILL])
             os.kill(os.getpid(), signal.SIGILL)
 
-    _installed.append(_Action(_Handler(handle), b"", _SA_SIGINFO, None))
+    _installed.append(_Action(_aligned(_Handler(handle)), b"", _SA_SIGINFO, None))
     libc.sigaction(signal.SIGILL, ctypes.byref(_installed[-1]), None)
+
+
+def _aligned(handler: Any) -> Any:
+    """QEMU enters an x86-64 handler with a misaligned stack, on which Python crashes. A few instructions align it."""
+    if os.uname().machine != "x86_64":
+        return handler
+    try:
+        page = mmap.mmap(-1, 64, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+    except OSError:
+        return handler
+    address = (ctypes.cast(handler, ctypes.c_void_p).value or 0).to_bytes(8, "little")
+    # push rbp; mov rbp, rsp; and rsp, -16; mov rax, address; call rax; leave; ret
+    page.write(bytes.fromhex("55 4889e5 4883e4f0 48b8") + address + bytes.fromhex("ffd0 c9 c3"))
+    _installed.extend((handler, page))
+    return _Handler(ctypes.addressof(ctypes.c_char.from_buffer(page)))
 
 
 def _library_at(address: int) -> Optional[str]:

@@ -10,7 +10,7 @@ from launchcheck.program.sources import read_sources
 
 
 def read_program(program: Program, env: Mapping[str, str], cwd: str) -> Program:
-    if program.kind == "other":
+    if program.kind in ("other", "unseen"):
         return program
     # PYTHONPATH may also name whole installations. Only what lies under the working directory is the job's own.
     entries = [os.path.normpath(os.path.join(cwd, entry)) for entry in env.get("PYTHONPATH", "").split(":") if entry]

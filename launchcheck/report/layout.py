@@ -34,6 +34,8 @@ def render_layout(report: Report) -> str:
     lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
     if len(ranks) > _MOST_ROWS:
         lines.append(f"… and {len(ranks) - _MOST_ROWS} more ranks, which --json lists")
+    if report.evidence.plan.layout_guessed:
+        lines.append("Slurm may spread the tasks over the hosts another way.")
     if common:
         lines.append(f"every rank: {_assignments(common)}")
     if program and program.interpreter:

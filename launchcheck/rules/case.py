@@ -35,6 +35,7 @@ class Case:
         self.plan = evidence.plan
         self.request = evidence.request
         self.trial = evidence.job_trial
+        self.starts_ranks = self.request.level in ("quick", "full") and not self.plan.static_because
         self.gpu_reason = why_gpus_are_expected(evidence)
         self.device = "cuda" if self.gpu_reason else "cpu"
 
@@ -58,7 +59,7 @@ class Case:
 
     @cached_property
     def _driver_views(self) -> dict[str, DriverView]:
-        return {rank.host: rank.driver for rank in self.evidence.results() if rank.driver}
+        return {rank.host: rank.driver for rank in reversed(list(self.evidence.results())) if rank.driver}
 
     def driver_view(self, host: str) -> DriverView | None:
         """As the host's first rank would see it."""
@@ -82,7 +83,7 @@ class Case:
         listed = self._listed(node.host)
         if listed is not None:
             views[values[0]] = as_the_driver_says(node, views[values[0]], listed)
-        own_gpus = len(views) > 1
+        own_gpus = len(views) > 1 and len(set(values)) == len(values)
         return [
             Landing(rank, node, value, views[value], self.ordinal(rank, own_gpus, len(views[value].gpus)))
             for rank, value in zip(ranks, values, strict=True)
@@ -91,7 +92,11 @@ class Case:
     def ordinal(self, rank: Rank, own_gpus: bool = False, visible: int | None = None) -> int:
         """cuda:LOCAL_RANK; or cuda:0 where the launcher gives each task its own GPU and the program does not insist."""
         choice = self.plan.program.device_choice if self.plan.program else None
-        bound = own_gpus or (self.plan.task_of is not None and visible == 1 and "SLURM_LOCALID" in self.plan.env)
+        bound = (
+            own_gpus
+            or self.plan.binds_gpus
+            or (self.plan.task_of is not None and visible == 1 and "SLURM_LOCALID" in self.plan.env)
+        )
         if bound and not (choice and choice.by_local_rank):
             return 0
         stated = rank.env.get("LOCAL_RANK", "")
@@ -103,6 +108,10 @@ class Case:
         program = self.plan.program
         if program is None or program.kind == "other":
             return "the program is not Python, and may pick its GPU another way"
+        if program.kind == "unseen":
+            return "the program could not be read, and may pick its GPU another way"
+        if self.plan.layout_guessed and self.plan.launcher == "srun":
+            return "Slurm may spread the tasks over the hosts another way"
         choice = program.device_choice
         if choice and not choice.by_local_rank:
             return f"the program picks its device another way ({choice.place}: {choice.text})"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from launchcheck.model.report import Check, Finding
-from launchcheck.model.words import count, listed
+from launchcheck.model.words import count, listed, numbered
 from launchcheck.rules.case import Case, finding
 
 
@@ -13,14 +13,13 @@ def checks(case: Case) -> Iterator[Check]:
     if plan.not_understood:
         yield Check("command", "skipped", f"not understood: {listed(plan.not_understood)}", unfinished=True)
     elif not plan.ranks:
-        yield Check("command", "skipped", "the command does not decide the ranks", case.request.level != "plan")
+        yield Check("command", "skipped", "the command does not decide the ranks", case.starts_ranks)
     else:
         yield Check("command", "pass", f"{count(len(plan.ranks), 'rank')} on {count(len(plan.hosts), 'host')}")
-    unseen = _unseen_hosts(case)
-    if unseen:
-        yield Check("hosts", "skipped", f"not checked: {listed(unseen)}", unfinished=case.request.level != "plan")
-    elif plan.task_of and case.request.level not in ("plan", "static"):
-        yield Check("hosts", "skipped", f"the other tasks of this {plan.task_of} are not checked", unfinished=True)
+    if unseen := _unseen_hosts(case):
+        yield Check("hosts", "skipped", f"not checked: {listed(unseen)}", unfinished=case.starts_ranks)
+    elif case.evidence.copies > 1 and not case.evidence.absent:
+        yield Check("hosts", "pass", f"{case.evidence.copies} copies of launchcheck met, on {listed(plan.hosts)}")
 
 
 def _unseen_hosts(case: Case) -> list[str]:
@@ -29,36 +28,72 @@ def _unseen_hosts(case: Case) -> list[str]:
 
 
 def findings(case: Case) -> Iterator[Finding]:
-    plan, evidence = case.plan, case.evidence
+    yield from _mistakes(case)
+    for message, fix in _gaps(case):
+        yield finding("check-incomplete", "command", message, fix, certain=False)
+    if case.evidence.engine_reason:
+        lines = [f"checked without Ray: {case.evidence.engine_reason}"]
+        yield replace(finding("engine-fallback", "ranks", lines), severity="note")
+
+
+def _mistakes(case: Case) -> Iterator[Finding]:
+    plan = case.plan
     launcher_started_ranks = bool(case.trial and plan.launcher_argv and all(rank.stage for rank in case.trial.ranks))
     for mistake in plan.mistakes:
         if launcher_started_ranks and not mistake.certain and mistake.code in ("not-enough-slots", "launcher-failed"):
             continue
-        found = finding(mistake.code, "command", [mistake.message], mistake.fix, certain=mistake.certain)
+        hosts = case.host_of(mistake.ranks)
+        lines = [mistake.message, f"That is {numbered('rank', mistake.ranks)}, on {listed(hosts)}." if hosts else None]
+        found = finding(
+            mistake.code, "command", lines, mistake.fix, certain=mistake.certain, ranks=mistake.ranks, hosts=hosts
+        )
         if mistake.code == "program-not-found" and (case.request.level == "plan" or case.request.inventory):
             found = replace(found, severity="note" if case.request.level == "plan" else "warning")
         yield found
-    if plan.launcher is None and not plan.mistakes:
-        lines = [f"{plan.argv[0]} is not a launcher that launchcheck knows, so nothing was checked"]
-        yield finding(
-            "check-incomplete", "command", lines, "put launchcheck in front of the launcher or python", certain=False
-        )
-    elif plan.launcher and plan.not_understood:
+    for node, _ in case.hosts if case.request.inventory else ():
+        if (plan.gpus_per_host or 0) > len(node.gpus) and not plan.layout_guessed:
+            lines = [
+                f"{plan.gpu_flag} needs {plan.gpus_per_host} GPUs on a host, and the inventory's has {len(node.gpus)}"
+            ]
+            yield finding(
+                "not-enough-slots", "command", lines, f"ask for at most {len(node.gpus)} GPUs a host", hosts=[node.host]
+            )
+            return
+
+
+def _gaps(case: Case) -> Iterator[tuple[list[str | None], str]]:
+    """What kept launchcheck from checking, and what would let it."""
+    plan, evidence = case.plan, case.evidence
+    on_the_line = plan.script_line and f"put launchcheck in front of {plan.script_line}"
+    if plan.not_understood and plan.launcher:
         lines = [
             f"launchcheck does not understand {listed(plan.not_understood)}",
             "No rank was started, and errors count as warnings.",
         ]
-        yield finding(
-            "check-incomplete", "command", lines, "check the spelling; if it is right, report it", certain=False
+        yield [*lines], on_the_line or "check the spelling; if it is right, report it"
+    elif plan.not_understood and not plan.mistakes:
+        yield (
+            [f"launchcheck knows no launcher in {listed(plan.not_understood)}, so nothing was checked"],
+            "put launchcheck in front of the launcher or python",
         )
-    if _unseen_hosts(case) and case.request.level != "plan" and not case.request.inventory:
-        lines = ["the command spans several hosts, and launchcheck checks only the one that it runs on"]
-        yield finding(
-            "check-incomplete", "hosts", lines, "check a one-host form of the command on each host", certain=False
+    elif plan.container and case.request.level != "plan":
+        yield (
+            [
+                f"the job runs in a container ({plan.container}), whose files, interpreter and /dev/shm were not looked at"
+            ],
+            "put launchcheck inside the container, in front of the command there",
+        )
+    elif case.starts_ranks and plan.left_out and any(mistake.code == "program-not-found" for mistake in plan.mistakes):
+        yield [f"no rank was started, because {plan.left_out}"], on_the_line or "run that first"
+    elif case.starts_ranks and _unseen_hosts(case) and not evidence.absent:
+        yield (
+            ["the command starts ranks on other hosts, which cannot be checked from here"],
+            f"put launchcheck inside, as in: {plan.launcher} … launchcheck python …",
+        )
+    if evidence.absent:
+        yield (
+            [f"the copies of launchcheck in this job could not check together: {evidence.absent}"],
+            "put launchcheck in front of the command in every task, or raise --timeout",
         )
     if evidence.interrupted:
-        lines = [f"the ranks could not be started: {evidence.interrupted}"]
-        yield finding("check-incomplete", "ranks", lines, "raise --timeout, or try --engine direct", certain=False)
-    if evidence.engine_reason:
-        lines = [f"checked without Ray: {evidence.engine_reason}"]
-        yield replace(finding("engine-fallback", "ranks", lines), severity="note")
+        yield [f"the ranks could not be started: {evidence.interrupted}"], "raise --timeout, or try --engine direct"

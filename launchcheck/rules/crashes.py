@@ -123,7 +123,9 @@ def _launcher_ended(case: Case, trial: Trial, exit_status: int) -> Finding:
     quoted = ["| " + known[1][:300]] if known else tail(output, 12)
     lines = [f"{case.plan.launcher} {ending(exit_status)} {when}", *quoted]
     stage = next((rank.stage for rank in trial.ranks if rank.stage and not rank.finished), None)
-    certain, doubt = stops_the_job(case, trial, stage, blamed) if stage else (True, None)
+    certain, doubt = (
+        stops_the_job(case, trial, stage or "start", blamed) if stage or case.plan.left_out else (True, None)
+    )
     return finding(
         code, "ranks", [*lines, doubt], certain=certain, ranks=blamed, hosts=case.host_of(blamed), stage=stage
     )

@@ -67,7 +67,7 @@ def findings(case: Case) -> Iterator[Finding]:
     if case.device == "cpu":
         yield from _gpus_hidden(case)
         return
-    if case.plan.gpu_flag and not case.plan.ranks and case.evidence.nodes[0].gpus_known:
+    if case.plan.gpu_flag and not (case.plan.ranks or case.plan.static_because) and case.evidence.nodes[0].gpus_known:
         node = case.evidence.nodes[0]
         yield _no_gpu(case, node, case.plan.env.get(VARIABLE), None, [])
     for landings in case.landings.values():
@@ -158,7 +158,9 @@ def _out_of_range(case: Case, landings: list[Landing]) -> Finding:
         )
     asked = f"{plan.rank_count.words if plan.rank_count else 'the command'} puts {count(len(landings), 'rank')} there"
     fixes = list(_fewer_ranks_or_more_gpus(case, landings))
-    if first.ordinal and (plan.task_of or len({landing.listed for landing in landings}) > 1):
+    if first.ordinal and (
+        plan.task_of or plan.binds_gpus or len({landing.listed for landing in landings}) == len(landings)
+    ):
         asked = f"the program asks for cuda:{first.ordinal}, its local rank"
         fixes = [
             "use cuda:0 where each task has its own GPU",
@@ -230,10 +232,12 @@ def _shared_gpus(case: Case) -> Iterator[Finding]:
         if place.uuid or place.index is not None:
             sharers[place.host, place.uuid if place.index is None else place.index].append(place)
     # Where ranks outnumber GPUs the probe doubles them up, and that is reported as out of range.
+    if any(mistake.code == "duplicate-gpu" for mistake in case.plan.mistakes):
+        return  # its cause has been named
     wrapped = {landing.node.host for landings in case.landings.values() for landing in landings if landing.gpu is None}
     for places in sharers.values():
         host, ranks = places[0].host, [place.rank for place in places]
-        if len(ranks) < 2 or host in wrapped:
+        if len(ranks) < 2 or host in wrapped or (case.plan.binds_gpus and not places[0].confirmed):
             continue
         doubt = "their all-reduce works" if case.trial and case.trial.passed("allreduce") else case.mapping_doubt
         if len({place.uuid for place in places}) == len(places):

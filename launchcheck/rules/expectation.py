@@ -16,7 +16,9 @@ def why_gpus_are_expected(evidence: Evidence) -> str | None:
         return "--device cuda" if evidence.request.device == "cuda" else None
     if plan.gpu_flag:
         return plan.gpu_flag
-    listed = plan.variable(plan.ranks[0], VARIABLE) if plan.ranks else env.get(VARIABLE)
+    # deepspeed and accelerate set the variable also where they run on the CPU.
+    sets_it = plan.launcher in ("deepspeed", "accelerate") or not plan.ranks
+    listed = env.get(VARIABLE) if sets_it else plan.variable(plan.ranks[0], VARIABLE)
     if evidence.request.inventory and any(node.gpus for node in evidence.nodes):
         return "--inventory"
     if "SLURM_JOB_ID" in env:

@@ -34,6 +34,6 @@ def findings(case: Case) -> Iterator[Finding]:
                 "command",
                 lines,
                 "correct the name, or install it",
-                certain=not case.request.inventory,
+                certain=not (case.request.inventory or case.plan.left_out),
                 hosts=[rank.host],
             )

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from launchcheck.model.report import Check
 from launchcheck.model.trial import Trial
+from launchcheck.model.words import listed
 from launchcheck.rules.blame import is_jobs_fault
 from launchcheck.rules.case import Case
 
@@ -18,8 +19,10 @@ def stage_check(case: Case, stage: str, detail: Callable[[Trial], str], unwanted
     """`unwanted` says why a trial would leave this stage out."""
     name, trial = CHECK_OF_STAGE[stage], case.trial
     if trial is None:
-        if case.request.level in ("plan", "static"):
-            return Check(name, "skipped", "a static check starts no rank")
+        if not case.starts_ranks:
+            return Check(name, "skipped", case.plan.static_because or "a static check starts no rank")
+        if case.plan.not_understood:
+            return Check(name, "skipped", f"not understood: {listed(case.plan.not_understood)}", unfinished=True)
         return Check(name, "skipped", "no rank was started", unfinished=bool(case.plan.ranks))
     if stage not in trial.stages:
         no_python = not (case.plan.program and case.plan.program.interpreter)

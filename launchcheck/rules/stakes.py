@@ -18,6 +18,8 @@ def _doubt(case: Case, trial: Trial, stage: str, ranks: Sequence[int]) -> str | 
     plan, program = case.plan, case.plan.program
     if program is None or program.kind == "other":
         return "the program is not Python"
+    if plan.left_out and stage in ("start", "import", "extensions", "horovod", "mpi"):
+        return f"{plan.left_out}" + (f"; put launchcheck in front of {plan.script_line}" if plan.script_line else "")
     if stage in ("start", "packages", "extensions"):
         return None
     if stage == "teardown":

@@ -1,5 +1,6 @@
 """Decides from the evidence so far what to try next. A pure function."""
 
+import re
 import sys
 from dataclasses import replace
 
@@ -13,24 +14,38 @@ _TORCH_GROUP = ("rendezvous", "allreduce", "async", "bandwidth")
 _DRIVER_KNOWS = {"no-visible-gpu", "device-ordinal-out-of-range", "driver-library-mismatch", "fabric-manager-down"}
 
 
-def next_trials(evidence: Evidence) -> list[TrialSpec]:
-    plan, program, level = evidence.plan, evidence.plan.program, evidence.request.level
-    if level == "plan" or program is None or plan.not_understood or evidence.interrupted or evidence.job_trial:
+def next_trials(evidence: Evidence, with_ranks: bool = True) -> list[TrialSpec]:
+    """Without ranks, for one of several copies in a job, it stops after the inspection."""
+    program, request = evidence.plan.program, evidence.request
+    if program is None or not _can_start(evidence) or evidence.job_trial:
         return []
-    if not plan.ranks or any(mistake.code == "program-not-found" for mistake in plan.mistakes):
+    if with_ranks and evidence.plan.hosts != (evidence.nodes[0].host,) and not request.inventory:
         return []
-    if plan.hosts != (evidence.nodes[0].host,) and not evidence.request.inventory:
-        return []
-    case = Case(evidence)
-    errors = {finding.code for finding in judge(evidence).findings if finding.severity == "error"}
+    case, errors = Case(evidence), _errors(evidence)
     if program.interpreter and not evidence.trials:
         # An error ends the check here, unless it rests on a reading of the GPUs that the driver can confirm or refute.
         return [_inspection(case, program)] if not errors or (errors <= _DRIVER_KNOWS and _worth_asking(case)) else []
-    if level != "static" and not errors:
-        return [_job_trial(case, program)]
+    if request.level != "static" and not errors:
+        return [job_trial(evidence)] if with_ranks else []
     # No rank will load torch. One process does, so that all that is wrong with the software is told at once.
     is_due = len(evidence.trials) == 1 and evidence.trials[0].finished and not errors & _DRIVER_KNOWS
     return [_loading(case, program)] if is_due else []
+
+
+def may_probe(evidence: Evidence) -> bool:
+    return _can_start(evidence) and not _errors(evidence)
+
+
+def _can_start(evidence: Evidence) -> bool:
+    plan = evidence.plan
+    if evidence.request.level == "plan" or evidence.interrupted or plan.program is None or not plan.ranks:
+        return False
+    missing = any(mistake.code == "program-not-found" for mistake in plan.mistakes)
+    return not (missing or plan.not_understood or plan.static_because or plan.container)
+
+
+def _errors(evidence: Evidence) -> set[str]:
+    return {finding.code for finding in judge(evidence).findings if finding.severity == "error"}
 
 
 def _worth_asking(case: Case) -> bool:
@@ -46,6 +61,7 @@ def _order(case: Case, program: Program, stages: tuple[str, ...], ranks: tuple[R
     return Order(
         stages=stages,
         ranks=ranks,
+        size=len(ranks),
         device=case.device,
         required=tuple(required),
         imports=program.imports,
@@ -58,7 +74,14 @@ def _order(case: Case, program: Program, stages: tuple[str, ...], ranks: tuple[R
 
 def _not_a_rank(case: Case) -> tuple[Rank]:
     first = case.plan.ranks[0]
-    return (Rank(0, 0, first.host, {name: value for name, value in first.env.items() if "RANK" not in name}),)
+    return (
+        Rank(
+            0,
+            0,
+            first.host,
+            {name: value for name, value in first.env.items() if not re.search("RANK|PROCID|LOCALID", name)},
+        ),
+    )
 
 
 def _inspection(case: Case, program: Program) -> TrialSpec:
@@ -66,12 +89,15 @@ def _inspection(case: Case, program: Program) -> TrialSpec:
     live_gpus = case.device == "cuda" and not case.request.inventory
     order = _order(case, program, ("start", "packages", *["driver"] * live_gpus), _not_a_rank(case))
     order = replace(order, list_devices=case.request.level == "static" or _worth_asking(case))
-    return TrialSpec("inspect", order, program.interpreter)
+    return TrialSpec("inspect", order, program.interpreter, wrappers=case.plan.wrappers)
 
 
 def _loading(case: Case, program: Program) -> TrialSpec:
     return TrialSpec(
-        "inspect", _order(case, program, ("start", "import", "extensions"), _not_a_rank(case)), program.interpreter
+        "inspect",
+        _order(case, program, ("start", "import", "extensions"), _not_a_rank(case)),
+        program.interpreter,
+        wrappers=case.plan.wrappers,
     )
 
 
@@ -89,22 +115,26 @@ def _extensions(case: Case, program: Program) -> tuple[Import, ...]:
     )
 
 
-def _job_trial(case: Case, program: Program) -> TrialSpec:
+def job_trial(evidence: Evidence) -> TrialSpec:
+    case, program = Case(evidence), evidence.plan.program or Program("other", "")
     plan, ranks, purpose = case.plan, case.plan.ranks, "job"
     if not program.interpreter:  # any Python can show that the launcher starts its ranks
-        return TrialSpec(purpose, _order(case, program, ("start",), ranks), (sys.executable, "-I"), plan.launcher_argv)
-    landings = [landing for landings in case.landings.values() for landing in landings]
+        order = replace(_order(case, program, ("start",), ranks), ordinals=(0,) * len(ranks))
+        return TrialSpec(purpose, order, (sys.executable, "-I"), plan.launcher_argv, plan.wrappers)
+    landings = sorted(
+        (landing for each in case.landings.values() for landing in each), key=lambda landing: landing.rank.rank
+    )
     # A rank with no GPU of its own gets here only as a warning: its program may well share them out.
     ordinals = [landing.ordinal % (len(landing.visible.gpus) or 1) for landing in landings]
     gpus = [
-        landing.visible.gpus[ordinal]
+        (landing.node.host, landing.visible.gpus[ordinal].index)
         for landing, ordinal in zip(landings, ordinals, strict=True)
         if landing.visible.gpus
     ]
     if plan.launcher == "python" and not plan.task_of and landings and len(landings[0].visible.gpus) > 1:
         ordinals = list(range(len(landings[0].visible.gpus)))
         ranks, purpose = tuple(Rank(ordinal, ordinal, ranks[0].host) for ordinal in ordinals), "spawn"
-    shared = len({gpu.index for gpu in gpus}) < len(gpus) and plan.env.get("NCCL_MULTI_RANK_GPU_ENABLE") != "1"
+    shared = len(set(gpus)) < len(gpus) and not plan.binds_gpus and plan.env.get("NCCL_MULTI_RANK_GPU_ENABLE") != "1"
     stages = [
         "start",
         "import",
@@ -116,12 +146,12 @@ def _job_trial(case: Case, program: Program) -> TrialSpec:
     ]
     stages += [] if shared else [*_TORCH_GROUP, *_own_stack(plan, program)]
     order = _order(case, program, (*stages, "teardown"), ranks)
-    order = replace(order, ordinals=tuple(ordinals or map(case.ordinal, ranks)))
-    return TrialSpec(purpose, order, program.interpreter, plan.launcher_argv)
+    order = replace(order, ordinals=tuple(ordinals if len(ordinals) == len(ranks) else map(case.ordinal, ranks)))
+    return TrialSpec(purpose, order, program.interpreter, plan.launcher_argv, plan.wrappers)
 
 
 def _own_stack(plan: Plan, program: Program) -> list[str]:
-    if plan.task_of or plan.launcher == "torchrun":
+    if plan.task_of or plan.launcher in ("torchrun", "deepspeed", "accelerate"):
         return []
     stages = []
     if program.imports_any(("horovod.torch",)) or (

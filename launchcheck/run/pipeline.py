@@ -1,63 +1,37 @@
 """Command → plan → facts → trials → report."""
 
+import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from launchcheck.model.evidence import Evidence, Request
-from launchcheck.model.node import NodeFacts
-from launchcheck.model.plan import Plan
+from launchcheck.model.evidence import Evidence
 from launchcheck.model.report import Report
 from launchcheck.model.settings import Settings
-from launchcheck.node.facts import read_facts
-from launchcheck.node.network import busy_port
-from launchcheck.plan.command import make_plan
-from launchcheck.plan.context import Context
-from launchcheck.program.reader import read_program
 from launchcheck.rules.verdict import judge
-from launchcheck.rules.visibility import VARIABLE, visible_gpus
 from launchcheck.run.agents import Agents
+from launchcheck.run.meeting_place import find_place
 from launchcheck.run.next_trials import next_trials
 from launchcheck.run.secrets import without_secrets
+from launchcheck.run.static import static_evidence
 
 
 def check_launch(
     argv: Sequence[str], env: Mapping[str, str], cwd: str, settings: Settings, progress: Callable[[str], None]
 ) -> Report:
     started = time.monotonic()
-    evidence = _static_evidence(argv, env, cwd, settings)
-    agents = Agents(settings, env, cwd, started + settings.timeout, progress)
-    while specs := next_trials(evidence):
+    deadline = started + settings.timeout
+    evidence = static_evidence(argv, env, cwd, settings)
+    place = find_place(evidence.plan, env) if evidence.request.level in ("quick", "full") else None
+    agents = Agents(settings, env, cwd, deadline, progress if place is None or place.leads else lambda _: None)
+    while specs := next_trials(evidence, with_ranks=place is None):
         for spec in specs:
             evidence = agents.add_trial(evidence, spec)
-    evidence = replace(evidence, seconds=time.monotonic() - started)
-    return judge(without_secrets(evidence, argv, env))
+    seal: Callable[[Evidence], Evidence] = functools.partial(without_secrets, argv=argv, env=env)
+    if place:
+        from launchcheck.run.meeting import Meeting
 
-
-def _static_evidence(argv: Sequence[str], env: Mapping[str, str], cwd: str, settings: Settings) -> Evidence:
-    request = Request(
-        settings.level, settings.device, settings.gpu_memory, settings.host_memory, settings.min_busbw, settings.ignore
-    )
-    if settings.inventory:
-        from launchcheck.run.inventory import load_inventory, nodes_for
-
-        inventory = load_inventory(settings.inventory)
-        plan = _plan(argv, env, cwd, inventory[0])
-        request = replace(request, inventory=True, level="plan" if settings.level == "plan" else "static")
-        return Evidence(plan, nodes_for(plan.hosts, inventory), request)
-    node = read_facts(env, settings.timeout)
-    plan = _plan(argv, env, cwd, node)
-    if plan.port and settings.level != "plan":
-        node = replace(node, busy_ports=tuple(filter(None, [busy_port(plan.port.number)])))
-    return Evidence(plan, (node,), request)
-
-
-def _plan(argv: Sequence[str], env: Mapping[str, str], cwd: str, node: NodeFacts) -> Plan:
-    def count_gpus(variables: Mapping[str, str]) -> int | None:
-        return len(visible_gpus(node, variables.get(VARIABLE)).gpus) if node.gpus_known else None
-
-    plan = make_plan(argv, Context(env, cwd, node, count_gpus))
-    if plan.program is None:
-        return plan
-    rank_env = {**env, **(plan.ranks[0].env if plan.ranks else {})}
-    return replace(plan, program=read_program(plan.program, rank_env, cwd))
+        report = Meeting(place, evidence, agents, env, deadline, seal).hold()
+    else:
+        report = judge(seal(evidence))
+    return replace(report, evidence=replace(report.evidence, seconds=time.monotonic() - started))

@@ -38,8 +38,9 @@ def test_a_healthy_host_passes_and_every_line_of_the_cuda_file_runs(job):
     assert result.report["bandwidth"][-1]["busbw_gbps"] > 0
 
     job.plant("""
-        @instead_of("torch.cuda.Event.synchronize", on_rank=0)
-        def returns_early(real, event): pass
+        @instead_of("torch.cuda.Event.query", on_rank=0)
+        def never_done(real, event):
+            return real(event) and not sys._getframe(2).f_code.co_filename.endswith("cuda.py")
 
         @after_import("torch")
         def stale(_):

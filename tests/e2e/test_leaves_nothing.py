@@ -36,7 +36,10 @@ def test_after_a_failure_with_mpi_up(job, traces):
 )
 def test_after_a_signal(job, traces, number, engine, command):
     job.with_open_mpi().plant(HANG).write("train.py", "import torch; open('started', 'w')")
-    with job.start(f"--engine {engine} {command}") as process:
+    # A test run that was started in the background would pass on an ignored SIGINT.
+    with job.start(
+        f"--engine {engine} {command}", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
         wait_for((job.folder / "hanging").exists)
         process.send_signal(number)
         assert process.wait(30) == -number

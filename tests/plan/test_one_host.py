@@ -14,7 +14,7 @@ from tests.support.evidence import node, plan_of
     [
         ("horovodrun -np 2 python train.py -np 5", "horovodrun", 2),
         ("horovodrun --num-proc=3 -H localhost:4 --cycle-time-ms 5 python train.py", "horovodrun", 3),
-        ("torchrun train.py --nproc-per-node 9", "torchrun", 1),
+        ("torchrun train.py --role 9", "torchrun", 1),
         ("torchrun --nproc_per_node=4 train.py", "torchrun", 4),
         ("torchrun --nproc 3 -m trainer", "torchrun", 3),
         ("torchrun --nproc-per-node auto train.py", "torchrun", 16),

@@ -130,3 +130,6 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV
   info->status = number(GPU, "fabric_status");
   return NVML_SUCCESS;
 }
+
+#undef nvmlInit
+nvmlReturn_t nvmlInit(void) { return nvmlInit_v2(); }  /* torch calls it by this name */

@@ -1,0 +1,139 @@
+"""deepspeed. Source: deepspeed/launcher/runner.py and launch.py of 0.20."""
+
+import re
+from collections.abc import Sequence
+
+from launchcheck.model.plan import Mistake, Port
+from launchcheck.plan.context import Context, Launch, Refused
+from launchcheck.plan.hosts import Seat, host_name, read_launcher_file, seat_ranks
+from launchcheck.plan.interpreter import launcher_python
+from launchcheck.plan.options import Given, Options, Parsed, within_limit
+
+OPTIONS = Options(
+    """
+    --hostfile|-H= --include|-i= --exclude|-e= --num-nodes= --num-gpus|--num-accelerators= --master-port= --master-addr=
+    --node-rank= --launcher= --launcher-args= --module --no-python --no-local-rank --no-ssh --no-ssh-check --force-multi
+    --save-pid --enable-each-rank-log= --autotuning= --bind-cores-to-rank --bind-core-list= --ssh-port= --venv-script=
+    --log-level= --quiet|-q --min-elastic-nodes= --max-elastic-nodes= --elastic-training --help|-h
+    """,
+    "argparse",
+)
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+Pool = dict[str, Sequence[int]]  # each host's slots, which are GPU numbers
+
+
+def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> None:
+    options = OPTIONS.parse(argv, start + 1)
+    launch.program_at = options.end
+    launch.own_options = ("num-gpus", "num-nodes", "hostfile", "master-port")
+    launch.not_understood += options.unknown + [
+        str(option) for option in options.every("help", "autotuning", "elastic-training")
+    ]
+    launch.own_python = launch.own_python or launcher_python(argv[start], context)
+    if not options.last("no-python"):
+        launch.python, launch.program_is_module = launch.own_python[:1], bool(options.last("module"))
+    listed = _hostfile(options.text("hostfile", "/job/hostfile"), context)
+    pool = _chosen(options, listed, context, launch)
+    if pool is None:
+        return
+    if len(pool) == 1 and not options.last("force-multi"):  # one host is always this one, whatever it is called
+        pool = {context.node.host: next(iter(pool.values()))}
+    launch.world_size = within_limit(sum(map(len, pool.values())))
+    port = options.last("master-port")
+    common = {"MASTER_PORT": port.value if port else "29500", "CROSS_SIZE": str(len(pool))}
+    address = options.text("master-addr") if listed else "127.0.0.1"
+    common |= {"MASTER_ADDR": address} if address else {}
+    devices = [",".join(map(str, slots)) for slots in pool.values()]
+
+    def variables(seat: Seat) -> dict[str, str]:
+        own = {
+            "RANK": seat.rank,
+            "LOCAL_RANK": seat.local_rank,
+            "CROSS_RANK": seat.host_index,
+            "WORLD_SIZE": seat.size,
+            "LOCAL_SIZE": seat.local_size,
+        }
+        return {name: str(value) for name, value in own.items()} | common | {_VISIBLE: devices[seat.host_index]}
+
+    launch.ranks = seat_ranks([host for host, slots in pool.items() for _ in slots], variables, context)
+    if launch.ranks and launch.ranks[0].host == context.node.host and re.fullmatch("[0-9]{1,5}", common["MASTER_PORT"]):
+        launch.port = Port(
+            min(65535, int(common["MASTER_PORT"])), str(port or "deepspeed's default"), "--master_port={}"
+        )
+
+
+def _hostfile(name: str, context: Context) -> Pool:
+    pool: Pool = {}
+    text = None if context.container else read_launcher_file(name, context, missing_ok=True)
+    for number, line in enumerate((text or "").splitlines(), 1):
+        match, where = re.match(r"(\S+)\s+slots=([0-9]{1,18})", line.strip()), f"{name}, line {number}"
+        if match and not match[1].startswith("#") and match[1] not in pool:
+            pool[host_name(match[1], where)] = range(within_limit(int(match[2])))
+        elif line.strip() and not line.strip().startswith("#"):
+            raise Refused(f"deepspeed cannot read {where} ({line!r:.60})", "name each host once, as NAME slots=N")
+    if text is not None and not pool:
+        raise Refused(f"{name} names no host", "write a line NAME slots=N for each")
+    return pool
+
+
+def _chosen(options: Parsed, listed: Pool, context: Context, launch: Launch) -> Pool | None:
+    include, exclude = options.last("include"), options.last("exclude")
+    hosts, gpus = (
+        None if option is None or option.value == "-1" else option
+        for option in map(options.last, ("num-nodes", "num-gpus"))
+    )
+    many_hosts, visible = bool(hosts and hosts.number() > 1), context.env.get(_VISIBLE)
+    if visible and not listed and not (include or exclude or many_hosts or gpus):
+        include = Given("include", _VISIBLE, (f"localhost:{visible}",), range(0), "")
+    elif (
+        visible
+        and gpus
+        and visible.split(",")[: gpus.number()] != [str(slot) for slot in range(min(gpus.number(), 99))]
+    ):
+        message = f"with {gpus}, deepspeed ignores {_VISIBLE}={visible} and takes the GPUs from 0 up"
+        launch.mistakes.append(
+            Mistake("device-order", message, f"use --include localhost:{visible} in place of both", certain=False)
+        )
+    if (include and exclude) or ((hosts or gpus) and (include or exclude)):
+        raise Refused(
+            f"deepspeed does not take {hosts or gpus or exclude} together with {include or exclude}", "use only one"
+        )
+    if many_hosts and not listed:
+        raise Refused(f"{hosts} needs a host file, and there is none", "add --hostfile FILE", "not-enough-slots")
+    here = context.count_gpus({name: value for name, value in context.env.items() if name != _VISIBLE})
+    pool: Pool = listed or {"localhost": range(here or 0)}
+    if include or exclude:
+        pool = _filtered(pool, include or exclude, slots_known=bool(listed or here))
+    pool = dict(list(pool.items())[: hosts.number() if hosts else None])
+    if gpus:
+        launch.rank_count = gpus.rank_count(per_host=True)
+        pool = dict.fromkeys(pool, range(within_limit(gpus.number())))
+    return {host: slots for host, slots in pool.items() if slots} or None
+
+
+def _filtered(pool: Pool, option: Given | None, slots_known: bool) -> Pool:
+    named: dict[str, set[int]] = {}
+    for entry in option.value.split("@") if option else ():
+        match = re.fullmatch(r"([^:]+)(?::([0-9, ]{1,999}))?", entry)
+        if match is None:
+            raise Refused(f"deepspeed cannot read {option}", "write HOST:0,1@HOST:2")
+        slots = {int(slot) for slot in re.findall("[0-9]+", match[2] or "")}
+        if match[1] not in pool:
+            raise Refused(
+                f"{option} names {match[1]}, which is not in the host file",
+                f"name one of: {', '.join(list(pool)[:8])}",
+                "not-enough-slots",
+            )
+        if slots_known and not all(slot in pool[match[1]] for slot in slots):
+            raise Refused(
+                f"{option} names a slot that {match[1]} does not have",
+                f"use slots from 0 to {len(pool[match[1]]) - 1}",
+                "not-enough-slots",
+            )
+        named.setdefault(match[1], set()).update(slots)
+    if option and option.name == "include":
+        return {host: sorted(named[host]) or pool[host] for host in pool if host in named}
+    return {
+        host: [slot for slot in slots if host not in named or (named[host] and slot not in named[host])]
+        for host, slots in pool.items()
+    }

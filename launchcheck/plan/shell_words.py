@@ -1,0 +1,120 @@
+"""Expands shell words from their syntax tree. Nothing is run: what that would take becomes an `unknown` value."""
+
+import ast
+import operator
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from launchcheck.plan.context import UNKNOWN, unknown
+
+_BREAK = "\0"  # between the fields of one word
+_LONGEST_VALUE = 2**17
+_OPERATORS: dict[type, Callable[[int, int], int]] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.floordiv, ast.Mod: operator.mod,
+}  # fmt: skip
+
+
+def text_of(node: Any) -> str:
+    return os.fsdecode(node.text)
+
+
+@dataclass
+class Variables:
+    values: dict[str, str]
+    exported: set[str]
+    arguments: list[str]  # $0, $1, …
+    unset_is_unknown: Callable[[str], bool]
+    arrays: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {name: value for name, value in self.values.items() if name in self.exported}
+
+    def lookup(self, name: str) -> str | None:
+        if name.isdecimal():
+            return next(iter(self.arguments[int(name) :]), None)
+        if name in ("@", "*"):
+            return _BREAK.join(self.arguments[1:])
+        if name in self.values:
+            return self.values[name]
+        return (
+            unknown("$" + name) if self.unset_is_unknown(name) or not name.isidentifier() or name == "RANDOM" else None
+        )
+
+    def fields(self, node: Any) -> list[str]:
+        """The words that an argument becomes."""
+        text = self._expand(node, quoted=False)
+        keeps_empty = node.type in ("string", "raw_string") and "@" not in text_of(node)
+        return [word for word in text.split(_BREAK) if word or keeps_empty]
+
+    def value(self, node: Any) -> str:
+        """The right side of an assignment, which is not split."""
+        return self._expand(node, quoted=True).replace(_BREAK, " ") if node else ""
+
+    def _expand(self, node: Any, quoted: bool) -> str:
+        kind, text = node.type, text_of(node)
+        if kind in ("word", "number", "command_name", "$") and not node.named_children:
+            text = re.sub(r"^~(?=/|$)", lambda _: self.values.get("HOME", "~"), text)
+            return re.sub(r"\\(.)", lambda match: match[1].strip("\n"), text, flags=re.DOTALL)
+        if kind == "raw_string":
+            return text[1:-1]
+        if kind in ("string", "concatenation", "command_name"):
+            joined = (
+                self._string(node)
+                if kind == "string"
+                else "".join(self._expand(part, quoted) for part in node.children)
+            )
+            return joined if len(joined) < _LONGEST_VALUE else unknown(text)
+        if kind in ("simple_expansion", "expansion"):
+            value = self._parameter(text.strip())
+            return value if quoted else re.sub(r"[ \t\n]+", _BREAK, value)
+        return self._arithmetic(text[3:-2]) if kind == "arithmetic_expansion" else unknown(text)
+
+    def _string(self, node: Any) -> str:
+        source, at, parts = node.text, 1, []
+        for child in node.named_children:
+            if child.type != "string_content":
+                start = child.start_byte - node.start_byte + len(child.text) - len(child.text.lstrip())
+                parts += [_unescaped(source[at:start]), self._expand(child, quoted=True)]
+                at = child.end_byte - node.start_byte
+        return "".join([*parts, _unescaped(source[at:-1])])
+
+    def _parameter(self, text: str) -> str:
+        array = re.fullmatch(r"\$\{(\w+)\[@\]\}", text)
+        if array and array[1] in self.arrays:
+            return _BREAK.join(self.arrays[array[1]])
+        match = re.fullmatch(
+            r"\$(\w+|[@*])|\$\{(\w+|[@*])(?:(:?)[-=]([\"']?)([^$`\"']*|\$\{?\w+\}?)\4)?\}", text, re.ASCII
+        )
+        if match is None:
+            return unknown(text)
+        value = self.lookup(match[1] or match[2])
+        if match[5] is not None and (value is None or (match[3] and not value)):
+            return self._parameter(match[5]) if match[5].startswith("$") else match[5]
+        return value or ""
+
+    def _arithmetic(self, text: str) -> str:
+        plain = re.sub(r"\$?\{?([A-Za-z_]\w*)\}?", lambda match: self.lookup(match[1]) or "0", text).strip()
+        try:
+            return (
+                unknown(text)
+                if UNKNOWN in plain or len(plain) > 200
+                else str(_calculate(ast.parse(plain, mode="eval").body))
+            )
+        except (SyntaxError, ValueError, KeyError, ZeroDivisionError):
+            return unknown(text)
+
+
+def _unescaped(literal: bytes) -> str:
+    return re.sub(r'\\([$`"\\\n])', lambda match: match[1].strip("\n"), os.fsdecode(literal))
+
+
+def _calculate(node: ast.expr) -> int:
+    if isinstance(node, ast.BinOp):
+        return _OPERATORS[type(node.op)](_calculate(node.left), _calculate(node.right))
+    if isinstance(node, ast.Constant) and isinstance(node.value, int):
+        return node.value
+    raise ValueError

@@ -1,0 +1,59 @@
+"""The evidence that needs no trial: the plan, the program's source and the hosts' facts."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from launchcheck.model.evidence import Evidence, Request
+from launchcheck.model.node import Gpu, NodeFacts
+from launchcheck.model.plan import Plan
+from launchcheck.model.settings import Settings
+from launchcheck.node.facts import read_facts
+from launchcheck.node.network import busy_port
+from launchcheck.plan.command import make_plan
+from launchcheck.plan.context import Context
+from launchcheck.program.reader import read_program
+from launchcheck.rules.visibility import VARIABLE, visible_gpus
+from launchcheck.run.ask_slurm import ask_slurm
+
+
+def static_evidence(argv: Sequence[str], env: Mapping[str, str], cwd: str, settings: Settings) -> Evidence:
+    request = Request(
+        settings.level, settings.device, settings.gpu_memory, settings.host_memory, settings.min_busbw, settings.ignore
+    )
+    if settings.inventory:
+        from launchcheck.run.inventory import load_inventory, nodes_for
+
+        inventory = load_inventory(settings.inventory)
+        plan = _plan(argv, env, cwd, inventory[0], None)
+        request = replace(request, inventory=True, level="plan" if settings.level == "plan" else "static")
+        return Evidence(plan, nodes_for(plan.hosts, inventory), request)
+    node = read_facts(env, settings.timeout)
+    plan = _plan(argv, env, cwd, node, None if settings.level == "plan" else settings.timeout)
+    if plan.port and settings.level != "plan" and not plan.container:
+        node = replace(node, busy_ports=tuple(filter(None, [busy_port(plan.port.number)])))
+    if plan.container in ("docker", "podman"):  # it has GPUs, memory and ports of its own
+        node = NodeFacts(node.host, nvml_error="the job runs in a container")
+    # Of a host that Slurm has yet to choose, all that is known is how many GPUs the job gets there.
+    granted = tuple(Gpu(index) for index in range(plan.gpus_per_host or 0))
+    others = [
+        NodeFacts(host, gpus=granted) for host in plan.hosts if host != node.host and granted and plan.static_because
+    ]
+    return Evidence(plan, (node, *others), request)
+
+
+def _plan(
+    argv: Sequence[str], env: Mapping[str, str], cwd: str, node: NodeFacts, slurm_timeout_s: float | None
+) -> Plan:
+    def count_gpus(variables: Mapping[str, str]) -> int | None:
+        listed = variables.get(VARIABLE)
+        if listed and "SLURM_PROCID" in variables and listed != env.get(VARIABLE):
+            return len(listed.split(","))  # as Slurm would set it, perhaps on another host
+        return len(visible_gpus(node, listed).gpus) if node.gpus_known else None
+
+    ask = functools.partial(ask_slurm, env=env, cwd=cwd, timeout_s=slurm_timeout_s) if slurm_timeout_s else None
+    plan = make_plan(argv, Context(env, cwd, node, count_gpus, ask))
+    if plan.program is None:
+        return plan
+    rank_env = {**plan.env, **(plan.ranks[0].env if plan.ranks else {})}
+    return replace(plan, program=read_program(plan.program, rank_env, cwd))

@@ -1,0 +1,138 @@
+"""Copies of launchcheck inside one job: one check, one report, and all start or none does."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.support.needs import LAUNCHCHECK
+
+TRAINED = "ranks: y = 3.00 x + 1.00"
+MARK = "import torch, os; open(f'started-{os.getpid()}', 'w')"
+FROM_SLURM = "import os; os.environ.update(RANK=os.environ['SLURM_PROCID'], LOCAL_RANK=os.environ['SLURM_LOCALID'], WORLD_SIZE='3', MASTER_ADDR='node1', MASTER_PORT='29615')\n"
+
+
+def reports(text):
+    return text.count("launchcheck  ")
+
+
+def started(job):
+    return len(list(job.folder.glob("started-*")))
+
+
+def on_both_hosts(job, cluster, *commands):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "env": job.env}
+    copies = [
+        subprocess.Popen([*cluster.on(f"node{n}", job), "bash", "-c", command], **pipes)
+        for n, command in enumerate(commands, 1)
+    ]
+    return "".join(copy.communicate(timeout=200)[0] for copy in copies), [copy.returncode for copy in copies]
+
+
+def torchrun(node_rank, options="", program="train.py"):
+    return f"{LAUNCHCHECK} {options} torchrun --nnodes 2 --node_rank {node_rank} --master_addr node1 --master_port 29616 {program}"
+
+
+def test_srun(job, cluster):
+    job.using("horovod-gloo").example("train_ddp.py").write(
+        "train.py", FROM_SLURM + (job.folder / "train.py").read_text()
+    )
+    done = cluster.shell(job, f"srun -N2 -n3 {LAUNCHCHECK} --output report.json python train.py")
+    assert (done.returncode, reports(done.stderr), TRAINED in done.stdout) == (0, 1, True), done.stderr
+    report = json.loads((job.folder / "report.json").read_text())
+    statuses = {check["name"]: check["status"] for check in report["checks"]}
+    assert (report["verdict"], report["plan"]["launcher"], report["plan"]["world_size"]) == ("pass", "srun", 3)
+    assert [statuses[name] for name in ("allreduce", "mpi", "horovod")] == ["pass", "skipped", "skipped"]
+    assert [node["host"] for node in report["nodes"]] == ["node1", "node2"]
+
+
+def test_srun_with_one_copy_that_crashes(job, cluster):
+    job.using("horovod-gloo").write("train.py", MARK)
+    job.plant('instead_of("torch.distributed.init_process_group", on_rank=2)(lambda *_, **__: os._exit(5))')
+    done = cluster.shell(job, f"srun -N2 -n3 {LAUNCHCHECK} python train.py")
+    assert (done.returncode, reports(done.stderr), started(job)) == (125, 1, 0), done.stderr
+    assert "error[rank-crashed]: rank 2 on node2" in done.stderr
+
+
+def test_srun_with_one_gpu_a_task(job, cluster):
+    job.using("horovod-gloo").with_cuda(2)
+    done = cluster.shell(job, f"srun -N1 -n2 --gpus-per-task=1 {LAUNCHCHECK} check --json -- python train.py")
+    assert [
+        (place["index"], place["ordinal"], place["confirmed"]) for place in json.loads(done.stdout)["placements"]
+    ] == [(0, 0, True), (1, 0, True)]
+    assert done.returncode == 0, done.stdout
+
+
+def test_open_mpi_across_hosts(job, cluster):
+    job.with_open_mpi().example("train_mpi.py")
+    done = cluster.shell(job, f"mpirun -np 2 -H node2,node1 -x PATH -x HOME {LAUNCHCHECK} python train.py")
+    assert (done.returncode, reports(done.stderr), TRAINED in done.stdout) == (0, 1, True), done.stderr
+    assert "Check passed" in done.stderr and not list((job.folder / "home").iterdir())
+
+
+def test_mpich_with_horovod(job):
+    job.using("horovod").example("train_horovod.py")
+    result = job.run("python train.py", before=["mpirun", "-np", "2"])
+    assert (result.status, reports(result.stderr), TRAINED in result.stdout) == (0, 1, True), result.stderr
+    assert "2 ranks on 1 host" in result.stderr
+
+
+def test_mpirun_with_one_copy_whose_program_is_missing(job):
+    job.with_open_mpi().write("train.py", MARK)
+    result = job.run(
+        "python absent.py",
+        before=["mpirun", "--oversubscribe", "-np", "1", LAUNCHCHECK, "python", "train.py", ":", "-np", "1"],
+    )
+    assert (result.status, reports(result.stderr), started(job)) == (125, 1, 0), result.stderr
+    assert "That is rank 1" in result.stderr
+
+
+def test_a_task_without_launchcheck_is_named(job):
+    job.with_open_mpi().write("train.py", "open('started-here', 'w')")
+    result = job.run("--timeout 3 python train.py : -np 1 true", before=["mpirun", "--oversubscribe", "-np", "1"])
+    assert (result.status, started(job)) == (0, 1)
+    assert "task 1 never arrived" in result.stderr and "inconclusive" in result.stderr
+
+
+def test_torchrun_on_each_host(job, cluster):
+    job.using("horovod-gloo").example("train_ddp.py")
+    text, statuses = on_both_hosts(job, cluster, torchrun(0), torchrun(1))
+    assert (statuses, reports(text), "Check passed" in text, TRAINED in text) == ([0, 0], 1, True, True), text
+
+
+@pytest.mark.parametrize(
+    ("second", "code"), [(torchrun(0), "duplicate-node-rank"), (torchrun(1, program="absent.py"), "program-not-found")]
+)
+def test_torchrun_with_one_bad_copy(job, cluster, second, code):
+    job.using("horovod-gloo").write("train.py", MARK)
+    text, statuses = on_both_hosts(job, cluster, torchrun(0), second)
+    assert (statuses, reports(text), f"error[{code}]" in text, started(job)) == ([125, 125], 1, True, 0), text
+
+
+def test_a_hang_on_the_other_host(job, cluster):
+    job.using("horovod-gloo").plant(
+        'instead_of("torch.distributed.all_reduce", on_rank=1)(lambda *_, **__: time.sleep(999))'
+    )
+    text, statuses = on_both_hosts(job, cluster, torchrun(0, "--timeout 10"), torchrun(1, "--timeout 10"))
+    assert (statuses, "error[collective-timeout]: rank 1 on node2" in text) == ([125, 125], True), text
+
+
+def test_srun_as_the_command(job, cluster):
+    job.using("horovod-gloo").write("train.py", MARK)
+    outside = cluster.shell(
+        job, f"{LAUNCHCHECK} check -- srun -n2 python train.py; scontrol show job | grep -c JobName=launchcheck"
+    )
+    assert "srun … launchcheck python" in outside.stdout and outside.stdout.endswith("\n0\n")
+    done = cluster.shell(job, f"salloc -w node1 -n2 {LAUNCHCHECK} --engine direct srun -o log-%t python train.py")
+    assert (done.returncode, "pass  allreduce" in done.stderr, started(job)) == (0, True, 2), done.stderr
+    assert [path.read_text() for path in job.folder.glob("log-*")] == ["", ""]
+
+
+def test_sbatch_is_checked_against_the_partition_and_then_submitted(job, cluster):
+    script = "#!/bin/bash\n#SBATCH --gres=gpu:{}\ntouch started-batch\npython train.py\n"
+    job.using("horovod-gloo").write("job.sh", script.format(8))
+    done = cluster.shell(job, f"{LAUNCHCHECK} sbatch --wait job.sh")
+    assert (done.returncode, "has more than 2" in done.stderr, started(job)) == (125, True, 0), done.stderr
+    job.write("job.sh", script.format(2))
+    done = cluster.shell(job, f"{LAUNCHCHECK} sbatch --wait job.sh")
+    assert (done.returncode, "Submitted batch job" in done.stdout, started(job)) == (0, True, 1), done.stderr

@@ -9,7 +9,7 @@ from launchcheck.model.plan import PROBE, Rank
 from launchcheck.model.words import count
 from launchcheck.plan import mpi
 from launchcheck.plan.context import Context, Launch, Refused
-from launchcheck.plan.hosts import Seat, Slots, fill, host_name, merged, read_launcher_file, seat_ranks
+from launchcheck.plan.hosts import Seat, Slots, fill, host_name, own_host_first, read_launcher_file, seat_ranks
 from launchcheck.plan.interpreter import installed_file_has, launcher_python
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
 
@@ -55,7 +55,7 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         launch.ranks = _gloo_ranks(fill(slots, size), context)
     else:
         hosts = [Slots(context.host(entry.host), entry.count) for entry in slots]
-        layout = fill(hosts if flavour == mpi.HYDRA else merged(hosts), size)
+        layout = fill(hosts if flavour == mpi.HYDRA else own_host_first(hosts, context), size)
         launch.ranks = seat_ranks(layout, lambda seat: mpi.rank_variables(flavour or mpi.OPEN_MPI, seat), context)
     launch.world_size = size
     own = options.without(argv, start + 1, "disable-cache", *_WRITES_FILES, *_ELASTIC)

@@ -61,6 +61,11 @@ def merged(slots: Sequence[Slots]) -> list[Slots]:
     return [Slots(host, count) for host, count in totals.items()]
 
 
+def own_host_first(slots: Sequence[Slots], context: Context) -> list[Slots]:
+    """Open MPI merges repeated hosts, and begins with the one that mpirun runs on, wherever the list has it."""
+    return sorted(merged(slots), key=lambda entry: entry.host != context.node.host)
+
+
 def fill(slots: Sequence[Slots], ranks: int) -> list[str]:
     """Each host's slots in turn, starting over when all are taken."""
     hosts: list[str] = []

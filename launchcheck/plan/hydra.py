@@ -51,7 +51,7 @@ def _slots(options: Parsed, context: Context) -> list[Slots]:
         entries = [(entry, str(listed)) for entry in listed.value.split(",") if entry]
     elif hostfile:
         lines = enumerate((read_launcher_file(hostfile, context) or "").split("\n"), 1)
-        entries = [(line.partition("#")[0].strip(), f"{hostfile}, line {number}") for number, line in lines]
+        entries = [(re.sub(r"^\s*#.*", "", line).strip(), f"{hostfile}, line {number}") for number, line in lines]
     else:
         entries = []
     return (
@@ -63,8 +63,12 @@ def _slots(options: Parsed, context: Context) -> list[Slots]:
 
 def _entry(text: str, where: str, context: Context) -> Slots:
     match = re.fullmatch(r"([^\s:]+)(?::([0-9]{0,9}))?(\s+(binding|ifhn|user)=\S+)*", text)
-    if match is None:
-        raise Refused(f"MPICH's mpiexec cannot read {where} ({text!r:.60})", "write each host as NAME or NAME:SLOTS")
+    if match is None:  # MPICH 4.3 refuses a comment after a host; another Hydra may not
+        raise Refused(
+            f"MPICH's mpiexec cannot read {where} ({text!r:.60})",
+            "write each host as NAME or NAME:SLOTS, and each comment on a line of its own",
+            certain="#" not in text,
+        )
     return Slots(context.host(host_name(match[1], where)), int(match[2] or 1) or 1)
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from launchcheck.model.plan import Mistake
 from launchcheck.model.words import count
 from launchcheck.plan.context import Context, Launch, Refused
-from launchcheck.plan.hosts import Slots, deal, fill, host_name, merged, read_launcher_file
+from launchcheck.plan.hosts import Slots, deal, fill, host_name, merged, own_host_first, read_launcher_file
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
 from launchcheck.plan.slurm import allocation
 
@@ -123,20 +123,24 @@ def _slots(part: Parsed, first: Parsed, cores: int, context: Context) -> tuple[l
     in_file = _hostfile(hostfile.value, context) if hostfile else []
     if listed:
         entries = [(*entry.partition(":")[::2], str(option)) for option in listed for entry in option.value.split(",")]
-        known = {host: number or cores for host, number in in_file}
         slots = []
         for name, number, where in filter(lambda entry: entry[0], entries):
             host = context.host(host_name(name, where))
-            default = cores if number in ("*", "auto") else known.get(host, 1)
+            default = cores if number in ("*", "auto") else 1
             slots.append(Slots(host, int(number) if re.fullmatch("[0-9]{1,9}", number) else default))
-        stated = None if any(number in ("*", "auto") for _, number, _ in entries) else listed[-1]
+        # With a host file or an allocation, -H only picks among hosts whose slots are given there.
+        stated = (
+            None
+            if in_file or allocation(context) or any(number in ("*", "auto") for _, number, _ in entries)
+            else listed[-1]
+        )
     elif in_file:
         slots = [Slots(host, cores if number is None else number) for host, number in in_file]
         stated = None if any(number is None for _, number in in_file) else hostfile
     else:
         slots, stated = allocation(context) or [Slots(context.node.host, cores)], None
     remote_only = part.last("nolocal") or first.last("nolocal")
-    slots = [entry for entry in merged(slots) if not (remote_only and entry.host == context.node.host)]
+    slots = [entry for entry in own_host_first(slots, context) if not (remote_only and entry.host == context.node.host)]
     if not slots:
         raise Refused("the command leaves no host to run on", "name one with -H", "not-enough-slots")
     return slots, stated
@@ -147,6 +151,8 @@ def _hostfile(name: str, context: Context) -> list[tuple[str, int | None]]:
     for line_number, line in enumerate((read_launcher_file(name, context) or "").split("\n"), 1):
         where = f"{name}, line {line_number}"
         words = re.sub(r"\s*=\s*", "=", re.split("#|//", line)[0]).split()
+        if "\r" in re.split("#|//", line)[0]:
+            raise Refused(f"Open MPI cannot read {where}: it has a DOS line end", f"dos2unix {name}")
         if not words:
             continue
         host, _, after_colon = words[0].partition(":")

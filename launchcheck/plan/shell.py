@@ -139,7 +139,8 @@ class _Reader:
             self._leave_out(node)
 
     def _leave_out(self, node: Any) -> None:
-        words = f"line {node.start_point[0] + 1} ({text_of(node).splitlines()[0][:40]}) was not run"
+        beginning = text_of(node).partition("\n")[0][:40]
+        words = f"line {node.start_point[0] + 1} ({beginning}) was not run"
         self._context = replace(self._context, left_out=self._context.left_out or words)
 
     def _line(self, node: Any, conditional: bool) -> LaunchLine:

@@ -22,6 +22,7 @@ from launchcheck.rules import (
     transports,
 )
 from launchcheck.rules.case import Case
+from launchcheck.rules.repeats import across_hosts, without_echoes
 
 # Causes before symptoms: this is the order of findings of one severity. A subject has `findings`, `checks` or both.
 _SUBJECTS = (
@@ -53,7 +54,7 @@ def judge(evidence: Evidence) -> Report:
     checks = [each for subject in _SUBJECTS if hasattr(subject, "checks") for each in subject.checks(case)]
     if case.plan.launcher and case.plan.not_understood:  # an option that was misread could explain any of them
         found = [replace(each, severity="warning") if each.severity == "error" else each for each in found]
-    found = sorted(_without_echoes(found), key=lambda each: _SEVERITIES.index(each.severity))
+    found = sorted(without_echoes(across_hosts(found)), key=lambda each: _SEVERITIES.index(each.severity))
     checks = sorted(
         (_weighed(check, found, case) for check in checks), key=lambda check: _CHECK_ORDER.index(check.name)
     )
@@ -68,24 +69,6 @@ def judge(evidence: Evidence) -> Report:
         placements=tuple(devices.placements(case)),
         evidence=evidence,
     )
-
-
-def _without_echoes(found: Sequence[Finding]) -> list[Finding]:
-    """A fault that is both predicted and seen in the probe is one finding: the more certain, else the prediction."""
-
-    def is_echo(one: Finding) -> bool:
-        return any(
-            other.code == one.code != "check-incomplete"
-            and (other.check, other.stage) != (one.check, one.stage)
-            and (other.severity == "error", other.stage is None) > (one.severity == "error", one.stage is None)
-            and (not one.hosts or not other.hosts or set(one.hosts) & set(other.hosts))
-            for other in seen_or_predicted[one.code]
-        )
-
-    seen_or_predicted: dict[str, list[Finding]] = {}
-    for each in found:
-        seen_or_predicted.setdefault(each.code, []).append(each)
-    return [each for each in found if len(seen_or_predicted[each.code]) > 64 or not is_echo(each)]
 
 
 def _weighed(check: Check, found: Sequence[Finding], case: Case) -> Check:

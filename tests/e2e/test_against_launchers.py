@@ -75,7 +75,7 @@ def test_open_mpi(job, cluster):
 
 
 def test_mpich(job, cluster):
-    job.using("horovod").write("hosts", "# two hosts\nnode2:2  # the first\n\nnode1\n")
+    job.using("horovod").write("hosts", "# two hosts\nnode2:2\n\nnode1\n")
     commands = [
         "-f hosts",
         "-f hosts -n 5 -genv A 1",

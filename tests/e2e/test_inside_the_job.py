@@ -120,7 +120,8 @@ def test_a_hang_on_the_other_host(job, cluster):
 def test_srun_as_the_command(job, cluster):
     job.using("horovod-gloo").write("train.py", MARK)
     outside = cluster.shell(
-        job, f"{LAUNCHCHECK} check -- srun -n2 python train.py; scontrol show job | grep -c JobName=launchcheck"
+        job,
+        f"jobs=$(scontrol show job | grep -c ^JobId); {LAUNCHCHECK} check -- srun -n2 python train.py; echo $(($(scontrol show job | grep -c ^JobId) - jobs))",
     )
     assert "srun … launchcheck python" in outside.stdout and outside.stdout.endswith("\n0\n")
     done = cluster.shell(job, f"salloc -w node1 -n2 {LAUNCHCHECK} --engine direct srun -o log-%t python train.py")

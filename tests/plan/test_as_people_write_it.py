@@ -38,7 +38,7 @@ MASTER = 'module load cuda\nmaster=$(scontrol show hostnames "$SLURM_JOB_NODELIS
             8,
         ),
         (
-            """bash -lc 'N=${GPUS:-3}; A=(--nproc-per-node "$((N * 2))"); cd /x && torchrun "${A[@]}" "$@" | tee log' sh train.py""",
+            """bash -ec 'N=${GPUS:-3}; A=(--nproc-per-node "$((N * 2))"); cd /x && torchrun "${A[@]}" "$@" | tee log' sh train.py""",
             "torchrun",
             6,
         ),
@@ -166,6 +166,7 @@ def test_an_option_in_the_wrong_place(job):
         ("horovodrun -np 1 --hostfile hosts python", "\ufeffa slots=1\n", 1),
         ("horovodrun -np 1 --hostfile hosts python", "a:1\n", 1),
         ("mpirun -np 1 --hostfile hosts python", "a\n-oProxyCommand=x slots=1\n", 2),
+        ("mpirun -np 1 --hostfile hosts python", "# c\r\na slots=1\r\n", 2),
         ("mpirun -n 1 -f hosts python", "a:1\nb slots=2\n", 2),
         ("deepspeed --hostfile hosts", "a slots=1\r\n# c\r\nb:2\r\n", 3),
         ("deepspeed --hostfile hosts", "a;reboot slots=1\n", 1),
@@ -194,7 +195,42 @@ def test_slurm_host_lists():
     assert expand_hosts("gpu[08-10,3],login,r[1-2]n[1]") == ["gpu08", "gpu09", "gpu10", "gpu3", "login", "r1n1", "r2n1"]
 
 
-SHELL = ["srun", "torchrun", "python", "deepspeed", "accelerate", "launch", "mpirun", "env", "bash", "-c", "-n2", "-N", "--nnodes=2", "--include", "export", "A=2", "$A", "${A:-1}", "$((", "))", "$(", '"', "'", ";", "&&", "|", "\n", "cd", "shift", "source", "if", "then", "fi", "a.py"]
+SHELL = [
+    "srun",
+    "torchrun",
+    "python",
+    "deepspeed",
+    "accelerate",
+    "launch",
+    "mpirun",
+    "env",
+    "bash",
+    "-c",
+    "-n2",
+    "-N",
+    "--nnodes=2",
+    "--include",
+    "export",
+    "A=2",
+    "$A",
+    "${A:-1}",
+    "$((",
+    "))",
+    "$(",
+    '"',
+    "'",
+    ";",
+    "&&",
+    "|",
+    "\n",
+    "cd",
+    "shift",
+    "source",
+    "if",
+    "then",
+    "fi",
+    "a.py",
+]
 
 
 @given(st.lists(st.sampled_from(SHELL), max_size=12))

@@ -32,7 +32,7 @@ class RunningTrial:
         self._spec = spec
         self._timeout_s = setting.timeout_s
         self._deadline = time.monotonic() + setting.timeout_s
-        self._broke_at: Optional[float] = None
+        self._grace_began: Optional[float] = None
         self._oom_kills = oom_kills()
         self._kept = Kept()
         try:
@@ -73,7 +73,7 @@ class RunningTrial:
             self._catch_up()
             over = exit_status is not None or self._settled()
             if over or time.monotonic() > self._deadline - _LAST_LOOK_S:
-                timed_out = not over and self._broke_at is None
+                timed_out = not over and self._grace_began is None
                 try:
                     if timed_out:
                         self._look_at_the_stuck()
@@ -90,14 +90,15 @@ class RunningTrial:
         if all(rank.ended for rank in self._ranks):
             return True
         broken = [rank for rank in self._ranks if rank.broke]
-        if not broken and self._broke_at is None:
+        all_measured = all(rank.stage == "teardown" for rank in self._ranks)  # a slow exit is not worth the deadline
+        if not (broken or all_measured or self._grace_began):
             return False
-        self._broke_at = self._broke_at or time.monotonic()
+        self._grace_began = self._grace_began or time.monotonic()
         # A rank that broke by itself will never join the group, so those who wait for it have no more to tell.
         never_joins = broken and all(rank.stage not in GROUP_STAGES for rank in broken)
         if never_joins and all(rank.ended or rank.stage in GROUP_STAGES for rank in self._ranks):
             return True
-        return time.monotonic() > self._broke_at + _GRACE_S
+        return time.monotonic() > self._grace_began + _GRACE_S
 
     def _look_at_the_stuck(self) -> None:
         """Records what each live rank is doing, and has it write its Python stack."""
@@ -140,7 +141,7 @@ class RunningTrial:
 
     def stop(self) -> None:
         """A rank of another agent's has broken."""
-        self._broke_at = self._broke_at or time.monotonic() - _GRACE_S + 1
+        self._grace_began = self._grace_began or time.monotonic() - _GRACE_S + 1
 
     def close(self) -> None:
         with contextlib.suppress(OSError, ProcessError):

@@ -50,8 +50,11 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     slots = _slots(options, within_limit(number.number()), context)
     size = _size(options, number, slots)
     flavour = mpi.installed_flavour("mpirun", context)
-    launch.controller = _controller(options, launch, flavour, context)
+    launch.controller = _controller(options, launch, context)
     if launch.controller == "gloo":
+        if options.last("hosts", "hostfile") and not options.last("min-np"):
+            # With Gloo, -np is only the least: every slot gets a rank.
+            size, launch.rank_count = within_limit(sum(entry.count for entry in slots)), None
         launch.ranks = _gloo_ranks(fill(slots, size), context)
     else:
         hosts = [Slots(context.host(entry.host), entry.count) for entry in slots]
@@ -60,8 +63,11 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     launch.world_size = size
     own = options.without(argv, start + 1, "disable-cache", *_WRITES_FILES, *_ELASTIC)
     if options.last("min-np"):  # the probe is not elastic: it starts the first layout, statically
-        own = options.without(argv, start + 1, "disable-cache", "np", "gloo", *_WRITES_FILES, *_ELASTIC)
-        own = ["-np", str(size), "--gloo", *own]
+        own = options.without(
+            argv, start + 1, "disable-cache", "np", "gloo", "hosts", "hostfile", *_WRITES_FILES, *_ELASTIC
+        )
+        taken = ",".join(f"{host}:{number}" for host, number in Counter(fill(slots, size)).items())
+        own = ["-np", str(size), "--gloo", "-H", taken, *own]
     launch.launcher_argv = [argv[start], "--disable-cache", *own, PROBE]
 
 
@@ -101,14 +107,14 @@ def _size(options: Parsed, number: Given, slots: list[Slots]) -> int:
     return within_limit(min(total, most.number())) if most and options.last("min-np") else size
 
 
-def _controller(options: Parsed, launch: Launch, flavour: str | None, context: Context) -> str:
+def _controller(options: Parsed, launch: Launch, context: Context) -> str:
     """With no flag it is MPI if Horovod was built with it."""
     if options.last("gloo", "min-np"):
         return "gloo"
     if options.last("mpi"):
         return "mpi"
     built = installed_file_has(launch.own_python, "horovod/*/mpi_lib*.so", b"MPI_Init", context)
-    return "mpi" if built or (built is None and flavour) else "gloo"
+    return "gloo" if built is False else "mpi"
 
 
 def _gloo_ranks(hosts: list[str], context: Context) -> list[Rank]:

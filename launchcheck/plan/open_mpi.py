@@ -70,7 +70,7 @@ def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) ->
         if not may_exceed and (stated or known_cores) and any(used[entry.host] > entry.count for entry in slots):
             _too_few_slots(number, size, slots, stated, launch)
         taken += used
-        layouts.append((hosts, _exported(parts[0]) | _exported(part)))
+        layouts.append((hosts, _exported(part)))
     launch.world_size = within_limit(taken.total()) if decided else None
     return layouts
 
@@ -155,13 +155,17 @@ def _hostfile(name: str, context: Context) -> list[tuple[str, int | None]]:
             raise Refused(f"Open MPI cannot read {where}: it has a DOS line end", f"dos2unix {name}")
         if not words:
             continue
-        host, _, after_colon = words[0].partition(":")
-        host = context.host(host_name(host, where))
+        if re.fullmatch(r"[^:]+:\d+", words[0]):
+            raise Refused(
+                f"Open MPI cannot read {where}: it takes {words[0]} for a name",
+                f"write {words[0].replace(':', ' slots=')}",
+            )
+        host = context.host(host_name(words[0], where))
         stated = re.search(r"\b(?:slots|cpu|count)=([0-9]{1,9})\b", " ".join(words)) or re.search(
             r"slots=([0-9]{1,9})\b", line
         )
-        if stated or after_colon.isdecimal():
-            hosts[host] = (hosts.get(host) or 0) + int(stated[1] if stated else after_colon)
+        if stated:
+            hosts[host] = (hosts.get(host) or 0) + int(stated[1])
         else:
             hosts[host] = (hosts[host] or 1) + 1 if host in hosts else None  # a repeated line is one more slot
     return list(hosts.items())

@@ -31,6 +31,8 @@ _VARIABLES = (
 
 def own_task(env: Mapping[str, str]) -> Task | None:
     for launcher, *names in _VARIABLES:
+        if launcher == "srun" and "SLURM_PTY_PORT" in env:
+            return None  # typed in the shell of `srun --pty`, where no other task runs it
         rank, size, local_rank, local_size = (
             int(env[name]) if re.fullmatch("[0-9]{1,7}", env.get(name, "")) else None for name in names
         )

@@ -1,5 +1,6 @@
 """torchrun, torch.distributed.run and .launch. Source: torch/distributed/run.py and launch.py of 2.13."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -42,7 +43,24 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         chosen = context.env.get("PYTHON_EXEC")
         launch.python = (context.which(chosen) or chosen,) if chosen else launch.own_python[:1]
         launch.program_is_module = bool(options.last("module"))
+    launch.mistakes += _ambiguous_words(argv[start + 1 :])
     lay_out(options, context, launch)
+
+
+def _ambiguous_words(words: Sequence[str]) -> list[Mistake]:
+    """argparse looks at the program's arguments too, and to it --log-dir and --log_dir are two options."""
+    spellings = {"--" + spelling for name in OPTIONS.value_counts for spelling in (name, name.replace("-", "_"))}
+    flags = [word.partition("=")[0] for word in itertools.takewhile("--".__ne__, words) if word.startswith("--")]
+    return [
+        Mistake(
+            "launcher-failed",
+            f"{flag} begins several of torchrun's options, which on Python 3.11 and older it refuses as ambiguous",
+            "spell torchrun's options out, and put -- in front of the program's name",
+            certain=False,
+        )
+        for flag in dict.fromkeys(flags)
+        if flag not in spellings and sum(spelling.startswith(flag) for spelling in spellings) > 1
+    ]
 
 
 def _from_variables(context: Context) -> list[Given]:

@@ -42,4 +42,6 @@ class Group:
 
     def close(self) -> None:
         self.gather(0)  # nobody leaves while another is still receiving
-        dist.destroy_process_group()
+        # Gloo's destructor can deadlock on the interpreter's lock, and holds nothing that outlives the process.
+        if self.device.backend == "nccl":
+            dist.destroy_process_group()

@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import sys
-import time
 from typing import Any, Dict, List, NoReturn, Optional
 
 from .journal import SHARED, Journal, flush_output
@@ -112,9 +111,9 @@ def _serve_as_task(order: Dict[str, Any], scratch: str) -> NoReturn:
     pid = os.fork()
     if pid == 0:
         _start_afresh(order, scratch, rank)
-    if not _record_exits({pid: rank}, scratch):
-        time.sleep(3600)  # leaving would make the launcher kill the other ranks before they can tell their side
-    os._exit(0)
+    _record_exits({pid: rank}, scratch)
+    while True:  # until the trial ends: a task that leaves early can make the launcher kill the other ranks
+        signal.pause()
 
 
 def _rank_from_launcher(inherited: Dict[str, str]) -> Optional[int]:
@@ -124,13 +123,10 @@ def _rank_from_launcher(inherited: Dict[str, str]) -> Optional[int]:
     return int(os.environ[names[0]]) if names else None
 
 
-def _record_exits(children: Dict[int, int], scratch: str) -> bool:
-    all_well = True
+def _record_exits(children: Dict[int, int], scratch: str) -> None:
     _end_with_the_trial(scratch, children)
     while children:
         pid, status = os.wait()
         if pid in children:
             exit_status = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
             Journal(scratch, str(children.pop(pid))).write("exit", status=exit_status)
-            all_well = all_well and exit_status == 0
-    return all_well

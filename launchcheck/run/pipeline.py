@@ -27,7 +27,7 @@ def check_launch(
     while specs := next_trials(evidence, with_ranks=place is None):
         for spec in specs:
             evidence = agents.add_trial(evidence, spec)
-    seal: Callable[[Evidence], Evidence] = functools.partial(without_secrets, argv=argv, env=env)
+    seal: Callable[[Evidence], Evidence] = functools.partial(without_secrets, env=env)
     if place:
         from launchcheck.run.meeting import Meeting
 

@@ -1,11 +1,11 @@
 """Keeps tokens, keys and passwords out of the evidence, which is meant to be shared."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import fields, is_dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
+from launchcheck.model.evidence import Evidence
 
 _SECRET_NAME = re.compile(
     r"(^|[^a-z])(\w*token|\w*secret|\w*passw(or)?d|pass|pwd|\w*key|credentials?|auth|cookie|jwt)($|[^a-z])",
@@ -24,7 +24,10 @@ def _is_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name)) and not _NOT_SECRET.search(name)
 
 
-def without_secrets(data: T, argv: Sequence[str], env: Mapping[str, str]) -> T:
+def without_secrets(evidence: Evidence, env: Mapping[str, str]) -> Evidence:
+    plan = evidence.plan
+    argv = [*plan.argv, *plan.launcher_argv, *plan.wrappers]  # the last two also hold what a script exports
+    env = {**env, **(plan.ranks[0].env if plan.ranks else {})}
     pairs = [
         *env.items(),
         *((flag, value) for flag, value in zip(argv, argv[1:], strict=False) if re.fullmatch(r"-[\w-]+|[A-Z_]+", flag)),
@@ -36,7 +39,7 @@ def without_secrets(data: T, argv: Sequence[str], env: Mapping[str, str]) -> T:
         value for name, value in pairs if len(value) >= _SHORTEST and not value.startswith("--") and _is_secret(name)
     }
     pattern = re.compile("|".join([*map(re.escape, sorted(values, key=len, reverse=True)), _IN_ANY_TEXT]))
-    result: T = _hide(data, pattern)
+    result: Evidence = _hide(evidence, pattern)
     return result
 
 

@@ -95,6 +95,15 @@ def test_the_report_holds_no_secret(job):
     assert "gpt2-large" in shown
 
 
+def test_the_report_holds_no_secret_of_a_scripts(job):
+    job.write(
+        "job.sh",
+        "export HF_TOKEN=secret-one\nDB_PASSWORD='secret-two'\nWANDB_API_KEY=secret-three mpirun -np 1 python train.py",
+    )
+    shown = job.plan("bash job.sh").stdout
+    assert "HF_TOKEN" in shown and "secret-" not in shown
+
+
 def test_codes(job):
     assert set(CODES) <= set(job.run("codes").stdout.split())
     assert "fix: " in job.run("codes PORT_IN_USE").stdout

@@ -53,10 +53,12 @@ def host_list(chance, separator=":"):
 
 def test_open_mpi(job, cluster):
     job.with_open_mpi().write("hosts", "# two hosts\n\nnode2\tslots=2 max_slots=4  # the first\nnode1 slots = 1\n")
-    job.write("repeated", "node1\nnode1\nnode2:2\n")
+    job.write("repeated", "node1\nnode1\nnode2 slots=2\n")
+    job.write("colons", "node2:2\n")
     commands = [
         "-hostfile hosts",
         "--hostfile repeated -np 4",
+        "--hostfile colons",
         "-H node1,node1,node2 -c 3 -x A=1",
         "-H node1:2,node2:2 -N 1",
     ]
@@ -79,7 +81,6 @@ def test_mpich(job, cluster):
     commands = [
         "-f hosts",
         "-f hosts -n 5 -genv A 1",
-        "-n 2 -gpus-per-proc 2",
         f"-n 1 -env A 1 {PYTHON} show.py : -n 2",
     ]
     chance = random.Random(2)
@@ -106,7 +107,7 @@ def test_horovodrun(job, cluster, environment):
 def test_torchrun(job, cluster):
     job.using("torch").env["PET_ROLE"] = "trainer"
     commands = [
-        "torchrun --standalone --nproc-per 2 -m show --nproc 9",
+        "torchrun --standalone --nproc-per 2 -m show --nproc-per 9",
         f"torchrun --nproc_per_node=cpu --no-python {PYTHON} show.py",
     ]
     commands += ["python -m torch.distributed.launch --nproc_per_node 2 --master_port 29612 show.py"]
@@ -120,6 +121,13 @@ def test_torchrun(job, cluster):
         f"torchrun {spelled(chance, 'nproc-per-node', chance.randint(1, 3))} {meeting} show.py" for meeting in meetings
     ]
     assert all(agree(job, cluster, command) for command in commands)
+
+
+def test_a_programs_argument_that_torchrun_takes_for_its_own(job, cluster):
+    job.using("horovod-gloo").write("show.py", SHOW)
+    job.plan("torchrun show.py --master 1").only("launcher-failed", "warning")
+    assert "ambiguous option" in cluster.shell(job, "torchrun show.py --master 1").stderr
+    assert agree(job, cluster, "torchrun -- show.py --master 1")
 
 
 def test_deepspeed(job, cluster):

@@ -80,6 +80,10 @@ def test_a_rank_that_hangs_is_named_with_its_stack(job, traces, command, functio
     assert not traces.left()
 
 
+def test_a_rank_that_is_slow_to_leave_does_not_hold_up_the_job(job):
+    job.using("horovod-gloo").plant(on_rank_1("horovod.torch.shutdown", "time.sleep(999)")).check(HOROVODRUN).passes()
+
+
 def test_a_slow_import_is_inconclusive(job):
     job.using("torch").write("slow/torch.py", "import time; time.sleep(999)")
     result = job.check(TORCHRUN, "--timeout 4", PYTHONPATH="slow")

@@ -8,6 +8,7 @@ from launchcheck.model.errors import InputError
 from launchcheck.plan.slurm import expand_hosts
 from tests.support.evidence import plan_of
 from tests.support.gpus import smi_xml
+from tests.support.needs import ROOT
 
 TORCHRUN = "torchrun --nnodes 2 --nproc-per-node 2"
 HEADER = (
@@ -237,3 +238,12 @@ SHELL = [
 def test_any_script_gives_a_plan(words):
     plan = plan_of(f"bash -c {shlex.quote(' '.join(words))}")
     assert [rank.rank for rank in plan.ranks] == list(range(len(plan.ranks)))
+
+
+def test_the_shipped_batch_script(job):
+    assert job.plan(f"sbatch {ROOT}/launchers/one-host.sbatch train.py").passes().report["plan"]["world_size"] == 2
+
+
+def test_an_interactive_shell_is_no_task_of_several():
+    task = {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_STEP_NUM_TASKS": "4"}
+    assert [plan_of("python train.py", task | more).task_of for more in ({}, {"SLURM_PTY_PORT": "1"})] == ["srun", None]

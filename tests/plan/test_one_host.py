@@ -16,7 +16,7 @@ from tests.support.evidence import node, plan_of
         ("horovodrun --num-proc=3 -H localhost:4 --cycle-time-ms 5 python train.py", "horovodrun", 3),
         ("torchrun train.py --role 9", "torchrun", 1),
         ("torchrun --nproc_per_node=4 train.py", "torchrun", 4),
-        ("torchrun --nproc 3 -m trainer", "torchrun", 3),
+        ("torchrun --nproc-per 3 -m trainer", "torchrun", 3),
         ("torchrun --nproc-per-node auto train.py", "torchrun", 16),
         ("python -u -m torch.distributed.launch --nproc_per_node 2 --use_env train.py", "torchrun", 2),
         ("mpiexec -n 2 -x A=1 -mca pml ob1 python train.py", "mpirun", 2),

@@ -211,6 +211,7 @@ def _replace_nccl(torch):
         return collective(lambda: real_gather(tensor_list, tensor), [*tensor_list, tensor], async_op)
 
     dist.is_nccl_available = lambda: True
+    dist.destroy_process_group = _like(dist.destroy_process_group, lambda: None)  # Gloo's can deadlock
     for replacement in (init_process_group, all_reduce, all_gather):
         setattr(dist, replacement.__name__, _like(getattr(dist, replacement.__name__), replacement))
 

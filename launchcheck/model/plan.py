@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Dict, Optional, Tuple
 
 PROBE = "<probe>"
+UNKNOWN = "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}"  # opens a value that only running a script would tell
 
 # Importing one of these imports torch.
 TORCH_USERS = frozenset({
@@ -123,6 +124,7 @@ class Plan:
     layout_guessed: bool = False  # which rank goes to which host is the scheduler's choice
     container: Optional[str] = None
     script_line: Optional[str] = None  # "the launch on line 7 of job.sh"
+    other_launches: Tuple[int, ...] = ()  # lines of that script that were not checked
     left_out: Optional[str] = None  # what the job would do first and the probe does not
     static_because: Optional[str] = None  # why no rank can be started from here
     mistakes: Tuple[Mistake, ...] = ()

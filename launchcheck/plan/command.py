@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from launchcheck.model.plan import Mistake, Plan, Port, Program, Rank
-from launchcheck.plan.context import UNKNOWN, Context, Launch, Refused
-from launchcheck.plan.interpreter import is_python
+from launchcheck.model.plan import UNKNOWN, Mistake, Plan, Port, Program, Rank
+from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.launchers import read_launcher, recognise
 from launchcheck.plan.nesting import nest
-from launchcheck.plan.scripts import Script, as_script
+from launchcheck.plan.scripts import Script, as_script, broken_continuations, is_shell, likeness
 from launchcheck.plan.target import find_program, misplaced_options, missing_command
 from launchcheck.plan.tasks import own_task
 from launchcheck.plan.wrappers import unwrap
@@ -88,7 +87,11 @@ def _read_first_word(base: Plan, context: Context) -> Plan:
     if os.path.basename(argv[0]) == "sbatch":
         return _batch(base, context)
     script = as_script(argv, context)
-    return (script and _script(base, script, context)) or _program(base, Launch("python", 0), context)
+    if script is None and not is_shell(argv[0]):
+        return _program(base, Launch("python", 0), context)
+    return (script and _script(base, script, context)) or replace(
+        base, not_understood=(script.name if script else f"{argv[0]}'s input",)
+    )
 
 
 def _program(base: Plan, launch: Launch, context: Context) -> Plan:
@@ -117,39 +120,26 @@ def _inside(
     )
 
 
-def _likeness(argv: Sequence[str], context: Context) -> int:
-    """2 for a launcher that runs Python or a script, 1 for Python or any other launch, else 0."""
-    while wrapper := unwrap(argv, context):
-        argv = argv[wrapper.command_at :]
-    if recognise(argv, context):
-        return (
-            2
-            if any(is_python(word) or re.search(r"\.(py|sh)\b|^-m$|^--module$|^(ba)?sh$", word) for word in argv)
-            else 1
-        )
-    return int(
-        is_python(argv[0])
-        and "pip" not in argv[1:3]
-        or any(word.endswith((".py", ".sh")) for word in argv[: 1 + argv[0].endswith("sh")])
-    )
-
-
 def _script(base: Plan, script: Script, context: Context) -> Plan | None:
     from launchcheck.plan.shell import find_launch_line
 
     try:
-        line = find_launch_line(
-            script.text, script.arguments, replace(context, opaque=context.opaque or script.login), _likeness
+        found = find_launch_line(
+            script.text, script.arguments, replace(context, opaque=context.opaque or script.login), likeness
         )
     except (ImportError, RecursionError):
         return replace(base, not_understood=(f"{script.name}, which the shell parser did not read",))
-    if line is None:
+    if found is None:
         return None
+    line, others = found
     place = f"the launch on line {line.line} of {script.name}"
     inner = _read(line.argv, line.context)
-    inner = replace(inner, script_line=inner.script_line or place)
-    if line.conditional:
-        inner = replace(inner, not_understood=(*inner.not_understood, f"the branch, loop or function around {place}"))
+    if others or not inner.script_line:
+        inner = replace(inner, script_line=place, other_launches=tuple(others))
+    doubts = (f"{line.doubt} {place}",) if line.doubt else ()
+    inner = replace(
+        inner, not_understood=inner.not_understood + doubts, mistakes=(*broken_continuations(script), *inner.mistakes)
+    )
     # No word of this command holds the number of ranks any more.
     return _inside(base, inner, script.replaying(line.setup), len(base.argv), context.env, line.context.env)
 

@@ -6,9 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from launchcheck.model.node import NodeFacts
-from launchcheck.model.plan import Group, Mistake, Port, Rank, RankCount
-
-UNKNOWN = "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}"  # opens a value that only running a script would tell
+from launchcheck.model.plan import UNKNOWN, Group, Mistake, Port, Rank, RankCount
 
 
 def unknown(text: str) -> str:
@@ -25,6 +23,7 @@ class Context:
     ask_slurm: Callable[[Sequence[str]], tuple[int, str] | None] | None = None
     opaque: bool = False  # something like `module load` came first: PATH and unset variables are unknown
     left_out: str | None = None  # an earlier line of a script, which may have made files or installed packages
+    written: frozenset[str] = frozenset()  # the files that earlier lines write
     container: str | None = None  # files here say nothing about the job's
     in_batch_script: bool = False  # one that has not been submitted yet
     depth: int = 0

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from launchcheck.model.plan import Mistake, Port
+from launchcheck.model.plan import Group, Mistake, Port
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.hosts import Seat, host_name, read_launcher_file, seat_ranks
 from launchcheck.plan.interpreter import launcher_python
@@ -32,7 +32,12 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     launch.own_python = launch.own_python or launcher_python(argv[start], context)
     if not options.last("no-python"):
         launch.python, launch.program_is_module = launch.own_python[:1], bool(options.last("module"))
-    listed = _hostfile(options.text("hostfile", "/job/hostfile"), context)
+    # deepspeed passes over a missing file, but one that an earlier line makes will be there.
+    listed = _hostfile(
+        options.text("hostfile", "/job/hostfile"),
+        context,
+        missing_ok=not (options.last("hostfile") and context.left_out),
+    )
     pool = _chosen(options, listed, context, launch)
     if pool is None:
         return
@@ -43,6 +48,15 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     common = {"MASTER_PORT": port.value if port else "29500", "CROSS_SIZE": str(len(pool))}
     address = options.text("master-addr") if listed else "127.0.0.1"
     common |= {"MASTER_ADDR": address} if address else {}
+    node_rank = options.last("node-rank")
+    if (
+        options.last("no-ssh") and node_rank and node_rank.number(least=0) < len(pool)
+    ):  # started on each host, like torchrun
+        launch.group = Group(len(pool), len(pool), True, node_rank.number(least=0), address, common["MASTER_PORT"])
+        pool = {
+            context.node.host if index == launch.group.node_rank else f"({host})": slots
+            for index, (host, slots) in enumerate(pool.items())
+        }
     devices = [",".join(map(str, slots)) for slots in pool.values()]
 
     def variables(seat: Seat) -> dict[str, str]:
@@ -62,9 +76,9 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         )
 
 
-def _hostfile(name: str, context: Context) -> Pool:
+def _hostfile(name: str, context: Context, missing_ok: bool) -> Pool:
     pool: Pool = {}
-    text = None if context.container else read_launcher_file(name, context, missing_ok=True)
+    text = None if context.container else read_launcher_file(name, context, missing_ok)
     for number, line in enumerate((text or "").splitlines(), 1):
         match, where = re.match(r"(\S+)\s+slots=([0-9]{1,18})", line.strip()), f"{name}, line {number}"
         if match and not match[1].startswith("#") and match[1] not in pool:

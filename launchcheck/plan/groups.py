@@ -6,12 +6,17 @@ from dataclasses import replace
 
 from launchcheck.model.plan import Group, Mistake, Plan, Rank
 from launchcheck.model.words import count, listed
+from launchcheck.plan.context import unknown
 
 
 def own_ranks(plan: Plan) -> list[Rank]:
     """Those that this very command starts. A torchrun of several hosts also plans the others'."""
     group = plan.group
-    return [rank for rank in plan.ranks if group is None or rank.env.get("GROUP_RANK") == str(group.node_rank)]
+    return [
+        rank
+        for rank in plan.ranks
+        if group is None or rank.env.get("GROUP_RANK", rank.env.get("CROSS_RANK")) == str(group.node_rank)
+    ]
 
 
 def join(tasks: Sequence[Plan], starter: str) -> tuple[list[list[Rank]], list[Mistake]]:
@@ -32,7 +37,7 @@ def join(tasks: Sequence[Plan], starter: str) -> tuple[list[list[Rank]], list[Mi
                 "ROLE_WORLD_SIZE": size,
                 "GROUP_WORLD_SIZE": len(tasks),
             }
-            env = rank.env | {name: str(value) for name, value in names.items() if together}
+            env = rank.env | {name: str(value) for name, value in names.items() if together and name in rank.env}
             own[index][place] = replace(rank, rank=number, env=env)
             number += 1
     mistakes = list(_between(tasks, groups, own, starter)) if tasks[0].launcher != "python" and all(own) else []
@@ -67,7 +72,11 @@ def _between(
     elif len(tasks) > group.most_hosts:
         fate = "each trains alone" if group.most_hosts == 1 else "the rest never join"
         message = f"{starter} starts {launcher} on {len(tasks)} hosts, and it is told of {group.most_hosts}: {fate}"
-        yield Mistake("rendezvous-timeout", message, f"--nnodes {len(tasks)}", certain=False)
+        fix = (
+            f"--nnodes {len(tasks)}"
+            + " --rdzv-backend c10d --rdzv-endpoint HOST:29500, without --standalone" * group.meets_on_loopback
+        )
+        yield Mistake("rendezvous-timeout", message, fix, certain=False)
     node_rank, sharing = Counter(each.node_rank for each in groups).most_common(1)[0]
     if group.static and group.most_hosts > 1 and sharing > 1:
         culprits = [index for index, each in enumerate(groups) if each.node_rank == node_rank]
@@ -76,8 +85,15 @@ def _between(
         yield Mistake(
             "duplicate-node-rank", message, fix, ranks=tuple(rank.rank for index in culprits for rank in own[index])
         )
-    if group.most_hosts > 1 and len(set(hosts)) > 1 and all(each.meets_on_loopback for each in groups):
-        message = f"the hosts are to meet at {group.master}, which on each host is that host itself"
+    if (
+        group.most_hosts > 1
+        and len(set(hosts)) > 1
+        and all(
+            each.meets_on_loopback or each.master == unknown(f"hostname@{host}")
+            for each, host in zip(groups, hosts, strict=True)
+        )
+    ):
+        message = f"the hosts are to meet at {group.master if group.meets_on_loopback else '$(hostname)'}, which on each host is that host itself"
         yield Mistake(
             "rendezvous-timeout",
             message,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from launchcheck.model.errors import InputError
-from launchcheck.model.plan import Rank
+from launchcheck.model.plan import UNKNOWN, Rank
 from launchcheck.plan.context import Context, Refused
 
 _LARGEST_FILE_BYTES = 16 * 2**20
@@ -40,8 +40,12 @@ def host_name(name: str, where: str) -> str:
 
 def read_launcher_file(name: str, context: Context, missing_ok: bool = False) -> str | None:
     """The text as it is: a BOM or a CR that would trip the launcher has to be seen."""
-    if context.container and not missing_ok:
-        raise Refused(f"cannot read {name}: it is in the container", "")
+    if (
+        (context.container and not missing_ok)
+        or os.path.normpath(context.path(name)) in context.written
+        or UNKNOWN in name
+    ):
+        raise Refused(f"cannot read {name}: the job will see another file than this one", "")
     try:
         with open(context.path(name), "rb") as file:
             content = file.read(_LARGEST_FILE_BYTES + 1)

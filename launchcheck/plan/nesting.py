@@ -56,6 +56,7 @@ def _inherit(outer: Plan, inner: Plan) -> Plan:
         container=outer.container or inner.container,
         left_out=inner.left_out or outer.left_out,
         script_line=inner.script_line,
+        other_launches=inner.other_launches,
         mistakes=outer.mistakes + inner.mistakes,
         not_understood=outer.not_understood + inner.not_understood,
     )

@@ -1,9 +1,9 @@
 """A request for resources, against itself and against what Slurm says of the partition."""
 
-from launchcheck.model.plan import Mistake
+from launchcheck.model.plan import UNKNOWN, Mistake
 from launchcheck.model.words import count
 from launchcheck.plan import slurm
-from launchcheck.plan.context import UNKNOWN, Context, Launch
+from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.options import Parsed
 
 

@@ -1,13 +1,17 @@
 """`bash -c '…'` and shell scripts as the command."""
 
+import itertools
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from launchcheck.plan.context import Context
+from launchcheck.model.plan import UNKNOWN, Mistake
+from launchcheck.plan.context import Context, Refused
 from launchcheck.plan.hosts import read_launcher_file
-from launchcheck.plan.interpreter import shebang
+from launchcheck.plan.interpreter import is_python, shebang
+from launchcheck.plan.launchers import recognise
+from launchcheck.plan.wrappers import unwrap
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 
@@ -30,8 +34,14 @@ class Script:
         return ("bash", "-lc" if self.login else "-c", text, *self.arguments)
 
 
+def is_shell(word: str) -> bool:
+    return os.path.basename(word) in _SHELLS
+
+
 def as_script(argv: Sequence[str], context: Context) -> Script | None:
-    if os.path.basename(argv[0]) not in _SHELLS:
+    if argv[0] == "eval":
+        return Script("eval", " ".join(argv[1:]), ("bash",))
+    if not is_shell(argv[0]):
         path = context.which(argv[0])
         first_line = shebang(path) if path else []
         is_script = path and first_line and os.path.basename(first_line[0]) in _SHELLS
@@ -51,5 +61,41 @@ def as_script(argv: Sequence[str], context: Context) -> Script | None:
         return None
     if "c" in flags:
         return Script(f"{os.path.basename(argv[0])} -c", argv[at], tuple(argv[at + 1 :]) or (argv[0],), "l" in flags)
-    text = None if context.container else read_launcher_file(argv[at], context, missing_ok=True)
-    return None if text is None else Script(os.path.basename(argv[at]), text, tuple(argv[at:]), "l" in flags)
+    path = argv[at] if os.path.exists(context.path(argv[at])) else context.which(argv[at]) or argv[at]
+    try:
+        return Script(
+            os.path.basename(path), read_launcher_file(path, context) or "", (path, *argv[at + 1 :]), "l" in flags
+        )
+    except Refused as refusal:
+        raise Refused(str(refusal), refusal.mistake.fix, "program-not-found") from refusal
+
+
+def likeness(argv: Sequence[str], context: Context) -> int:
+    """How much a line looks like the job: 3 with a launcher of ranks, 2 for srun with a script, 1 for other Python."""
+    while wrapper := unwrap(argv, context):
+        argv = argv[wrapper.command_at :]
+    text, launch = " ".join(argv), recognise(argv, context)
+    has_program = re.search(r"\.(py|sh)\b| -m | --module |\b(ba)?sh\b", text) or UNKNOWN in argv[-1]
+    if (launch or argv[0] == "eval" or is_shell(argv[0])) and has_program:
+        if (launch and launch[0].launcher != "srun") or re.search(
+            r"torchrun|torch\.distributed\.|deepspeed |accelerate |horovodrun|mpirun", text
+        ):
+            return 3
+        return 2 if launch and not re.search(r" (-n ?|--ntasks[= ])1 ", text) else 1
+    return int(bool(launch) or (is_python(argv[0]) and "pip" not in argv[1:3]) or argv[0].endswith((".py", ".sh")))
+
+
+def broken_continuations(script: Script) -> list[Mistake]:
+    """A blank after the backslash, or a comment below it, ends the command there."""
+    ends = re.finditer(r"^[^#\n]*\\([ \t]+(#.*)?$|\n[ \t]*#.*\n[ \t]*-)", script.text, re.MULTILINE)
+    lines = [script.text.count("\n", 0, match.start()) + 1 for match in itertools.islice(ends, 3)]
+    fix = "end the line with the backslash, and move the comment above the command"
+    return [
+        Mistake(
+            "misplaced-option",
+            f"{script.name}, line {line}: the command ends here, in spite of the backslash",
+            fix,
+            certain=False,
+        )
+        for line in lines
+    ]

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from launchcheck.plan.context import UNKNOWN, unknown
+from launchcheck.model.plan import UNKNOWN
+from launchcheck.plan.context import unknown
 
 _BREAK = "\0"  # between the fields of one word
 _LONGEST_VALUE = 2**17
@@ -27,6 +28,7 @@ class Variables:
     exported: set[str]
     arguments: list[str]  # $0, $1, …
     unset_is_unknown: Callable[[str], bool]
+    host: str
     arrays: dict[str, list[str]] = field(default_factory=dict)
 
     @property
@@ -68,8 +70,8 @@ class Variables:
                 else "".join(self._expand(part, quoted) for part in node.children)
             )
             return joined if len(joined) < _LONGEST_VALUE else unknown(text)
-        if kind in ("simple_expansion", "expansion"):
-            value = self._parameter(text.strip())
+        if kind in ("simple_expansion", "expansion", "command_substitution"):
+            value = self._substitution(node) if kind == "command_substitution" else self._parameter(text.strip())
             return value if quoted else re.sub(r"[ \t\n]+", _BREAK, value)
         return self._arithmetic(text[3:-2]) if kind == "arithmetic_expansion" else unknown(text)
 
@@ -83,18 +85,52 @@ class Variables:
         return "".join([*parts, _unescaped(source[at:-1])])
 
     def _parameter(self, text: str) -> str:
+        text = text.replace("${BASH_SOURCE[0]}", "${BASH_SOURCE}")
         array = re.fullmatch(r"\$\{(\w+)\[@\]\}", text)
         if array and array[1] in self.arrays:
             return _BREAK.join(self.arrays[array[1]])
-        match = re.fullmatch(
-            r"\$(\w+|[@*])|\$\{(\w+|[@*])(?:(:?)[-=]([\"']?)([^$`\"']*|\$\{?\w+\}?)\4)?\}", text, re.ASCII
-        )
+        match = re.fullmatch(r"\$(\w+|[@*])|\$\{(\w+|[@*])(?:(:?)([-=?])([\"']?)(.*)\5)?\}", text, re.ASCII | re.DOTALL)
         if match is None:
             return unknown(text)
-        value = self.lookup(match[1] or match[2])
-        if match[5] is not None and (value is None or (match[3] and not value)):
-            return self._parameter(match[5]) if match[5].startswith("$") else match[5]
-        return value or ""
+        name, default = match[1] or match[2], match[6]
+        value = self.lookup(name)
+        if match[4] not in ("-", "=") or (value is not None and (value or not match[3])):
+            return value or ""
+        value = self._parameter(default) if re.search(r"[$`\"']", default) else default
+        if match[4] == "=":
+            self.values[name] = value
+        return value
+
+    def _substitution(self, node: Any) -> str:
+        """The few commands with which scripts find their own folder and host."""
+        commands = [
+            part
+            for child in node.named_children
+            for part in (child.named_children if child.type == "list" else [child])
+        ]
+        commands = [part.named_children[0] if part.type == "redirected_statement" else part for part in commands]
+        cwd = self.values.get("PWD", "/")
+        for command in commands:
+            words = [
+                word for part in command.named_children for word in self.fields(part) if word not in ("--", "-f", "-P")
+            ]
+            if command.type != "command" or not words or UNKNOWN in "".join(words):
+                break
+            if words[0] == "cd" and len(words) == 2:
+                cwd = os.path.normpath(os.path.join(cwd, words[1]))
+            elif command == commands[-1] and words == ["pwd"]:
+                return cwd
+            elif command == commands[-1] and words[0] == "hostname":
+                return unknown(f"hostname@{self.host}")
+            elif command == commands[-1] and len(words) == 2 and words[0] in ("dirname", "realpath", "readlink"):
+                return (
+                    os.path.dirname(words[1]) or "."
+                    if words[0] == "dirname"
+                    else os.path.realpath(os.path.join(cwd, words[1]))
+                )
+            else:
+                break
+        return unknown(text_of(node))
 
     def _arithmetic(self, text: str) -> str:
         plain = re.sub(r"\$?\{?([A-Za-z_]\w*)\}?", lambda match: self.lookup(match[1]) or "0", text).strip()

@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from launchcheck.plan.context import UNKNOWN, Context
+from launchcheck.model.plan import UNKNOWN
+from launchcheck.plan.context import Context
 from launchcheck.plan.hosts import Slots
 from launchcheck.plan.options import Parsed, within_limit
 

@@ -3,15 +3,22 @@
 import os
 from collections.abc import Sequence
 
-from launchcheck.model.plan import Mistake, Program
-from launchcheck.plan.context import UNKNOWN, Context, Launch
+from launchcheck.model.plan import UNKNOWN, Mistake, Program
+from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.interpreter import is_python, read_python_command, script_python, shebang
 
 
 def find_program(argv: Sequence[str], launch: Launch, context: Context) -> Program | None:
     """Adds to `launch.mistakes` what is missing."""
     if launch.program_at >= len(argv):
-        launch.mistakes.append(Mistake("program-not-found", f"{launch.launcher} is given no program", "name one"))
+        launch.mistakes.append(
+            Mistake(
+                "launcher-failed",
+                f"{launch.launcher} is given no program",
+                "name one; an option whose value is empty may have taken its name",
+                certain=UNKNOWN not in "".join(argv[-2:]),
+            )
+        )
         return None
     word = argv[launch.program_at]
     if launch.python is not None:
@@ -87,7 +94,7 @@ def misplaced_options(argv: Sequence[str], launch: Launch, program: Program | No
             certain=False,
         )
         for flag in late
-        if flag not in source
+        if f"'{flag}'" not in source and f'"{flag}"' not in source
     ]
 
 

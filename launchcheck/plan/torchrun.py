@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from launchcheck.model.plan import Group, Mistake, Port
-from launchcheck.plan.context import UNKNOWN, Context, Launch, Refused
+from launchcheck.model.plan import UNKNOWN, Group, Mistake, Port
+from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.hosts import Seat, seat_ranks
 from launchcheck.plan.interpreter import installed_file_has, launcher_python
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
@@ -84,6 +84,11 @@ def lay_out(options: Parsed, context: Context, launch: Launch) -> None:
             f"{node_rank} is past the last of {most_hosts} host(s), so torchrun would wait for host 0 in vain",
             "number the hosts from 0, or raise --nnodes",
             "rendezvous-timeout",
+        )
+    if options.last("standalone") and least_hosts > 1:
+        message = f"with --standalone each host meets on its own localhost, and waits there for {least_hosts} hosts"
+        raise Refused(
+            message, "use --rdzv-backend c10d --rdzv-endpoint HOST:29500 in place of --standalone", "rendezvous-timeout"
         )
     master = _master(options, static, own_index, most_hosts, context, launch)
     endpoint = re.fullmatch(r"\[?(.*?)\]?(?::([^:\]]+))?", options.text("rdzv-endpoint").strip(), re.DOTALL)

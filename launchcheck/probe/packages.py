@@ -24,7 +24,24 @@ def describe(imports: List[Dict[str, Any]]) -> List[Dict[str, Any]]:
         for found in imports
         if found["file"]
     ]
-    return [_describe(name) for name in installed] + beside
+    absent = [
+        {"name": found["module"], "found": False}
+        for found in imports
+        if not found["file"] and _is_absent(found["module"])
+    ]
+    return [_describe(name) for name in installed] + beside + absent
+
+
+def _is_absent(module: str) -> bool:
+    """Whether a package's folder lacks this submodule. Importing the package could still supply it."""
+    top, *parts = module.split(".")
+    try:
+        spec = importlib.util.find_spec(top) if parts else None
+    except (ImportError, ValueError):
+        return False
+    folders = list(spec.submodule_search_locations or ()) if spec else []
+    paths = [glob.escape(os.path.join(folder, *parts)) for folder in folders if os.path.isdir(folder)]
+    return bool(paths) and not any(glob.glob(path) or glob.glob(path + ".*") for path in paths)
 
 
 def _describe(name: str) -> Dict[str, Any]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from launchcheck.catalog.codes import CODES
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.node import Gpu, NodeFacts
-from launchcheck.model.plan import GPU_FRAMEWORKS, Rank
+from launchcheck.model.plan import GPU_FRAMEWORKS, UNKNOWN, Rank
 from launchcheck.model.report import Finding
 from launchcheck.model.trial import DeviceSeen, DriverView, Package
 from launchcheck.rules.expectation import why_gpus_are_expected
@@ -51,6 +51,9 @@ class Case:
     def landings(self) -> dict[str, list[Landing]]:
         """By host, where GPUs are expected and known."""
         hosts = self.hosts if self.device == "cuda" else []
+        hosts = [
+            (node, ranks) for node, ranks in hosts if UNKNOWN not in (self.plan.variable(ranks[0], VARIABLE) or "")
+        ]
         return {
             node.host: self._land(node, ranks)
             for node, ranks in hosts

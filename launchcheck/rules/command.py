@@ -31,6 +31,11 @@ def findings(case: Case) -> Iterator[Finding]:
     yield from _mistakes(case)
     for message, fix in _gaps(case):
         yield finding("check-incomplete", "command", message, fix, certain=False)
+    if case.plan.other_launches:
+        lines = [f"only {case.plan.script_line} was checked, not {numbered('line', case.plan.other_launches)}"]
+        yield replace(
+            finding("check-incomplete", "command", lines, "put launchcheck in front of each launch"), severity="note"
+        )
     if case.evidence.engine_reason:
         lines = [f"checked without Ray: {case.evidence.engine_reason}"]
         yield replace(finding("engine-fallback", "ranks", lines), severity="note")

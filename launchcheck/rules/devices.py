@@ -189,6 +189,9 @@ def _out_of_range(case: Case, landings: list[Landing]) -> Finding:
 def _fewer_ranks_or_more_gpus(case: Case, landings: list[Landing]) -> Iterator[str]:
     node, visible = landings[0].node, landings[0].visible.gpus
     yield _with_ranks(case, len(visible), node)
+    if "SLURM_JOB_ID" in case.plan.env or case.plan.gpus_per_host:
+        yield f"ask Slurm for --gpus-per-node={len(landings)}"
+        return
     whole = [gpu for gpu in visible if gpu.mig is None]
     spare = [gpu for gpu in node.gpus if gpu not in whole and gpu.mig is None and not gpu.health.lost][
         : len(landings) - len(whole)

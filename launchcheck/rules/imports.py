@@ -25,15 +25,9 @@ def findings(case: Case) -> Iterator[Finding]:
     program = case.plan.program
     if program is None or program.kind != "module" or program.source_read:
         return
-    top = program.name.partition(".")[0]
-    for rank in case.evidence.results():
-        if any(package.name == top and not package.found for package in rank.packages):
-            lines = [f"{program.interpreter[0]} finds no module named {top}"]
-            yield finding(
-                "program-not-found",
-                "command",
-                lines,
-                "correct the name, or install it",
-                certain=not (case.request.inventory or case.plan.left_out),
-                hosts=[rank.host],
-            )
+    names = (program.name.partition(".")[0], program.name)
+    for package in case.packages:
+        if package.name in names and not package.found:
+            certain = package.name == names[0] and not (case.request.inventory or case.plan.left_out)
+            lines = [f"the job's Python finds no module named {package.name}"]
+            yield finding("program-not-found", "command", lines, "correct the name, or install it", certain=certain)

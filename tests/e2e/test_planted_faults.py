@@ -163,6 +163,8 @@ def test_torch_that_fails_to_import(job, command, options):
 
 def test_a_module_that_is_not_there(job):
     job.using("torch").check("python -m no_such_trainer").only("program-not-found")
+    job.write("trainer/__init__.py", "")
+    job.check("python -m trainer.absent", "--level static").only("program-not-found", "warning")
 
 
 def test_too_much_host_memory(job):

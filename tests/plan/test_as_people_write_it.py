@@ -247,3 +247,55 @@ def test_the_shipped_batch_script(job):
 def test_an_interactive_shell_is_no_task_of_several():
     task = {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_STEP_NUM_TASKS": "4"}
     assert [plan_of("python train.py", task | more).task_of for more in ({}, {"SLURM_PTY_PORT": "1"})] == ["srun", None]
+
+
+C10D = "--rdzv-backend c10d --rdzv-endpoint"
+WRITE_HOSTS = "scontrol show hostnames | sed 's/$/ slots=2/' > hosts\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict", "first_code"),
+    [
+        (
+            ': ${N:=2}\n: "${M:=$(hostname)}"\nsrun torchrun --nnodes 2 --nproc-per-node=$N ' + C10D + " $M train.py",
+            "pass",
+            None,
+        ),
+        ("read -r N < count\ntorchrun --nproc-per-node=$N train.py", "inconclusive", "check-incomplete"),
+        (WRITE_HOSTS + "mpirun -np 4 --hostfile hosts python train.py", "inconclusive", "check-incomplete"),
+        (WRITE_HOSTS + "deepspeed --hostfile hosts --num_nodes 2 train.py", "inconclusive", "check-incomplete"),
+        (
+            f"srun -N1 -n1 {TORCHRUN} --node-rank 0 train.py &\nsrun -N1 -n1 {TORCHRUN} --node-rank 1 train.py &\nwait",
+            "inconclusive",
+            None,
+        ),
+        ("<<OLD\ntorchrun --nproc-per-node 9 old.py\nOLD\npython train.py", "inconclusive", None),
+        (f"srun python train.py\nsrun {TORCHRUN} {C10D} localhost train.py", "fail", "rendezvous-timeout"),
+        (f"srun {TORCHRUN} --standalone {C10D} first train.py", "fail", "rendezvous-timeout"),
+        (f"srun bash -c '{TORCHRUN} {C10D} $(hostname):29500 train.py'", "fail", "rendezvous-timeout"),
+        ("srun bash <<EOF\ntorchrun --nproc-per-node 9 train.py\nEOF", "inconclusive", "check-incomplete"),
+        ("torchrun --master-addr $UNSET train.py", "fail", "launcher-failed"),
+        ("srun bash -c 'deepspeed --no_ssh --node_rank $SLURM_NODEID --master_addr a -H two train.py'", "pass", None),
+        (
+            "srun deepspeed --no_ssh --node_rank $SLURM_NODEID --master_addr a -H two train.py",
+            "fail",
+            "duplicate-node-rank",
+        ),
+        ('CMD="torchrun --nproc-per-node 3 train.py"\neval $CMD', "fail", "device-ordinal-out-of-range"),
+        ('pushd home\ntorchrun --nproc-per-node 3 "$(cd .. && pwd)/train.py"', "fail", "device-ordinal-out-of-range"),
+        ("CUDA_VISIBLE_DEVICES=$(pick) python train.py", "inconclusive", "check-incomplete"),
+        ("python train.py \\ \n  --epochs 3", "warn", "misplaced-option"),
+    ],
+)
+def test_the_shell_as_people_write_it(job, body, verdict, first_code):
+    job.write("hosts", "stale slots=1")
+    job.write("two", "a slots=2\nb slots=2")
+    (job.folder / "job.sh").write_text(HEADER + body + "\n")
+    result = job.plan("sbatch job.sh")
+    assert result.report["verdict"] == verdict, result.findings
+    assert first_code in (None, *(finding["code"] for finding in result.findings[:1]))
+
+
+def test_the_launches_that_were_not_checked_are_named(job):
+    job.write("job.sh", HEADER + "srun python train.py\nsrun python evaluate.py\n")
+    assert "line 5 of job.sh was checked, not line 6" in job.run("plan -- sbatch job.sh").stdout

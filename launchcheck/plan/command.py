@@ -69,7 +69,7 @@ def _refused(base: Plan, refusal: Refused, context: Context) -> Plan:
     if UNKNOWN in str(refusal) or (
         str(refusal).startswith("cannot read") and (context.container or context.left_out or UNKNOWN in context.cwd)
     ):
-        subject = re.search(rf"(\S+[ =])?\S*{UNKNOWN}\S*|(?<=cannot read )[^:]*", str(refusal))
+        subject = re.search(rf"(?<=cannot read )[^:]*|(-\S+[ =])?\S*{UNKNOWN}\S*", str(refusal))
         return replace(base, not_understood=(*base.not_understood, subject[0] if subject else str(refusal)))
     return replace(base, mistakes=(*base.mistakes, refusal.mistake))
 

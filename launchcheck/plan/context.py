@@ -1,6 +1,7 @@
 """Where a command is read, and what a launcher's reader returns."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,9 @@ from launchcheck.model.plan import UNKNOWN, Group, Mistake, Port, Rank, RankCoun
 
 
 def unknown(text: str) -> str:
-    return f"{UNKNOWN}{''.join(text.split())[:60]}\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
+    """It may be parsed again inside `bash -c`, so it holds nothing that a shell would act on."""
+    plain = "_".join(re.findall(r"[\w@./-]+", text[:200]))[:60]
+    return f"{UNKNOWN}{plain}\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
 
 
 @dataclass(frozen=True)

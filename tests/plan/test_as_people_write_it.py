@@ -261,6 +261,11 @@ WRITE_HOSTS = "scontrol show hostnames | sed 's/$/ slots=2/' > hosts\n"
             "pass",
             None,
         ),
+        (
+            'M=$(hostname)\nRUN="accelerate launch --multi_gpu --num_machines 2 --num_processes 4 --main_process_ip $M"\nsrun bash -c "$RUN --machine_rank \\$SLURM_PROCID train.py"',
+            "pass",
+            None,
+        ),
         ("read -r N < count\ntorchrun --nproc-per-node=$N train.py", "inconclusive", "check-incomplete"),
         (WRITE_HOSTS + "mpirun -np 4 --hostfile hosts python train.py", "inconclusive", "check-incomplete"),
         (WRITE_HOSTS + "deepspeed --hostfile hosts --num_nodes 2 train.py", "inconclusive", "check-incomplete"),

@@ -1,12 +1,14 @@
 """`launchcheck COMMAND`: checks, then becomes COMMAND."""
 
 import os
+import re
 import sys
 
 from launchcheck.cli.arguments import Invocation, help_text
 from launchcheck.cli.handover import become, command_exists
 from launchcheck.cli.streams import say, wants_colour, write
 from launchcheck.model.errors import InputError
+from launchcheck.plan.tasks import own_task
 
 _STOPPED = 125
 
@@ -16,9 +18,18 @@ def run(invocation: Invocation) -> int:
         write(sys.stderr, help_text())
         return 2
     disabled = os.environ.get("LAUNCHCHECK_DISABLE", "").strip().lower() in ("1", "true", "yes", "on")
-    if disabled or not command_exists(invocation.words[0]) or _may_start(invocation):
+    if disabled:
         return become(invocation.words)
-    return _STOPPED
+    if not command_exists(invocation.words[0]):
+        if _may_have_peers(invocation.words):
+            _may_start(invocation)  # the other copies must learn of it, or they would start
+        return become(invocation.words)
+    return become(invocation.words) if _may_start(invocation) else _STOPPED
+
+
+def _may_have_peers(words: list[str]) -> bool:
+    task = own_task(os.environ)
+    return bool(task and task.size > 1) or any(re.match("--(nnodes|num.machines)", word) for word in words)
 
 
 def _may_start(invocation: Invocation) -> bool:

@@ -19,12 +19,13 @@ from typing import Any, Dict, List, NoReturn, Optional, Set
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SHM = "/dev/shm"
-_LONGEST_BASE = 32  # Ray and Open MPI put Unix sockets in the folder, and those paths end at 107 bytes
+_LONGEST_BASE = 28  # Ray and Open MPI put Unix sockets in the folder, and those paths end at 107 bytes
 
 
 def _make_scratch() -> str:
     wanted = os.path.abspath(os.environ.get("TMPDIR") or "/tmp")
-    bases = [wanted, "/tmp", _SHM] if len(wanted) <= _LONGEST_BASE else ["/tmp", _SHM, wanted]
+    is_a_keepers = os.path.basename(wanted).startswith("lc-")  # that keeper will kill us, and must find our folder
+    bases = [wanted, "/tmp", _SHM] if len(wanted) <= _LONGEST_BASE or is_a_keepers else ["/tmp", _SHM, wanted]
     problem = OSError("no folder for temporary files has room")
     for base in bases:
         path = os.path.join(base, "lc-" + os.urandom(4).hex())

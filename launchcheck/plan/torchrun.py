@@ -188,6 +188,10 @@ def _master(
     else:
         address = options.text("master-addr", "127.0.0.1")
         takes_any = installed_file_has(launch.own_python, "torch/distributed/run.py", b"master_port is None", context)
+        if takes_any is None and installed_file_has(
+            launch.own_python, "torch/distributed/launch.py", b"29500", context
+        ):
+            takes_any = False  # a torch from before torchrun
         if takes_any and hosts == 1:
             return {}
         port = Port(29500, "torchrun's default", "--master_port={}", certain=hosts > 1 or takes_any is False)

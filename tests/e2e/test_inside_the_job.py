@@ -109,6 +109,12 @@ def test_torchrun_with_one_bad_copy(job, cluster, second, code):
     assert (statuses, reports(text), f"error[{code}]" in text, started(job)) == ([125, 125], 1, True, 0), text
 
 
+def test_a_host_without_the_launcher_stops_the_others(job, cluster):
+    job.using("horovod-gloo").write("train.py", MARK)
+    text, statuses = on_both_hosts(job, cluster, torchrun(0), "PATH=/nowhere " + torchrun(1))
+    assert (statuses, "torchrun is not on PATH" in text, started(job)) == ([125, 127], True, 0), text
+
+
 def test_a_hang_on_the_other_host(job, cluster):
     job.using("horovod-gloo").plant(
         'instead_of("torch.distributed.all_reduce", on_rank=1)(lambda *_, **__: time.sleep(999))'

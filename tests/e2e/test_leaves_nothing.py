@@ -1,10 +1,11 @@
 """No process, port or file of the check remains, however it ends. Hangs are in test_planted_faults.py."""
 
 import signal
+import tempfile
 
 import pytest
 
-from tests.support.traces import wait_for
+from tests.support.traces import Traces, wait_for
 
 HOROVODRUN = "horovodrun -np 2 python train.py"
 TORCHRUN = "torchrun --standalone --nproc-per-node 2 train.py"
@@ -48,6 +49,18 @@ def test_after_a_signal(job, traces, number, engine, command):
         wait_for(lambda: not traces.left(), 20)
     assert not traces.left()
     assert not (job.folder / "started").exists()
+
+
+@pytest.mark.parametrize("length", [28, 60])
+def test_with_a_longer_tmpdir(job, length):
+    with tempfile.TemporaryDirectory(dir="/tmp", prefix="t" * (length - len("/tmp/12345678"))) as folder:
+        traces = Traces(folder)
+        job.using("horovod-gloo").plant(HANG).env["TMPDIR"] = folder
+        with job.start(TORCHRUN) as process:
+            wait_for((job.folder / "hanging").exists)
+            assert any("ray::" in trace for trace in traces.left())
+            process.terminate()
+        assert not traces.left()
 
 
 def test_after_a_signal_while_ray_starts(job, traces):

@@ -118,7 +118,9 @@ def _config(options: Parsed, context: Context) -> list[Given] | None:
     import yaml
 
     try:
-        settings = yaml.load(text[: 2**20], yaml.BaseLoader)  # every value as text, so that 0,1 stays as it is
+        settings = yaml.load(
+            os.fsencode(text[: 2**20]), yaml.BaseLoader
+        )  # every value as text, so that 0,1 stays as it is
     except (yaml.YAMLError, RecursionError) as error:
         raise Refused(
             f"accelerate cannot read {name}: {' '.join(str(error).split())[:200]}", "correct the file"

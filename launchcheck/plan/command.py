@@ -10,7 +10,7 @@ from launchcheck.model.plan import UNKNOWN, Mistake, Plan, Port, Program, Rank
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.launchers import read_launcher, recognise
 from launchcheck.plan.nesting import nest
-from launchcheck.plan.scripts import Script, as_script, broken_continuations, is_shell, likeness
+from launchcheck.plan.scripts import Script, as_script, broken_continuations, dos_line_ends, is_shell, likeness
 from launchcheck.plan.target import find_program, misplaced_options, missing_command
 from launchcheck.plan.tasks import own_task
 from launchcheck.plan.wrappers import unwrap
@@ -138,7 +138,9 @@ def _script(base: Plan, script: Script, context: Context) -> Plan | None:
         inner = replace(inner, script_line=place, other_launches=tuple(others))
     doubts = (f"{line.doubt} {place}",) if line.doubt else ()
     inner = replace(
-        inner, not_understood=inner.not_understood + doubts, mistakes=(*broken_continuations(script), *inner.mistakes)
+        inner,
+        not_understood=inner.not_understood + doubts,
+        mistakes=(*broken_continuations(script), *dos_line_ends(script), *inner.mistakes),
     )
     # No word of this command holds the number of ranks any more.
     return _inside(base, inner, script.replaying(line.setup), len(base.argv), context.env, line.context.env)

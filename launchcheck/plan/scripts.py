@@ -99,3 +99,13 @@ def broken_continuations(script: Script) -> list[Mistake]:
         )
         for line in lines
     ]
+
+
+def dos_line_ends(script: Script) -> list[Mistake]:
+    """The shell keeps the CR as part of a line's last word, which the parser here does not."""
+    match = re.search(r"^[^#\n]*\r$", script.text, re.MULTILINE)
+    if match is None:
+        return []
+    line = script.text.count("\n", 0, match.start()) + 1
+    message = f"{script.name}, line {line}: it has a DOS line end, which the shell takes for part of the last word"
+    return [Mistake("launcher-failed", message, f"dos2unix {script.name}", certain=False)]

@@ -304,3 +304,16 @@ def test_the_shell_as_people_write_it(job, body, verdict, first_code):
 def test_the_launches_that_were_not_checked_are_named(job):
     job.write("job.sh", HEADER + "srun python train.py\nsrun python evaluate.py\n")
     assert "line 5 of job.sh was checked, not line 6" in job.run("plan -- sbatch job.sh").stdout
+
+
+def test_a_shell_script_with_dos_line_ends(job):
+    (job.folder / "job.sh").write_bytes(b"# train\r\npython train.py\r\n")
+    assert "line 2" in job.plan("bash job.sh").only("launcher-failed", "warning")["message"]
+
+
+def test_a_config_file_with_accents_and_no_locale(job):
+    job.write("two.yaml", "\ufeff# café\r\ndistributed_type: MULTI_GPU\r\nnum_processes: 2\r\n")
+    result = job.plan(
+        "accelerate launch --config_file two.yaml train.py", LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0"
+    )
+    assert result.passes().report["plan"]["world_size"] == 2

@@ -1,7 +1,7 @@
 """What a command would start."""
 
 from dataclasses import dataclass, field
-from typing import Dict, Optional, Tuple
+from typing import Dict, Optional, Sequence, Tuple
 
 PROBE = "<probe>"
 UNKNOWN = "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}"  # opens a value that only running a script would tell
@@ -13,6 +13,10 @@ TORCH_USERS = frozenset({
     "detectron2", "fastai", "ultralytics", "nemo", "torchtitan", "torchtune", "horovod.torch",
 })  # fmt: skip
 GPU_FRAMEWORKS = TORCH_USERS | {"tensorflow", "keras", "jax", "cupy", "mxnet", "paddle", "transformers", "horovod"}
+
+
+def in_place_of_probe(argv: Sequence[str], words: Sequence[str]) -> Tuple[str, ...]:
+    return tuple(part for word in argv for part in (words if word == PROBE else (word,)))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import time
 from typing import Dict, List, Optional, Tuple
 
 from launchcheck.model.codec import encode
-from launchcheck.model.plan import PROBE
+from launchcheck.model.plan import in_place_of_probe
 from launchcheck.model.trial import GROUP_STAGES, STAGES, Setting, Trial, TrialSpec
 from launchcheck.node.files import read_text
 from launchcheck.node.journals import JournalReader
@@ -53,7 +53,7 @@ class RunningTrial:
         env.update({name: os.path.join(scratch, name) for name in _JOBS_LOGS if name in env})
         if spec.launcher_argv:
             task = [spec.interpreter[0], "-S", start, "task"]
-            argv = [part for word in spec.launcher_argv for part in (task if word == PROBE else [word])]
+            argv = list(in_place_of_probe(spec.launcher_argv, task))
         else:
             argv = [*spec.wrappers, *spec.interpreter, start, "fork"]
             # What all ranks have in common must be there when torch is imported.

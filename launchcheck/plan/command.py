@@ -25,11 +25,10 @@ _VARIABLES_THAT_MATTER = re.compile(
 
 
 def make_plan(argv: Sequence[str], context: Context) -> Plan:
-    plan = _read(argv, context)
-    if plan.launcher == "python" and plan.program and _may_be_a_launcher(plan.program) and not own_task(context.env):
+    plan, task = _read(argv, context), own_task(context.env)
+    if plan.launcher == "python" and plan.program and _may_be_a_launcher(plan.program) and not task:
         name = os.path.basename(plan.program.name)
         return Plan(plan.argv, env=plan.env, mistakes=plan.mistakes, not_understood=(name,), container=plan.container)
-    task = own_task(context.env)
     if task and plan.launcher == "python" and not plan.static_because:
         plan = replace(plan, ranks=(replace(plan.ranks[0], local_rank=task.local_rank),), task_of=task.launcher)
     if any(UNKNOWN in (plan.variable(rank, _VISIBLE) or "") for rank in plan.ranks[:1]):
@@ -88,13 +87,14 @@ def _read_first_word(base: Plan, context: Context) -> Plan:
         return _batch(base, context)
     script = as_script(argv, context)
     if script is None and not is_shell(argv[0]):
-        return _program(base, Launch("python", 0), context)
+        return _program(base, context)
     return (script and _script(base, script, context)) or replace(
         base, not_understood=(script.name if script else f"{argv[0]}'s input",)
     )
 
 
-def _program(base: Plan, launch: Launch, context: Context) -> Plan:
+def _program(base: Plan, context: Context) -> Plan:
+    launch = Launch("python", 0)
     program = find_program(base.argv, launch, context)
     ranks = (Rank(0, 0, context.node.host),)
     return replace(base, launcher="python", world_size=1, ranks=ranks, program=program, mistakes=tuple(launch.mistakes))

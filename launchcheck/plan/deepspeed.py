@@ -59,7 +59,7 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         }
     devices = [",".join(map(str, slots)) for slots in pool.values()]
 
-    def variables(seat: Seat) -> dict[str, str]:
+    def variables(seat: Seat) -> dict[str, object]:
         own = {
             "RANK": seat.rank,
             "LOCAL_RANK": seat.local_rank,
@@ -67,7 +67,7 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
             "WORLD_SIZE": seat.size,
             "LOCAL_SIZE": seat.local_size,
         }
-        return {name: str(value) for name, value in own.items()} | common | {_VISIBLE: devices[seat.host_index]}
+        return {**own, **common, _VISIBLE: devices[seat.host_index]}
 
     launch.ranks = seat_ranks([host for host, slots in pool.items() for _ in slots], variables, context)
     if launch.ranks and launch.ranks[0].host == context.node.host and re.fullmatch("[0-9]{1,5}", common["MASTER_PORT"]):

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from launchcheck.model.errors import InputError
@@ -90,7 +90,7 @@ def deal(slots: Sequence[Slots], ranks: int) -> list[str]:
     return hosts[:ranks]
 
 
-def seat_ranks(hosts: Sequence[str], variables: Callable[[Seat], dict[str, str]], context: Context) -> list[Rank]:
+def seat_ranks(hosts: Sequence[str], variables: Callable[[Seat], Mapping[str, object]], context: Context) -> list[Rank]:
     """`hosts` names each rank's host as the launcher tells hosts apart."""
     sizes = Counter(hosts)
     order = {host: index for index, host in enumerate(sizes)}
@@ -99,6 +99,7 @@ def seat_ranks(hosts: Sequence[str], variables: Callable[[Seat], dict[str, str]]
     ranks = []
     for rank, host in enumerate(hosts):
         seat = Seat(rank, len(hosts), seated[host], sizes[host], order[host])
-        ranks.append(Rank(rank, seat.local_rank, names[host], variables(seat)))
+        env = {name: str(value) for name, value in variables(seat).items()}
+        ranks.append(Rank(rank, seat.local_rank, names[host], env))
         seated[host] += 1
     return ranks

@@ -26,20 +26,18 @@ def _neighbours(path: str) -> list[str]:
     return [name for name in names if os.path.exists(os.path.join(os.path.dirname(path), name))]
 
 
-def rank_variables(flavour: str, seat: Seat) -> dict[str, str]:
+def rank_variables(flavour: str, seat: Seat) -> dict[str, int]:
     if flavour == HYDRA:
-        values = {
+        return {
             "PMI_RANK": seat.rank,
             "PMI_SIZE": seat.size,
             "MPI_LOCALRANKID": seat.local_rank,
             "MPI_LOCALNRANKS": seat.local_size,
         }
-    else:
-        values = {
-            "OMPI_COMM_WORLD_RANK": seat.rank,
-            "OMPI_COMM_WORLD_SIZE": seat.size,
-            "OMPI_COMM_WORLD_LOCAL_RANK": seat.local_rank,
-            "OMPI_COMM_WORLD_LOCAL_SIZE": seat.local_size,
-            "OMPI_COMM_WORLD_NODE_RANK": seat.local_rank,
-        }
-    return {name: str(value) for name, value in values.items()}
+    return {
+        "OMPI_COMM_WORLD_RANK": seat.rank,
+        "OMPI_COMM_WORLD_SIZE": seat.size,
+        "OMPI_COMM_WORLD_LOCAL_RANK": seat.local_rank,
+        "OMPI_COMM_WORLD_LOCAL_SIZE": seat.local_size,
+        "OMPI_COMM_WORLD_NODE_RANK": seat.local_rank,
+    }

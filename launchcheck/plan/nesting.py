@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from launchcheck.model.node import NodeFacts
-from launchcheck.model.plan import PROBE, Plan, Rank
+from launchcheck.model.plan import PROBE, Plan, Rank, in_place_of_probe
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.groups import join
 
@@ -42,9 +42,7 @@ def nest(outer: Plan, launch: Launch, context: Context, read: Callable[[Sequence
         _inherit(outer, first),
         ranks=tuple(ranks),
         program=program,
-        launcher_argv=tuple(
-            part for word in outer.launcher_argv for part in ((*first.wrappers, PROBE) if word == PROBE else (word,))
-        ),
+        launcher_argv=in_place_of_probe(outer.launcher_argv, (*first.wrappers, PROBE)),
         static_because=static_because,
     )
 

@@ -44,7 +44,7 @@ def read_batch(argv: Sequence[str], context: Context, launch: Launch) -> tuple[S
     env |= _job_variables(options, asked, launch) | {"SLURM_SUBMIT_DIR": context.cwd}
     launch.gpu_flag = asked.gpu_words
     batch_host = slurm.unnamed_hosts(1)[0]
-    image = options.last("container-image", "container-name", "container", "environment")
+    image = slurm.container_option(options)
     inside = replace(
         context,
         env=env,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from launchcheck.model.plan import UNKNOWN
 from launchcheck.plan.context import Context
 from launchcheck.plan.hosts import Slots
-from launchcheck.plan.options import Parsed, within_limit
+from launchcheck.plan.options import Given, Parsed, within_limit
 
 SHARED_OPTIONS = """
     --nodes|-N= --ntasks|-n= --ntasks-per-node|--tasks-per-node= --ntasks-per-gpu= --cpus-per-task|-c= --gres= --gpus|-G=
@@ -69,6 +69,10 @@ def read_resources(options: Parsed) -> Resources:
         gpus=gpu_count(options.text("gpus")),
         gpu_words=str(asked) if asked else None,
     )
+
+
+def container_option(options: Parsed) -> Given | None:
+    return options.last("container-image", "container-name", "container", "environment")
 
 
 def expand_hosts(hostlist: str) -> list[str]:

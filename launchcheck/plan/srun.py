@@ -35,7 +35,7 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     ]
     launch.not_understood += ["a heterogeneous step (:)"] * (":" in argv[options.end :])
     launch.program_cwd = options.text("chdir") or None
-    image = options.last("container-image", "container-name", "container", "environment")
+    image = slurm.container_option(options)
     launch.container = f"srun {image.spelling}" if image else None
     asked = slurm.read_resources(options)
     per_task = asked.gpus_per_task or slurm.gpu_count(context.env.get("SLURM_GPUS_PER_TASK", ""))
@@ -123,17 +123,15 @@ def _guess_the_layout(
     on_host = asked.gpus_per_host or (asked.gpus and -(-asked.gpus // hosts))
     launch.gpus_per_host = on_host or (per_task and per_task * slots[0].count)
 
-    def variables(seat: Seat) -> dict[str, str]:
-        values = {
+    def variables(seat: Seat) -> dict[str, object]:
+        values: dict[str, object] = {
             "SLURM_PROCID": seat.rank,
             "SLURM_LOCALID": seat.local_rank,
             "SLURM_NODEID": seat.host_index,
             "SLURM_NTASKS": seat.size,
         }
         gpus = range(seat.local_rank * per_task, (seat.local_rank + 1) * per_task) if per_task else range(on_host or 0)
-        return {name: str(value) for name, value in values.items()} | (
-            {"CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus))} if gpus else {}
-        )
+        return values | ({"CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus))} if gpus else {})
 
     layout = (deal if options.text("distribution").startswith("cyclic") else fill)(slots, tasks)
     launch.ranks = seat_ranks(layout, variables, context)

@@ -115,10 +115,10 @@ def lay_out(options: Parsed, context: Context, launch: Launch) -> None:
     if per_host > 1 and "OMP_NUM_THREADS" not in context.env:
         common["OMP_NUM_THREADS"] = "1"
 
-    def variables(seat: Seat) -> dict[str, str]:
+    def variables(seat: Seat) -> dict[str, object]:
         own = {"RANK": seat.rank, "LOCAL_RANK": seat.local_rank, "GROUP_RANK": seat.host_index, "ROLE_RANK": seat.rank}
         own |= {"WORLD_SIZE": seat.size, "LOCAL_WORLD_SIZE": seat.local_size, "ROLE_WORLD_SIZE": seat.size}
-        return {name: str(value) for name, value in own.items()} | common
+        return {**own, **common}
 
     launch.ranks = seat_ranks([name for name in names for _ in range(per_host)], variables, context)
     if options.last("virtual-local-rank"):

@@ -162,6 +162,12 @@ CODES: dict[str, Code] = {
         "A difference in driver, packages or hardware is an error only where it breaks the job.",
         "give every host the same environment",
     ),
+    "variable-not-forwarded": Code(
+        "software",
+        "A variable that is set here does not reach the ranks on other hosts.",
+        "Over ssh, Open MPI forwards only what -x names, deepspeed only a few prefixes, and horovodrun 0.28 all but CUDA_VISIBLE_DEVICES.",
+        "have the launcher forward it",
+    ),
     "gpu-out-of-memory": Code(
         "memory",
         "A GPU has less memory than a rank needs.",
@@ -192,6 +198,12 @@ CODES: dict[str, Code] = {
         "Launchers need a login without a password or a host-key prompt.",
         "make `ssh -o BatchMode=yes HOST true` work",
     ),
+    "host-lost": Code(
+        "network",
+        "A host went away.",
+        "It answered at first, then fell silent and could not be reached again.",
+        "run without that host, and tell the administrator",
+    ),
     "port-in-use": Code(
         "network",
         "The port that the job listens on is taken.",
@@ -201,7 +213,7 @@ CODES: dict[str, Code] = {
     "rendezvous-timeout": Code(
         "network",
         "The group never formed.",
-        "A rank was stuck, or could not be reached, while the others waited for it.",
+        "A rank was stuck while the others waited for it, or a host, a link or the master could not be reached.",
         "look at where the missing rank stands; check the master's address and the number of ranks",
     ),
     "network-interface": Code(

@@ -13,6 +13,7 @@ ACROSS_SOCKETS_GBPS = 6.0  # the slowest way between CPUs, which traffic through
 # launchcheck's own allowances, chosen wide so that a healthy host raises no warning.
 _LAUNCH_S, _STEP_S = 30e-6, 5e-6
 SHARE_THAT_WARNS = 1 / 3
+SOCKET_SHARE_THAT_WARNS, ONE_STREAM_MEGABITS = 1 / 10, 10_000  # no more is asked of one TCP stream
 
 
 def nvlink_gbps(capability: int | None, links: float) -> float:

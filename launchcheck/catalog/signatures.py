@@ -28,6 +28,8 @@ SIGNATURES = (
     Signature("shm-too-small", r"Error while creating shared memory segment|failed to extend /dev/shm|posix_fallocate failed", "NCCL"),
     Signature("memlock-limit", r"NCCL WARN Call to ibv_(reg_mr|create_qp|create_cq)\w* failed.*(Cannot allocate memory|$)", "NCCL"),
     Signature("network-interface", r"no socket interface found|Unable to find (an )?(address|interface) for", "NCCL, Gloo"),
+    Signature("hosts-differ", r"Mismatched NCCL version", "NCCL"),
+    Signature("ssh-failed", r"could not connect to some hosts via ssh|Host key verification failed|ssh: (connect to host|Could not resolve)|Permission denied \(publickey", "horovodrun, ssh"),
     Signature("p2p-broken", r"peer access is not supported|failed to open CUDA IPC handle|peer mapping resources exhausted", "CUDA runtime, NCCL"),
     Signature("illegal-memory-access", r"illegal memory access", "CUDA runtime"),
     Signature("device-side-assert", r"device-side assert triggered", "CUDA runtime"),

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 
 from launchcheck.model.errors import InputError
 
-COMMANDS = ("check", "plan", "snapshot", "report", "codes")
+COMMANDS = ("check", "plan", "snapshot", "prolog", "report", "codes")
 _TAKES_A_JOB = (None, "check", "plan")
 # Flag, its value's name (None for a switch), and its help.
 OPTIONS = (
-    ("--level", "static|quick|full", "static starts no rank; full measures for longer (default: quick)"),
+    ("--level", "static|quick|full", "static starts no rank; full tries every pair of hosts (default: quick)"),
     ("--device", "auto|cuda|cpu", "auto expects GPUs when the job has some (default: auto)"),
     ("--engine", "ray|direct", "what starts and watches the ranks (default: ray)"),
     ("--ray-address", "ADDRESS", "join this Ray cluster, and start no private one"),
     ("--inventory", "FILE", "judge against a snapshot or nvidia-smi -q -x output; implies static"),
-    ("--timeout", "SECONDS", "for the whole check (default: 120)"),
+    ("--timeout", "SECONDS", "for the whole check (default: 120, more with more hosts)"),
     ("--gpu-memory", "SIZE", "GPU memory that one rank needs, such as 40GiB"),
     ("--host-memory", "SIZE", "host memory that one rank needs"),
     ("--min-busbw", "GB/s", "the least acceptable all-reduce bus bandwidth"),
@@ -34,6 +34,7 @@ usage: launchcheck [OPTIONS] [--] COMMAND...    check, then become COMMAND (125 
        launchcheck check [OPTIONS] -- COMMAND...  check only (0 pass or warn, 1 fail, 3 inconclusive)
        launchcheck plan [OPTIONS] -- COMMAND...   show ranks, GPUs and variables; start nothing
        launchcheck snapshot [--output FILE]       write this host's facts as JSON, for --inventory
+       launchcheck prolog [OPTIONS]               check a node for Slurm (69 if the node is at fault)
        launchcheck report [OPTIONS] FILE          judge and show a saved JSON report again
        launchcheck codes [CODE]                   list the finding codes, or explain one
 

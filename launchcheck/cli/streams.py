@@ -5,7 +5,7 @@ import os
 import sys
 from typing import TextIO
 
-_IN_ASCII = str.maketrans({"→": "->", "·": "|", "×": "x", "…": "...", "µ": "u", "³": "3", "¹": "1"})
+_IN_ASCII = str.maketrans({"→": "->", "↔": "<->", "·": "|", "×": "x", "…": "...", "µ": "u", "³": "3", "¹": "1"})
 
 
 def prepare_streams() -> None:

@@ -1,43 +1,60 @@
-"""Runs trials on an agent, wherever it lives."""
+"""The way to a set of agents, wherever they live."""
 
-import time
+import json
+import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
-from launchcheck.model.codec import decode, encode
-from launchcheck.model.trial import Setting, Trial, TrialSpec
-from launchcheck.node.agent import Message
+from launchcheck.node.agent import Agent, Message
 from launchcheck.node.processes import Kept, Line, ProcessError, read_tail
 
-_ANSWER_S = 20.0  # an agent's longest silence is while it waits for killed ranks to go
+Messages = dict[str, Message]  # by host
+_RELAY_S = 20.0  # past the agents' own time: one that lives in the relay cannot be cut short
 
 
 class Connection(Protocol):
-    def handle(self, message: Message) -> Message: ...
+    def ask(self, messages: Messages, timeout_s: float) -> Messages:
+        """Every host's answer: {"lost": why} for one that is silent or gone, {"error": why} for one that failed."""
 
     def close(self) -> None: ...
 
 
-class Piped:
-    """An agent, or a relay to one, in a process tree of its own."""
+class InProcess:
+    """This host's agent, with no process between."""
 
-    def __init__(self, argv: Sequence[str], env_for: Callable[[str], Mapping[str, str]], start_s: float) -> None:
-        """`env_for` takes the scratch folder. Returns when the agent has answered, which it has `start_s` to do."""
+    def __init__(self) -> None:
+        self._agent = Agent()
+
+    def ask(self, messages: Messages, timeout_s: float) -> Messages:
+        return {host: self._agent.handle(message) for host, message in messages.items()}
+
+    def close(self) -> None:
+        self._agent.close()
+
+
+class Relay:
+    """A process tree of its own, which passes messages on to the agents. The message "connect" puts one on a host."""
+
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
         self._line = Line()
         self._kept = Kept(talk_on=self._line)
         try:
-            self._kept.start(argv, env_for(self._kept.scratch), self._kept.scratch, {})
-            self._ask({"do": "greet"}, start_s)
+            self._kept.start(argv, env, self._kept.scratch, {})
         except BaseException:
             self.close()
             raise
 
-    def handle(self, message: Message) -> Message:
-        return self._ask(message, _ANSWER_S)
+    def wait_until_ready(self, timeout_s: float) -> Message:
+        return self._receive(timeout_s)
 
-    def _ask(self, message: Message, timeout_s: float) -> Message:
+    def ask(self, messages: Messages, timeout_s: float) -> Messages:
+        return self._receive(timeout_s + _RELAY_S, {"messages": messages, "timeout_s": timeout_s}) if messages else {}
+
+    def _receive(self, timeout_s: float, after: Message | None = None) -> Message:
         try:
-            self._line.send(message)
+            if after:
+                self._line.send(after)
             answer: Message | None = self._line.receive(timeout_s)
         except ProcessError as error:
             last_words = read_tail(self._kept.output_path).strip().splitlines()
@@ -51,18 +68,12 @@ class Piped:
         self._line.close()
 
 
-def run_trial(
-    agent: Connection,
-    spec: TrialSpec,
-    setting: Setting,
-    on_stage: Callable[[str], None],
-    should_stop: Callable[[], bool],
-) -> Trial:
-    give_up = time.monotonic() + setting.timeout_s + _ANSWER_S
-    answer = agent.handle({"do": "start", "spec": encode(spec), "setting": encode(setting)})
-    while not answer.get("trial"):
-        if "stage" not in answer or time.monotonic() > give_up:
-            raise ProcessError(answer.get("error", "the agent lost the trial"))
-        on_stage(answer["stage"])
-        answer = agent.handle({"do": "stop" if should_stop() else "poll"})
-    return decode(Trial, answer["trial"])
+def serve(start: Callable[[], tuple[Message, Callable[[Messages, float], Messages]]]) -> None:
+    """A relay's main loop. `start` returns its greeting and its `ask`. Whatever else prints goes to stderr."""
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    greeting, ask = start()
+    print(json.dumps(greeting), file=answers, flush=True)
+    for line in sys.stdin:
+        request = json.loads(line)
+        print(json.dumps(ask(request["messages"], request["timeout_s"])), file=answers, flush=True)

@@ -1,20 +1,22 @@
-"""The agent as a Ray actor.
+"""The agents as Ray actors.
 
 Ray is never imported in launchcheck's own process, which later becomes the job: a relay process (ray_relay.py) is
-Ray's driver, and a private Ray lives wholly under that process's keeper.
+Ray's driver. A private Ray's head lives wholly under that process's keeper, and each other node under the keeper of
+its host's direct agent, which ends it when the pipe closes or falls silent.
 """
 
 import importlib.util
 import os
-import secrets
 import sys
+import time
+from collections.abc import Mapping, Sequence
 
-from launchcheck.engines.connection import Piped
+from launchcheck.engines.connection import Connection, Messages, Relay
 from launchcheck.node.processes import ProcessError, own_python
 
 _PRIVATE = {
     "RAY_AUTH_MODE": "token",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, and skips a route lookup toward a public address
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # skips a route lookup toward a public address
     "RAY_worker_niceness": "0",  # the ranks inherit it
     "RAY_memory_monitor_refresh_ms": "0",  # Ray would kill the agent on a host that is short of memory
     "RAY_enable_metrics_collection": "0",
@@ -23,24 +25,62 @@ _PRIVATE = {
 _NO_STATISTICS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
 
 
-def connect(address: str | None, start_s: float) -> Piped:
-    """Joins the cluster at `address`, or starts a private one."""
+def _relay(env: Mapping[str, str], *arguments: str) -> Relay:
     if importlib.util.find_spec("ray") is None:
         raise ProcessError("Ray is not installed beside launchcheck")
-    argv = [*own_python("launchcheck.engines.ray_relay"), address or ""]
-    return Piped(argv, _joining_env if address else _private_env, start_s)
+    return Relay([*own_python("launchcheck.engines.ray_relay"), *arguments], {**env, **_NO_STATISTICS})
 
 
-def _joining_env(scratch: str) -> dict[str, str]:
-    """Keeps the user's HOME and RAY_ variables: the cluster's token is there."""
+def join(address: str, hosts: Sequence[str], here: str, timeout_s: float) -> tuple[Relay, Messages]:
+    """An actor on each of these hosts of the user's cluster, and their greetings."""
+    deadline = time.monotonic() + timeout_s
+    # The user's HOME and RAY_ variables are kept: the cluster's token is there.
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
-    return env | _NO_STATISTICS | {"RAY_TMPDIR": os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR", "/tmp")}
+    relay = _relay({"RAY_TMPDIR": os.environ.get("TMPDIR", "/tmp")} | env, "join", address)
+    try:
+        relay.wait_until_ready(timeout_s)
+        messages = {host: {"do": "connect", "name": host, "travels": host != here} for host in hosts}
+        return relay, _greeted(relay.ask(messages, deadline - time.monotonic()))
+    except BaseException:
+        relay.close()
+        raise
 
 
-def _private_env(scratch: str) -> dict[str, str]:
-    # Without this file in HOME, Ray asks the cloud metadata addresses where it runs.
-    with open(os.path.join(scratch, "ray_bootstrap_config.yaml"), "w") as file:
-        file.write("{}\n")
-    env = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL") if name in os.environ}
-    own = {"HOME": scratch, "TMPDIR": scratch, "RAY_TMPDIR": scratch, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    return env | _PRIVATE | _NO_STATISTICS | own | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+def _greeted(answers: Messages) -> Messages:
+    for host, answer in answers.items():
+        if "lost" in answer:
+            raise ProcessError(f"{host}: {answer['lost']}")
+    return answers
+
+
+class Private:
+    """A Ray for this check alone. It starts in the background, until `connect` is called."""
+
+    def __init__(self, head_address: str = "127.0.0.1") -> None:
+        env = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL") if name in os.environ}
+        own = {"RAY_AUTH_TOKEN": os.urandom(32).hex(), "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        self._env = env | _PRIVATE | _NO_STATISTICS | own
+        self.relay = _relay(self._env, "start", head_address)
+
+    def connect(self, here: str, others: Mapping[str, str], pipes: Connection | None, timeout_s: float) -> None:
+        """`others` gives each other host's address. They need launchcheck's Python and its Ray at the same paths."""
+        deadline = time.monotonic() + timeout_s
+        head = self.relay.wait_until_ready(timeout_s)["address"]
+        if others and pipes:
+            node = own_python("launchcheck.engines.ray_node")
+            orders = {
+                host: {"do": "employ", "argv": [*node, head, address, host], "env": self._env}
+                for host, address in others.items()
+            }
+            _greeted(pipes.ask(orders, timeout_s))
+            while missing := [
+                host
+                for host, answer in self.relay.ask({host: {"do": "find", "name": host} for host in others}, 1).items()
+                if "lost" in answer
+            ]:
+                for host, answer in pipes.ask({host: {"do": "look_at_helper"} for host in missing}, timeout_s).items():
+                    if answer or time.monotonic() > deadline:
+                        raise ProcessError(f"it did not start on {host}: {next(iter(answer.values()), 'time ran out')}")
+                time.sleep(0.05)
+        messages = {host: {"do": "connect", "name": host, "travels": False} for host in (here, *others)}
+        _greeted(self.relay.ask(messages, deadline - time.monotonic()))

@@ -22,3 +22,8 @@ def is_follow_on(text: str) -> bool:
 
 def is_from_jobs_stack(text: str) -> bool:
     return bool(re.search(JOBS_STACK, text))
+
+
+def is_unreachable(text: str) -> bool:
+    """Whether ssh's complaint means that no packet came back."""
+    return bool(re.search("timed out|No route to host|unreachable", text))

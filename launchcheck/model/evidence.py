@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Iterator, Optional, Tuple
 
+from launchcheck.model.network import Absence, Sweep
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import Plan
 from launchcheck.model.trial import RankResult, TorchBuild, Trial
@@ -33,13 +34,16 @@ class Evidence:
     copies: int = 1  # of launchcheck inside the job, whose evidence this is
     absent: Optional[str] = None  # which of them is missing
     seconds: float = 0.0
+    absences: Tuple[Absence, ...] = ()
+    sweep: Optional[Sweep] = None
+    cwd: str = ""
 
     def node(self, host: str) -> Optional[NodeFacts]:
         return next((node for node in self.nodes if node.host == host), None)
 
     @property
     def job_trial(self) -> Optional[Trial]:
-        return next((trial for trial in self.trials if trial.purpose != "inspect"), None)
+        return next((trial for trial in self.trials if trial.purpose in ("job", "spawn")), None)
 
     @property
     def telling_trial(self) -> Optional[Trial]:

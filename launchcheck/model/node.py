@@ -1,7 +1,7 @@
 """What is known about a host. What was not measured is None."""
 
-from dataclasses import dataclass
-from typing import Optional, Tuple
+from dataclasses import dataclass, field
+from typing import Dict, Optional, Tuple
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,26 @@ class HostMemory:
     available_bytes: Optional[int] = None
     swap_bytes: Optional[int] = None
     limit_bytes: Optional[int] = None  # the tightest cgroup limit
+    shm_bytes: Optional[int] = None  # free in /dev/shm
+    memlock_bytes: Optional[int] = None  # None also when it is unlimited
+
+
+@dataclass(frozen=True)
+class Interface:
+    """A network interface that is up and has an address."""
+
+    name: str
+    addresses: Tuple[str, ...]  # IPv4 first
+    mtu: Optional[int] = None
+    megabits: Optional[int] = None
+
+    @property
+    def is_loopback(self) -> bool:
+        return is_loopback("".join(self.addresses[:1]))
+
+
+def is_loopback(address: str) -> bool:
+    return address.startswith("127.") or address == "::1"
 
 
 @dataclass(frozen=True)
@@ -99,6 +119,10 @@ class NodeFacts:
     fabrics: Tuple[FabricPort, ...] = ()
     memory: HostMemory = HostMemory()
     busy_ports: Tuple[BusyPort, ...] = ()
+    interfaces: Optional[Tuple[Interface, ...]] = None
+    name_address: Optional[str] = None  # what its own name resolves to there; looked up only for several hosts
+    # The job's paths: missing, forbidden, empty, folder, file, or the program's digest.
+    paths: Dict[str, str] = field(default_factory=dict)
 
     @property
     def gpus_known(self) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Dict, Optional, Sequence, Tuple
 
 PROBE = "<probe>"
+VISIBLE = "CUDA_VISIBLE_DEVICES"
 UNKNOWN = "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}"  # opens a value that only running a script would tell
 
 # Importing one of these imports torch.
@@ -52,6 +53,7 @@ class Program:
     imports: Tuple[Import, ...] = ()
     source_read: bool = False
     device_choice: Optional[DeviceChoice] = None
+    python_word: Optional[str] = None  # as typed, for another host to look up on its own PATH
 
     def imports_any(self, packages: Tuple[str, ...], certainly: bool = False) -> bool:
         prefixes = tuple(package + "." for package in packages)
@@ -107,6 +109,37 @@ class RankCount:
 
 
 @dataclass(frozen=True)
+class Reach:
+    """How the launcher gets to other hosts."""
+
+    origin: str  # the host that it runs on
+    kind: str  # ssh or srun
+    argv: Tuple[str, ...]  # that program and the launcher's options for it
+    certain: bool = True  # the launcher has no other way
+    forwards: Tuple[str, ...] = ("*",)  # the variables that it takes along; a * ends a prefix
+    withholds: Tuple[str, ...] = ()
+    adds: Dict[str, str] = field(default_factory=dict)
+    forward_option: str = ""  # what forwards one more, with {} for its name
+    # The command for fewer hosts, with <ranks>, <hosts>, <slots> and <excluded> to fill in.
+    relaunch: Tuple[str, ...] = ()
+
+    def passes(self, name: str) -> bool:
+        return name not in self.withholds and any(
+            name.startswith(each[:-1]) if each.endswith("*") else name == each for each in self.forwards
+        )
+
+
+@dataclass(frozen=True)
+class Master:
+    """Where the ranks of several hosts are to meet."""
+
+    address: str  # empty for the first host's first address
+    port: int
+    certain: bool = True
+    exclusive: bool = True  # False where a store that is already there will do
+
+
+@dataclass(frozen=True)
 class Plan:
     argv: Tuple[str, ...]
     launcher: Optional[str] = None  # None when it is unknown
@@ -133,13 +166,27 @@ class Plan:
     static_because: Optional[str] = None  # why no rank can be started from here
     mistakes: Tuple[Mistake, ...] = ()
     not_understood: Tuple[str, ...] = ()
+    reach: Optional[Reach] = None
+    master: Optional[Master] = None
+    interfaces: Tuple[str, ...] = ()  # named by an option of the launcher's
+    host_env: Dict[str, Dict[str, str]] = field(default_factory=dict)  # `env` on the other hosts that were asked
 
     @property
     def hosts(self) -> Tuple[str, ...]:
         return tuple(dict.fromkeys(rank.host for rank in self.ranks))
 
     def variable(self, rank: Rank, name: str) -> Optional[str]:
-        return rank.env.get(name, self.env.get(name))
+        if name in rank.env:
+            return rank.env[name]
+        if rank.host in self.host_env:
+            return self.host_env[rank.host].get(name)
+        left_behind = self.reach and rank.host != self.reach.origin and not self.reach.passes(name)
+        return None if left_behind else self.env.get(name)
+
+    @property
+    def other_hosts(self) -> Tuple[str, ...]:
+        """Those that the launcher would reach from here."""
+        return tuple(host for host in self.hosts if host != self.reach.origin) if self.reach else ()
 
     def uses(self, package: str) -> bool:
         """Whether the job is sure to load torch, horovod or mpi4py. Only then can that package stop it."""

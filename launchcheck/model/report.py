@@ -52,6 +52,15 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class Pair:
+    """The all-reduce between two hosts."""
+
+    hosts: Tuple[str, ...]
+    status: str  # pass, slow or fail
+    busbw_gbps: Optional[float] = None
+
+
+@dataclass(frozen=True)
 class Report:
     verdict: str  # pass, warn, fail or inconclusive
     device: str
@@ -61,17 +70,19 @@ class Report:
     placements: Tuple[Placement, ...]
     evidence: Evidence
     told_by_peer: bool = False  # inside a job: another copy has the whole report, and this one its verdict
+    pairs: Tuple[Pair, ...] = ()
 
     def to_dict(self) -> Dict[str, Any]:
         """The JSON report."""
         evidence = encode(self.evidence)
+        plan = evidence["plan"]
         gpu_keys = ("index", "uuid", "name", "pci", "memory_total_mib", "memory_free_mib")
         return {
             "schema": SCHEMA,
             "verdict": self.verdict,
             "device": self.device,
             "engine": self.evidence.engine,
-            "plan": {key: evidence["plan"][key] for key in ("launcher", "world_size", "ranks")},
+            "plan": {key: plan[key] for key in ("launcher", "world_size", "ranks")} if plan["argv"] else None,
             "nodes": [
                 {
                     "host": node["host"],
@@ -84,5 +95,6 @@ class Report:
             "checks": encode(self.checks),
             "findings": encode(self.findings),
             "bandwidth": encode(self.bandwidth),
+            "pairs": encode(self.pairs),
             "evidence": evidence,
         }

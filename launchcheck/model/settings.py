@@ -1,5 +1,6 @@
 """The options, after flags, variables and files have been merged."""
 
+import math
 from dataclasses import dataclass
 from typing import Optional, Tuple
 
@@ -11,7 +12,7 @@ class Settings:
     engine: str = "ray"
     ray_address: Optional[str] = None
     inventory: Optional[str] = None
-    timeout: float = 120.0  # seconds
+    timeout: Optional[float] = None  # seconds
     gpu_memory: Optional[int] = None  # bytes
     host_memory: Optional[int] = None  # bytes
     min_busbw: Optional[float] = None  # GB/s
@@ -19,3 +20,9 @@ class Settings:
     warn_only: bool = False
     strict: bool = False
     output: Optional[str] = None
+
+    def timeout_s(self, hosts: int = 1) -> float:
+        """Isolation takes a round more for twice the hosts, and `full` a round for each host."""
+        if self.timeout is not None:
+            return self.timeout
+        return 120.0 + 30 * math.ceil(math.log2(max(1, hosts))) + (20 * (hosts - 1) if self.level == "full" else 0)

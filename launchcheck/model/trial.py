@@ -1,7 +1,7 @@
 """A trial: some ranks, started once, and what each of them measured."""
 
-from dataclasses import dataclass, field
-from typing import Dict, Optional, Tuple
+from dataclasses import dataclass, field, replace
+from typing import Dict, Optional, Sequence, Tuple
 
 from launchcheck.model.plan import Import, Rank
 
@@ -9,6 +9,7 @@ from launchcheck.model.plan import Import, Rank
 LOCAL_STAGES = ("start", "packages", "driver", "import", "extensions", "device", "kernel", "memory", "events")
 GROUP_STAGES = ("rendezvous", "allreduce", "async", "bandwidth", "horovod", "mpi", "teardown")
 STAGES = LOCAL_STAGES + GROUP_STAGES
+TORCH_GROUP_STAGES = GROUP_STAGES[:4]
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,24 @@ class Order:
     search_path: Optional[str] = None
     gpu_memory_bytes: Optional[int] = None
     thorough: bool = False
+    variables: Dict[str, str] = field(default_factory=dict)  # set just before the group is formed
 
 
 @dataclass(frozen=True)
 class TrialSpec:
-    purpose: str  # inspect, job, or spawn: one rank a GPU, for a process that may start its own workers
+    # inspect; job; spawn: one rank a GPU, for a process that may start its own workers;
+    # and to find a fault: retry with `changes`, host (one by itself), hosts (two), gpus (two of one host)
+    purpose: str
     order: Order
     interpreter: Tuple[str, ...]
     launcher_argv: Tuple[str, ...] = ()
     wrappers: Tuple[str, ...] = ()
+    members: Tuple[int, ...] = ()  # the job's numbers for its ranks, where they differ
+    changes: Dict[str, str] = field(default_factory=dict)
+    host_variables: Dict[str, Dict[str, str]] = field(default_factory=dict)
+    store_address: Optional[str] = None  # of the first rank's host, for a group on several
+    patience_s: Optional[float] = None  # a silent group is given up after this long, or a third of the time
+    doubts_launcher: bool = False  # so is a launcher that starts nothing
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,17 @@ class Setting:
     env: Dict[str, str]
     cwd: str
     limits: Dict[str, Tuple[int, ...]]
-    timeout_s: float
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A host's part of a trial that is under way."""
+
+    stages: Tuple[Optional[str], ...]  # each rank's
+    ended: Tuple[bool, ...]
+    broke: Tuple[bool, ...]
+    silent_s: float
+    exit_status: Optional[int] = None  # of what this host started
 
 
 @dataclass(frozen=True)
@@ -153,6 +173,13 @@ class Timing:
     size_bytes: int
     seconds: float
 
+    @property
+    def algbw_gbps(self) -> float:
+        return self.size_bytes / max(self.seconds, 1e-9) / 1e9
+
+    def busbw_gbps(self, ranks: int) -> float:
+        return self.algbw_gbps * 2 * (ranks - 1) / ranks
+
 
 @dataclass(frozen=True)
 class Membership:
@@ -184,6 +211,7 @@ class RankResult:
     # Measurements:
     python: Optional[str] = None
     packages: Tuple[Package, ...] = ()
+    versions: Dict[str, str] = field(default_factory=dict)
     driver: Optional[DriverView] = None
     torch: Optional[TorchBuild] = None
     runtimes: Tuple[Runtime, ...] = ()
@@ -210,6 +238,9 @@ class Trial:
     exit_status: Optional[int] = None  # the launcher's
     output: str = ""
     oom_kills: int = 0
+    stalled: bool = False  # given up before the deadline, to leave time for finding the cause
+    members: Tuple[int, ...] = ()
+    changes: Dict[str, str] = field(default_factory=dict)
 
     def passed(self, stage: str) -> bool:
         return all(stage in rank.passed for rank in self.ranks)
@@ -217,3 +248,22 @@ class Trial:
     @property
     def finished(self) -> bool:
         return all(rank.finished for rank in self.ranks)
+
+    @property
+    def hosts(self) -> Tuple[str, ...]:
+        return tuple(dict.fromkeys(rank.host for rank in self.ranks))
+
+
+def merge_trials(parts: Sequence[Trial], by_launcher: bool = False) -> Trial:
+    """One trial out of what each agent saw of it. A launcher's status and output are those of all hosts."""
+    unfinished = [part for part in parts if not part.finished]
+    telling = parts if by_launcher and unfinished else unfinished
+    ranks = sorted((rank for part in parts for rank in part.ranks), key=lambda rank: rank.rank)
+    return replace(
+        parts[0],
+        ranks=tuple(ranks),
+        timed_out=any(part.timed_out for part in parts) and not any(rank.broke for rank in ranks),
+        exit_status=next((part.exit_status for part in telling if part.exit_status is not None), None),
+        output=next((part.output for part in telling if part.output), ""),
+        oom_kills=sum(part.oom_kills for part in parts),
+    )

@@ -1,7 +1,8 @@
 """How numbers, ranks and sizes are written in messages."""
 
+import re
 import signal
-from typing import Iterable, List, Sequence
+from typing import Dict, Iterable, List, Sequence, Tuple
 
 MIB = 2**20
 
@@ -47,3 +48,21 @@ def ending(exit_status: int) -> str:
         return f"exited with status {exit_status}"
     names = {member.value: member.name for member in signal.Signals}
     return "was killed by " + names.get(-exit_status, f"signal {-exit_status}")
+
+
+def host_ranges(hosts: Iterable[str], most: int = 6) -> str:
+    """As `listed` for a few hosts, and in Slurm's notation for more: 'gpu[01-12,15] and login'."""
+    names = list(dict.fromkeys(hosts))
+    if len(names) <= 3:
+        return listed(names)
+    families: Dict[Tuple[str, str], List[str]] = {}
+    for name in names:
+        match = re.fullmatch(r"(.*?)([0-9]{1,9})(\D*)", name[:300])
+        families.setdefault((match[1], match[3]) if match else (name, ""), []).extend([match[2]] if match else [])
+    words = []
+    for (prefix, suffix), digits in families.items():
+        spelled = {int(each): each for each in digits}
+        runs = ["-".join(spelled[int(end)] for end in run.split("-")) for run in spans(spelled).split(", ") if run]
+        inside = ",".join(runs if len(runs) <= 2 * most else [*runs[: 2 * most], "…"])
+        words.append(prefix + (f"[{inside}]" if len(spelled) > 1 else inside) + suffix)
+    return listed(words, most)

@@ -1,51 +1,123 @@
 """The agent: the same object whether an engine holds it in a Ray actor or behind a pipe."""
 
-import json
 import os
-import sys
-from typing import Any, Callable, Dict, Optional
+import socket
+from contextlib import ExitStack, closing
+from typing import Any, Dict, Optional
 
 from launchcheck.model.codec import decode, encode
 from launchcheck.model.trial import Setting, TrialSpec
-from launchcheck.node.processes import ProcessError
+from launchcheck.node.processes import Kept, ProcessError, current_limits, read_tail
 from launchcheck.node.trial import RunningTrial
 
 Message = Dict[str, Any]
 
 
 class Agent:
-    """Answers each message within a moment, so that whoever asks keeps control of the clock."""
+    """The method `do_x` answers the message {"do": "x", …}. Each returns soon, so that whoever asks keeps the clock."""
 
     def __init__(self) -> None:
         self._trial: Optional[RunningTrial] = None
+        self._listeners = ExitStack()
+        self._helper: Optional[Kept] = None
 
     def handle(self, message: Message) -> Message:
+        arguments = dict(message)
         try:
-            if message["do"] == "start":
-                self._trial = RunningTrial(decode(TrialSpec, message["spec"]), decode(Setting, message["setting"]))
-            if self._trial is None:
-                return {}
-            if message["do"] == "stop":
-                self._trial.stop()
-            result = self._trial.poll(0.1)
-            return {"stage": self._trial.stage, "trial": encode(result)}
+            return getattr(self, "do_" + arguments.pop("do"))(**arguments) or {}
         except (OSError, ProcessError) as error:
-            self.close()
+            self.do_end()
             return {"error": str(error)}
 
     def close(self) -> None:
+        self.do_end()
+        self.do_hang_up()
+        self.do_dismiss()
+
+    def do_greet(self) -> Message:
+        """What a process that is started this way inherits."""
+        env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        return {"env": env, "limits": current_limits()}
+
+    def do_facts(self, env: Dict[str, str], timeout_s: float) -> Message:
+        from launchcheck.node.facts import nvml_share_s, read_facts
+
+        return {"facts": encode(read_facts(env, nvml_share_s(timeout_s)))}
+
+    def do_look_up(self, paths: Dict[str, bool], master: str) -> Message:
+        """`paths` says of each whether its digest is wanted."""
+        from launchcheck.node.network import resolve
+        from launchcheck.node.paths import path_states
+
+        return {"paths": path_states(paths), "own": resolve(socket.gethostname()), "master": master and resolve(master)}
+
+    def do_listen(self, token: str, host: str, port: int = 0) -> Message:
+        from launchcheck.node.sweep import Listener
+
+        try:
+            return {"port": self._listeners.enter_context(closing(Listener(token, host, port))).port}
+        except OSError:
+            return {"port": None}
+
+    def do_call(self, **arguments: Any) -> Message:
+        from launchcheck.node.sweep import call_all
+
+        return call_all(**arguments)
+
+    def do_pull(self, **arguments: Any) -> Message:
+        from launchcheck.node.sweep import pull
+
+        return {"gbps": pull(**arguments)}
+
+    def do_knock(self, names: Any) -> Message:
+        from concurrent.futures import ThreadPoolExecutor
+
+        from launchcheck.node.sweep import knock
+
+        with ThreadPoolExecutor(len(names)) as pool:
+            return {"answered": list(pool.map(knock, names))}
+
+    def do_hang_up(self) -> None:
+        self._listeners.close()
+
+    def do_free_port(self) -> Message:
+        with socket.socket() as spare:
+            spare.bind(("", 0))
+            return {"port": spare.getsockname()[1]}
+
+    def do_employ(self, argv: Any, env: Dict[str, str]) -> None:
+        """Starts a helper, such as a node of Ray's, that lives no longer than the agent."""
+        self._helper = Kept()
+        self._helper.start(argv, env, self._helper.scratch, {})
+
+    def do_look_at_helper(self) -> Message:
+        if self._helper is None or self._helper.exit_status(0) is None:
+            return {}
+        return {"error": "".join(read_tail(self._helper.output_path).strip().splitlines()[-1:]) or "it ended"}
+
+    def do_dismiss(self) -> None:
+        if self._helper is not None:
+            self._helper.close()
+        self._helper = None
+
+    def do_prepare(self, spec: Message, setting: Message, scratch_name: Optional[str]) -> None:
+        self._trial = RunningTrial(decode(TrialSpec, spec), decode(Setting, setting), scratch_name)
+
+    def do_start(self) -> None:
+        self._running().start()
+
+    def do_poll(self) -> Message:
+        return {"progress": encode(self._running().poll(0.1))}
+
+    def do_result(self, timed_out: bool) -> Message:
+        return {"trial": encode(self._running().result(timed_out))}
+
+    def do_end(self) -> None:
         if self._trial is not None:
             self._trial.close()
+        self._trial = None
 
-
-def serve(connect: Callable[[], Callable[[Message], Message]]) -> None:
-    """Answers JSON lines on stdin until it closes. Whatever else prints goes to stderr."""
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    handle = connect()
-    for line in sys.stdin:
-        print(json.dumps(handle(json.loads(line))), file=answers, flush=True)
-
-
-def main() -> None:
-    serve(lambda: Agent().handle)
+    def _running(self) -> RunningTrial:
+        if self._trial is None:
+            raise ProcessError("the agent lost the trial")
+        return self._trial

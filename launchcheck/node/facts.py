@@ -13,6 +13,7 @@ from launchcheck.model.codec import decode, encode
 from launchcheck.model.node import NodeFacts
 from launchcheck.node.fabrics import fabric_ports
 from launchcheck.node.files import read_text
+from launchcheck.node.interfaces import read_interfaces
 from launchcheck.node.kernel_log import recent_xids
 from launchcheck.node.memory import read_memory
 from launchcheck.node.network import own_names
@@ -22,8 +23,13 @@ _NVIDIA = "0x10de"
 _LONGEST_NVML_S = 10.0
 
 
-def read_facts(env: Mapping[str, str], timeout_s: float) -> NodeFacts:
-    """`env` is the job's: it decides which NVML library is found. `timeout_s` is the whole check's."""
+def nvml_share_s(timeout_s: float) -> float:
+    """Of a whole check's time."""
+    return min(_LONGEST_NVML_S, timeout_s / 4)
+
+
+def read_facts(env: Mapping[str, str], nvml_s: float) -> NodeFacts:
+    """`env` is the job's: it decides which NVML library is found."""
     cpu = dict(
         re.findall(r"^(model name|flags)\s*: (.*)$", read_text("/proc/cpuinfo").partition("\n\n")[0], re.MULTILINE)
     )
@@ -44,8 +50,9 @@ def read_facts(env: Mapping[str, str], timeout_s: float) -> NodeFacts:
         ],
         "fabrics": encode(fabric_ports()),
         "memory": encode(read_memory()),
+        "interfaces": encode(read_interfaces()),
     }
-    facts.update(_ask_nvml(env, min(_LONGEST_NVML_S, timeout_s / 4)))
+    facts.update(_ask_nvml(env, nvml_s))
     return decode(NodeFacts, dict(facts, xids=encode(recent_xids()) if facts.get("gpus") else None))
 
 
@@ -67,12 +74,14 @@ def _ask_nvml(env: Mapping[str, str], timeout_s: float) -> Dict[str, Any]:
     except OSError as error:
         return {"nvml_error": f"cannot start a process: {error}"}
     try:
-        return dict(json.loads(reader.communicate(timeout=timeout_s + 2)[0].splitlines()[-1]))
+        return dict(json.loads(reader.communicate(timeout=timeout_s * 1.2 + 0.2)[0].splitlines()[-1]))
     except subprocess.TimeoutExpired:
-        return {"nvml_error": "timeout"}
+        return {
+            "nvml_error": "timeout" if read_text(f"/proc/{reader.pid}/maps").count("libnvidia-ml") else "slow-start"
+        }
     except (ValueError, IndexError):
         return {"nvml_error": "it crashed"}
     finally:
         reader.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in the driver, where no signal reaches
-            reader.communicate(timeout=1)
+            reader.communicate(timeout=min(1, timeout_s / 10))

@@ -37,11 +37,11 @@ class JournalReader:
         try:
             with open(self._base + ".journal", "rb") as file:
                 file.seek(self._offset)
-                lines = [line for line in file if line.endswith(b"\n")]
+                *lines, _ = file.read().split(b"\n")  # the last may still be being written
         except FileNotFoundError:
             return
         for line in lines:
-            self._offset += len(line)
+            self._offset += len(line) + 1
             self._apply(json.loads(line))
 
     def _apply(self, entry: Dict[str, Any]) -> None:

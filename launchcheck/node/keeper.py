@@ -1,7 +1,7 @@
 """A process that owns a scratch folder and a tree of processes, and removes both when its owner lets go or dies.
 
-Run as `python -I -S keeper.py FD`, it talks JSON lines on that socket: it sends the folder's path, takes one order
-to start a program, and sends that program's exit status. It imports only the standard library.
+Its arguments are a socket's descriptor and the folder's name, if that matters. It talks JSON lines: it sends the
+folder's path, takes one order to start a program, and sends that program's exit status.
 """
 
 import contextlib
@@ -22,9 +22,22 @@ _SHM = "/dev/shm"
 _LONGEST_BASE = 28  # Ray and Open MPI put Unix sockets in the folder, and those paths end at 107 bytes
 
 
+def _make_named_scratch(name: str) -> str:
+    """The same path on every host. Where hosts share /tmp, those that come later get a folder beside it."""
+    path = os.path.join("/tmp", name)
+    try:
+        os.mkdir(path, 0o700)
+    except FileExistsError:
+        if os.lstat(path).st_uid != os.getuid():
+            raise
+        path += "-" + os.urandom(4).hex()
+        os.mkdir(path, 0o700)
+    return path
+
+
 def _make_scratch() -> str:
     wanted = os.path.abspath(os.environ.get("TMPDIR") or "/tmp")
-    is_a_keepers = os.path.basename(wanted).startswith("lc-")  # that keeper will kill us, and must find our folder
+    is_a_keepers = os.path.basename(wanted).startswith("lc-")
     bases = [wanted, "/tmp", _SHM] if len(wanted) <= _LONGEST_BASE or is_a_keepers else ["/tmp", _SHM, wanted]
     problem = OSError("no folder for temporary files has room")
     for base in bases:
@@ -70,6 +83,13 @@ def _descendants() -> List[int]:
     return found
 
 
+def _guests(scratch: str = ".") -> List[int]:
+    """Ranks that sshd or Slurm started. They end by themselves, and leave files as ours do."""
+    with contextlib.suppress(OSError), open(os.path.join(scratch, "guests"), "rb") as file:
+        return [int(word) for word in file.read().split()]
+    return []
+
+
 def _reap() -> Dict[int, int]:
     ended = {}
     with contextlib.suppress(ChildProcessError):
@@ -83,6 +103,12 @@ def _link(path: str) -> str:
         return os.readlink(path)
     except OSError:
         return ""
+
+
+def _is_a_keeper(pid: int) -> bool:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+        return b"import launchcheck.node.keeper as" in file.read() and os.getsid(pid) == pid
+    return False
 
 
 class _Litter:
@@ -103,12 +129,15 @@ class _Litter:
         """Whose a file is can be told only while its process lives."""
         now = self._shared_memory()
         if now - self._looked_at:
-            self.claim(_descendants())
+            self.claim(_descendants() + _guests())
         self._looked_at = now
 
     def claim(self, pids: List[int]) -> None:
         new = self._shared_memory() - self._before
-        for pid in pids:
+        folders = [_link(f"/proc/{pid}/cwd") for pid in pids if _is_a_keeper(pid)]  # of keepers below this one
+        folders = [folder for folder in folders if os.path.basename(folder).startswith("lc-")]
+        self.paths.update(folders)
+        for pid in (*pids, *(guest for folder in folders for guest in _guests(folder))):
             used = self._files_of(pid)
             self.paths.update(path for path in used if os.path.dirname(path) == _SHM and os.path.basename(path) in new)
             # MPICH writes the topology to /tmp, whatever TMPDIR says, and OpenMP names a file for its process.
@@ -136,6 +165,7 @@ def _signal_all(pids: List[int], number: int) -> None:
 
 def _sweep(scratch: str, litter: _Litter) -> None:
     """Orphans come to us, so nothing escapes by `setsid`. A process stuck in a driver is given up after 10 s."""
+    litter.claim(_guests())
     give_up = time.monotonic() + 10
     while time.monotonic() < give_up:
         alive = _descendants()
@@ -199,7 +229,8 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     litter = _Litter()
     try:
-        scratch = _make_scratch()
+        scratch = _make_named_scratch(sys.argv[2]) if sys.argv[2] else _make_scratch()
+        os.chdir(scratch)  # where a keeper above this one looks for it
     except OSError as error:
         _tell(owner, error=str(error))
         return
@@ -208,7 +239,3 @@ def main() -> None:
             _serve(owner, scratch, stop, litter)
     finally:
         _sweep(scratch, litter)
-
-
-if __name__ == "__main__":
-    main()

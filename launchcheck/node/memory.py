@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 from typing import List, Optional
 
 from launchcheck.model.node import HostMemory
@@ -16,7 +17,23 @@ def read_memory(proc: str = "/proc") -> HostMemory:
         for name in ("memory.max", "memory.limit_in_bytes")
     ]
     limit = min((value for value in limits if value is not None and value < 2**60), default=None)
-    return HostMemory(sizes.get("MemTotal"), sizes.get("MemAvailable"), sizes.get("SwapTotal"), limit)
+    memlock = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+    return HostMemory(
+        sizes.get("MemTotal"),
+        sizes.get("MemAvailable"),
+        sizes.get("SwapTotal"),
+        limit,
+        shm_bytes=_free_shm_bytes(),
+        memlock_bytes=None if memlock == resource.RLIM_INFINITY else memlock,
+    )
+
+
+def _free_shm_bytes() -> Optional[int]:
+    try:
+        space = os.statvfs("/dev/shm")
+    except OSError:
+        return 0
+    return space.f_bavail * space.f_frsize if space.f_blocks else None  # a tmpfs with no limit has no blocks
 
 
 def oom_kills() -> int:

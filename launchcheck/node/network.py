@@ -1,4 +1,4 @@
-"""This host's names and ports. Nothing here sends a packet or asks DNS."""
+"""This host's names and ports. Only `resolve` may send a packet."""
 
 import contextlib
 import errno
@@ -6,7 +6,8 @@ import glob
 import os
 import re
 import socket
-from typing import Optional, Tuple
+import threading
+from typing import List, Optional, Tuple
 
 from launchcheck.model.node import BusyPort
 from launchcheck.node.files import read_text
@@ -51,3 +52,20 @@ def _holder(number: int) -> Optional[str]:
                 pid = link.split("/")[2]
                 return f"{read_text(f'/proc/{pid}/comm')} (pid {pid})"
     return None
+
+
+def resolve(name: str) -> Optional[str]:
+    """By the system's resolver, as the job would. Empty for an unknown name, and None when no answer came in time."""
+    found: List[str] = []
+
+    def ask() -> None:
+        try:
+            addresses = [str(row[4][0]) for row in socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)]
+        except (OSError, UnicodeError):
+            addresses = [""]
+        found.append(min(addresses, key=lambda address: ":" in address))
+
+    asking = threading.Thread(target=ask, daemon=True)
+    asking.start()
+    asking.join(3)
+    return found[0] if found else None

@@ -118,6 +118,7 @@ def _read(facts: Dict[str, Any]) -> None:
     except ImportError:
         facts["nvml_error"] = "no-pynvml"
         return
+    facts["nvml_error"] = "timeout"  # from here on, slowness is the driver's
     try:
         pynvml.nvmlInit()
         gpus = [{"index": index, "health": {"answered": False}} for index in range(pynvml.nvmlDeviceGetCount())]
@@ -137,7 +138,7 @@ def _read(facts: Dict[str, Any]) -> None:
 
 def main() -> None:
     deadline = time.monotonic() + float(sys.argv[1])
-    facts: Dict[str, Any] = {"nvml_error": "timeout"}
+    facts: Dict[str, Any] = {"nvml_error": "slow-start"}
     reader = threading.Thread(target=_read, args=(facts,), daemon=True)
     reader.start()
     reader.join(deadline - time.monotonic())

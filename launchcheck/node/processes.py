@@ -11,8 +11,9 @@ import sys
 import time
 from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
 
+from launchcheck.node.bundle import HOME
+
 _LONGEST_MESSAGE_BYTES = 64 * 2**20
-_KEEPER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "keeper.py")
 
 
 class ProcessError(Exception):
@@ -21,9 +22,8 @@ class ProcessError(Exception):
 
 def own_python(module: str) -> List[str]:
     """A command that calls `module.main()` with this process's import path, whatever the environment says."""
-    home = os.path.dirname(os.path.dirname(os.path.dirname(_KEEPER)))
     this_copy = (
-        f"import sys; sys.path.append({home!r}); import launchcheck; sys.path[:] = {list(filter(None, sys.path))!r}"
+        f"import sys; sys.path.append({HOME!r}); import launchcheck; sys.path[:] = {list(filter(None, sys.path))!r}"
     )
     return [sys.executable, "-I", "-S", "-c", f"{this_copy}; import {module} as m; m.main()"]
 
@@ -79,14 +79,14 @@ class Line:
 class Kept:
     """One program and a scratch folder, under a keeper (see keeper.py)."""
 
-    def __init__(self, talk_on: Optional[Line] = None) -> None:
+    def __init__(self, talk_on: Optional[Line] = None, scratch_name: Optional[str] = None) -> None:
         """With `talk_on`, the program's stdin and stdout are the far end of that line."""
         self._line = Line()
         self._talks = talk_on is not None
         self._exit_status: Optional[int] = None
         self._keeper: Optional[subprocess.Popen[bytes]] = None
         try:
-            self.scratch = self._start_keeper(talk_on.far_end.fileno() if talk_on else subprocess.DEVNULL)
+            self.scratch = self._start_keeper(talk_on.far_end.fileno() if talk_on else subprocess.DEVNULL, scratch_name)
         except BaseException:
             self.close()
             raise
@@ -95,11 +95,11 @@ class Kept:
                 talk_on.far_end.close()
         self.output_path = os.path.join(self.scratch, "output")
 
-    def _start_keeper(self, stdio: int) -> str:
+    def _start_keeper(self, stdio: int, scratch_name: Optional[str]) -> str:
         descriptor = self._line.far_end.fileno()
         try:
             self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", _KEEPER, str(descriptor)],
+                [*own_python("launchcheck.node.keeper"), str(descriptor), scratch_name or ""],
                 stdin=stdio,
                 stdout=stdio,
                 stderr=subprocess.DEVNULL,

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from launchcheck.model.plan import Rank
+from launchcheck.model.plan import VISIBLE, Rank
 from launchcheck.plan import torchrun
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.hosts import read_launcher_file
@@ -35,7 +35,6 @@ OPTIONS = Options(
     ),
 )
 _MODES = {"multi-gpu": "MULTI_GPU", "use-deepspeed": "DEEPSPEED", "use-fsdp": "FSDP", "use-megatron-lm": "MEGATRON_LM"}
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> None:
@@ -59,7 +58,7 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     if flag and flag.name == "multi-gpu" and processes and total < 2:
         raise Refused(f"--multi_gpu needs at least 2 processes, and has {processes}", "leave out --multi_gpu")
     ids = options.text("gpu-ids", "all")
-    devices = {} if ids == "all" else {_VISIBLE: ids}
+    devices = {} if ids == "all" else {VISIBLE: ids}
     if mode in _MODES.values() and not options.last("cpu"):
         _as_torchrun(options, total, context, launch)
         if mode == "DEEPSPEED" and options.text("deepspeed-multinode-launcher", "pdsh") != "standard":

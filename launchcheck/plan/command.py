@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from launchcheck.model.plan import UNKNOWN, Mistake, Plan, Port, Program, Rank
+from launchcheck.model.plan import UNKNOWN, VISIBLE, Master, Mistake, Plan, Port, Program, Rank
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.launchers import read_launcher, recognise
 from launchcheck.plan.nesting import nest
+from launchcheck.plan.reach import master_at
 from launchcheck.plan.scripts import Script, as_script, broken_continuations, dos_line_ends, is_shell, likeness
 from launchcheck.plan.target import find_program, misplaced_options, missing_command
 from launchcheck.plan.tasks import own_task
 from launchcheck.plan.wrappers import unwrap
 
 _DEEPEST = 24
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
 _VARIABLES_THAT_MATTER = re.compile(
     r"(CUDA|NVIDIA|NCCL|GLOO|HOROVOD|TORCH|PYTORCH|PET|MASTER|OMP|OMPI_COMM_WORLD)_\w+|(LOCAL_)?(RANK|WORLD_SIZE)"
     r"|SLURM_(JOB_ID|PROCID|LOCALID|(STEP_|JOB_)?GPUS\w*|TRES_\w+)|PBS_(JOBID|GPUFILE)|NGPUS|LSB_JOBID"
@@ -31,14 +31,18 @@ def make_plan(argv: Sequence[str], context: Context) -> Plan:
         return Plan(plan.argv, env=plan.env, mistakes=plan.mistakes, not_understood=(name,), container=plan.container)
     if task and plan.launcher == "python" and not plan.static_because:
         plan = replace(plan, ranks=(replace(plan.ranks[0], local_rank=task.local_rank),), task_of=task.launcher)
-    if any(UNKNOWN in (plan.variable(rank, _VISIBLE) or "") for rank in plan.ranks[:1]):
-        plan = replace(plan, not_understood=(*plan.not_understood, f"the value of {_VISIBLE}"))
+    if any(UNKNOWN in (plan.variable(rank, VISIBLE) or "") for rank in plan.ranks[:1]):
+        plan = replace(plan, not_understood=(*plan.not_understood, f"the value of {VISIBLE}"))
     if UNKNOWN in "".join((*plan.launcher_argv, *plan.wrappers)) and not plan.static_because:
         plan = replace(
             plan,
             static_because=f"only running the script would tell the command; put launchcheck in front of {plan.script_line}",
         )
-    return replace(plan, port=plan.port or _port_from_variable(plan))
+    return replace(plan, port=plan.port or _port_from_variable(plan), master=plan.master or _master(plan))
+
+
+def variables_that_matter(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if _VARIABLES_THAT_MATTER.fullmatch(name)}
 
 
 def _may_be_a_launcher(program: Program) -> bool:
@@ -50,7 +54,7 @@ def _may_be_a_launcher(program: Program) -> bool:
 def _read(argv: Sequence[str], context: Context) -> Plan:
     base = Plan(
         tuple(argv),
-        env={name: value for name, value in context.env.items() if _VARIABLES_THAT_MATTER.fullmatch(name)},
+        env=variables_that_matter(context.env),
         container=context.container,
         left_out=context.left_out,
     )
@@ -108,12 +112,20 @@ def _inside(
     changed = {
         name: value for name, value in after.items() if before.get(name) != value and not name.endswith(("PATH", "PWD"))
     }
-    changed = {name: value for name, value in changed.items() if UNKNOWN not in value or name == _VISIBLE}
-    where = inner.rank_count
+    changed = {name: value for name, value in changed.items() if UNKNOWN not in value or name == VISIBLE}
+    where, reach = inner.rank_count, inner.reach
+    forwarded = {name: value for name, value in changed.items() if reach is None or reach.passes(name)}
+
+    def with_changes(rank: Rank) -> Rank:
+        return replace(rank, env=(changed if reach is None or rank.host == reach.origin else forwarded) | rank.env)
+
+    if reach and reach.relaunch and offset < len(base.argv):
+        reach = replace(reach, relaunch=(*base.argv[:offset], *reach.relaunch))
     return replace(
         inner,
         argv=base.argv,
-        ranks=tuple(replace(rank, env=changed | rank.env) for rank in inner.ranks) if changed else inner.ranks,
+        reach=reach,
+        ranks=tuple(map(with_changes, inner.ranks)) if changed else inner.ranks,
         wrappers=(*words, *inner.wrappers),
         launcher_argv=(*words, *inner.launcher_argv) if inner.launcher_argv else (),
         rank_count=where and replace(where, index=where.index + offset),
@@ -167,6 +179,7 @@ def _batch(base: Plan, context: Context) -> Plan:
         plan,
         group=None,
         port=None,
+        reach=None,
         static_because="the job has no allocation yet; to check its nodes, put launchcheck on its launch line",
         gpu_flag=plan.gpu_flag or launch.gpu_flag,
         gpus_per_host=plan.gpus_per_host or launch.gpus_per_host,
@@ -211,3 +224,11 @@ def _port_from_variable(plan: Plan) -> Port | None:
     if plan.launcher not in ("python", "mpirun", "srun") or "RANK" in plan.env or not re.fullmatch("[0-9]{1,5}", value):
         return None
     return Port(int(value), f"MASTER_PORT={value}", "MASTER_PORT={}", certain=False) if 0 < int(value) < 65536 else None
+
+
+def _master(plan: Plan) -> Master | None:
+    """As with the port, the program may not use it."""
+    if plan.reach is None or plan.launcher not in ("mpirun", "srun"):
+        return None
+    address, port = (plan.variable(plan.ranks[0], name) for name in ("MASTER_ADDR", "MASTER_PORT"))
+    return master_at(address, port or "29500", certain=False) if address else None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from launchcheck.model.node import NodeFacts
-from launchcheck.model.plan import UNKNOWN, Group, Mistake, Port, Rank, RankCount
+from launchcheck.model.plan import UNKNOWN, Group, Master, Mistake, Port, Rank, RankCount, Reach
 
 
 def unknown(text: str) -> str:
@@ -71,6 +71,9 @@ class Launch:
     container: str | None = None
     static_because: str | None = None
     layout_guessed: bool = False
+    reach: Reach | None = None
+    master: Master | None = None
+    interfaces: tuple[str, ...] = ()
     own_options: tuple[str, ...] = ()  # those that mean nothing after the program's name
     mistakes: list[Mistake] = field(default_factory=list)
     not_understood: list[str] = field(default_factory=list)

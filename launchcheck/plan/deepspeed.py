@@ -1,13 +1,17 @@
 """deepspeed. Source: deepspeed/launcher/runner.py and launch.py of 0.20."""
 
+import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
-from launchcheck.model.plan import Group, Mistake, Port
+from launchcheck.model.plan import VISIBLE, Group, Mistake, Port, Reach
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.hosts import Seat, host_name, read_launcher_file, seat_ranks
 from launchcheck.plan.interpreter import launcher_python
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
+from launchcheck.plan.reach import by_srun, by_ssh, command_with, leaves_this_host, master_at, split_words
+from launchcheck.plan.slurm import in_allocation
 
 OPTIONS = Options(
     """
@@ -18,7 +22,6 @@ OPTIONS = Options(
     """,
     "argparse",
 )
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
 Pool = dict[str, Sequence[int]]  # each host's slots, which are GPU numbers
 
 
@@ -67,13 +70,37 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
             "WORLD_SIZE": seat.size,
             "LOCAL_SIZE": seat.local_size,
         }
-        return {**own, **common, _VISIBLE: devices[seat.host_index]}
+        return {**own, **common, VISIBLE: devices[seat.host_index]}
 
     launch.ranks = seat_ranks([host for host, slots in pool.items() for _ in slots], variables, context)
+    if leaves_this_host(launch, context) and not options.last("no-ssh"):
+        launch.reach = _reach(argv, start, options, context)
+        launch.master = master_at(address, common["MASTER_PORT"])
+        launch.static_because = "--venv_script sets the ranks' environment" if options.last("venv-script") else None
     if launch.ranks and launch.ranks[0].host == context.node.host and re.fullmatch("[0-9]{1,5}", common["MASTER_PORT"]):
         launch.port = Port(
             min(65535, int(common["MASTER_PORT"])), str(port or "deepspeed's default"), "--master_port={}"
         )
+
+
+def _reach(argv: Sequence[str], start: int, options: Parsed, context: Context) -> Reach:
+    """Through pdsh, unless --launcher names another way."""
+    words = split_words(context.env.get("PDSH_SSH_ARGS_APPEND", ""))
+    words += ["-p", options.text("ssh-port")] if options.last("ssh-port") else []
+    way = options.text("launcher", "pdsh").lower()
+    reach = by_srun(context) if way != "pdsh" and in_allocation(context.env) else by_ssh(context, words)
+    name = context.env.get("DS_ENV_FILE", ".deepspeed_env")
+    files = (os.path.join(context.env.get("HOME", "/"), name), name)
+    text = "\n".join(read_launcher_file(file, context, missing_ok=True) or "" for file in files)
+    adds = {name: " ".join(split_words(value)) for name, value in re.findall(r"^(\w+)=(.*)$", text, re.MULTILINE)}
+    chosen = options.last("include", "exclude", "num-nodes", "num-gpus")
+    return replace(
+        reach,
+        forwards=reach.forwards if reach.kind == "srun" else ("NCCL*", "PYTHON*", "UCX*", "MV2*", "MLFLOW*"),
+        adds={name: value for name, value in adds.items() if "$" not in value},
+        forward_option='echo "{0}=${0}" >> .deepspeed_env',
+        relaunch=() if chosen else command_with(argv, start, options, ["--exclude", "<excluded@>"]),
+    )
 
 
 def _hostfile(name: str, context: Context, missing_ok: bool) -> Pool:
@@ -96,15 +123,15 @@ def _chosen(options: Parsed, listed: Pool, context: Context, launch: Launch) -> 
         None if option is None or option.value == "-1" else option
         for option in map(options.last, ("num-nodes", "num-gpus"))
     )
-    many_hosts, visible = bool(hosts and hosts.number() > 1), context.env.get(_VISIBLE)
+    many_hosts, visible = bool(hosts and hosts.number() > 1), context.env.get(VISIBLE)
     if visible and not listed and not (include or exclude or many_hosts or gpus):
-        include = Given("include", _VISIBLE, (f"localhost:{visible}",), range(0), "")
+        include = Given("include", VISIBLE, (f"localhost:{visible}",), range(0), "")
     elif (
         visible
         and gpus
         and visible.split(",")[: gpus.number()] != [str(slot) for slot in range(min(gpus.number(), 99))]
     ):
-        message = f"with {gpus}, deepspeed ignores {_VISIBLE}={visible} and takes the GPUs from 0 up"
+        message = f"with {gpus}, deepspeed ignores {VISIBLE}={visible} and takes the GPUs from 0 up"
         launch.mistakes.append(
             Mistake("device-order", message, f"use --include localhost:{visible} in place of both", certain=False)
         )
@@ -114,7 +141,7 @@ def _chosen(options: Parsed, listed: Pool, context: Context, launch: Launch) -> 
         )
     if many_hosts and not listed:
         raise Refused(f"{hosts} needs a host file, and there is none", "add --hostfile FILE", "not-enough-slots")
-    here = context.count_gpus({name: value for name, value in context.env.items() if name != _VISIBLE})
+    here = context.count_gpus({name: value for name, value in context.env.items() if name != VISIBLE})
     pool: Pool = listed or {"localhost": range(here or 0)}
     if include or exclude:
         pool = _filtered(pool, include or exclude, slots_known=bool(listed or here))

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from launchcheck.model.plan import PROBE, Rank
+from launchcheck.model.plan import PROBE, VISIBLE, Rank, Reach
 from launchcheck.model.words import count
 from launchcheck.plan import mpi
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.hosts import Seat, Slots, fill, host_name, own_host_first, read_launcher_file, seat_ranks
 from launchcheck.plan.interpreter import installed_file_has, launcher_python
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
+from launchcheck.plan.reach import by_ssh, command_with, leaves_this_host
 
 OPTIONS = Options(
     """
@@ -69,6 +70,26 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         taken = ",".join(f"{host}:{number}" for host, number in Counter(fill(slots, size)).items())
         own = ["-np", str(size), "--gloo", "-H", taken, *own]
     launch.launcher_argv = [argv[start], "--disable-cache", *own, PROBE]
+    named = [option.value for option in options.every("network-interfaces", "network-interface")]
+    launch.interfaces = tuple(filter(None, ",".join(named).split(",")))
+    if leaves_this_host(launch, context):
+        relaunch = command_with(argv, start, options, ["-np", "<ranks>", "-H", "<slots>"], "np", "hosts", "hostfile")
+        launch.reach = replace(_reach(options, launch, context), relaunch=() if options.last("min-np") else relaunch)
+
+
+def _reach(options: Parsed, launch: Launch, context: Context) -> Reach:
+    """It tries ssh to every host first, also inside a Slurm allocation. From 0.28 it keeps CUDA_VISIBLE_DEVICES back."""
+    words = ["-o", "StrictHostKeyChecking=no"]
+    for name, flag in (("ssh-port", "-p"), ("ssh-identity-file", "-i")):
+        words += [flag, options.text(name)] if options.last(name) else []
+    keeps = installed_file_has(launch.own_python, "horovod/runner/common/util/env.py", VISIBLE.encode(), context)
+    reach = by_ssh(context, words, context.env.get("OMPI_MCA_plm_rsh_agent", "ssh"))
+    return replace(
+        reach,
+        certain=reach.certain and not options.last("config-file"),
+        withholds=("OLDPWD", *[VISIBLE] * bool(keeps)),
+        forward_option='put it in front of the program: env {0}="${0}" python …',
+    )
 
 
 def _slots(options: Parsed, ranks: int, context: Context) -> list[Slots]:

@@ -3,10 +3,12 @@
 import re
 from dataclasses import replace
 
+from launchcheck.model.plan import Reach
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.hosts import Slots, fill, host_name, read_launcher_file
 from launchcheck.plan.options import Options, Parsed, within_limit
-from launchcheck.plan.slurm import allocation
+from launchcheck.plan.reach import by_srun, by_ssh, split_words
+from launchcheck.plan.slurm import allocation, in_allocation
 
 OPTIONS = Options(
     """
@@ -22,6 +24,28 @@ OPTIONS = Options(
     "mpi",
     assignments=("genv", "env"),
 )
+
+
+# What names ranks and hosts anew, and the options that it replaces.
+HOSTS_WORDS = (("-n", "<ranks>", "-hosts", "<slots>"), ("np", "hosts", "f", "ppn"))
+
+
+def reach(options: Parsed, word: str, context: Context) -> Reach:
+    def setting(option: str, suffix: str) -> str:
+        names = (f"{prefix}{suffix}" for prefix in ("HYDRA_LAUNCHER", "HYDRA_BOOTSTRAP", "I_MPI_HYDRA_BOOTSTRAP"))
+        return options.text(option) or next(filter(None, map(context.env.get, names)), "")
+
+    way = setting("launcher", "") or ("slurm" if in_allocation(context.env) else "ssh")
+    words = split_words(setting("bootstrap-exec-args", "_EXTRA_ARGS") or setting("", "_EXEC_EXTRA_ARGS"))
+    found = by_srun(context) if way == "slurm" else by_ssh(context, words, setting("launcher-exec", "_EXEC") or "ssh")
+    chosen = options.last("genvlist", "envlist", "genvnone", "envnone")
+    return replace(
+        found,
+        certain=found.certain and way in ("ssh", "slurm"),
+        forwards=tuple(",".join(chosen.values).split(",")) if chosen else ("*",),
+        withholds=tuple(filter(None, options.text("genvexcl").split(","))),
+        forward_option='add -genv {0} "${0}"',
+    )
 
 
 def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) -> list[tuple[list[str], dict[str, str]]]:

@@ -8,6 +8,7 @@ from launchcheck.plan import hydra, mpi, open_mpi
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.hosts import seat_ranks
 from launchcheck.plan.options import Options, Parsed
+from launchcheck.plan.reach import command_with, leaves_this_host
 
 
 def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> None:
@@ -30,6 +31,11 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         [host for hosts, _ in layouts for host in hosts], lambda seat: mpi.rank_variables(flavour, seat), context
     )
     launch.ranks = [replace(rank, env=env | rank.env) for rank, env in zip(ranks, variables, strict=True)]
+    if leaves_this_host(launch, context):
+        own, dropped = dialect.HOSTS_WORDS
+        relaunch = command_with(argv, start, first, own, *dropped) if len(parts) == 1 else ()
+        everything = Parsed([option for _, options in parts for option in options.given])
+        launch.reach = replace(dialect.reach(everything, argv[start], context), relaunch=relaunch)
     if flavour == mpi.HYDRA:
         hydra.assign_gpus(first, launch)
 

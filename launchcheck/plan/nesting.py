@@ -7,6 +7,7 @@ from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import PROBE, Plan, Rank, in_place_of_probe
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.groups import join
+from launchcheck.plan.reach import master_at
 
 _MOST_TASKS_READ = 4096  # each by itself, where a task's variables change what it runs
 
@@ -23,7 +24,7 @@ def nest(outer: Plan, launch: Launch, context: Context, read: Callable[[Sequence
     tasks = list(outer.ranks) or [Rank(0, 0, context.node.host)]
     first = read_task(tasks[0])
     if first.launcher not in (None, "python"):
-        return _launcher_in_launcher(outer, launch, first, tasks, read_task)
+        return _launcher_in_launcher(outer, launch, first, tasks, read_task, context.node.host)
     varies = (first.script_line or first.wrappers) and len(tasks) <= _MOST_TASKS_READ
     inner = [first, *(read_task(task) if varies else first for task in tasks[1:])]
     ranks = [
@@ -61,7 +62,7 @@ def _inherit(outer: Plan, inner: Plan) -> Plan:
 
 
 def _launcher_in_launcher(
-    outer: Plan, launch: Launch, first: Plan, tasks: list[Rank], read_task: Callable[[Rank], Plan]
+    outer: Plan, launch: Launch, first: Plan, tasks: list[Rank], read_task: Callable[[Rank], Plan], here: str
 ) -> Plan:
     inherited = _inherit(outer, first)
     ranks, world_size, mistakes = list(first.ranks), first.world_size, inherited.mistakes
@@ -85,6 +86,9 @@ def _launcher_in_launcher(
     one_task = len(tasks) == 1 and PROBE in outer.launcher_argv
     # The one task forks the ranks, or runs the inner launcher, inside whatever the outer one gives it.
     around = tuple(word for word in outer.launcher_argv if word != PROBE)
+    # With a task on each of several hosts, that host's agent stands in for it.
+    by_agents = outer.reach and len(tasks) == len(outer.hosts) and not first.launcher_argv and not first.reach
+    group, reach = first.group, first.reach or outer.reach
     return replace(
         inherited,
         launcher=first.launcher,
@@ -93,18 +97,21 @@ def _launcher_in_launcher(
         program=first.program,
         controller=first.controller,
         gpu_flag=outer.gpu_flag or first.gpu_flag,
-        port=first.port
-        if tasks[0].host == (outer.ranks[0].host if outer.ranks else "") and not outer.static_because
-        else None,
+        port=first.port if outer.ranks and tasks[0].host == here and not outer.static_because else None,
         rank_count=where and replace(where, index=where.index + launch.program_at),
         binds_gpus=False,
-        wrappers=(*around, *first.wrappers),
+        wrappers=first.wrappers if reach else (*around, *first.wrappers),
+        reach=reach and replace(reach, origin=(outer.reach or reach).origin, relaunch=()),
+        master=master_at(group.master, group.port, exclusive=group.static)
+        if group and len(tasks) > 1
+        else first.master,
+        interfaces=first.interfaces,
         launcher_argv=(*around, *first.launcher_argv) if first.launcher_argv else (),
         static_because=outer.static_because
         or first.static_because
         or (
             None
-            if one_task
+            if one_task or (by_agents and (group is None or group.most_hosts >= len(tasks)))
             else f"to check the ranks, put launchcheck inside: {launch.launcher} … launchcheck {first.launcher} …"
         ),
         mistakes=mistakes,

@@ -3,13 +3,17 @@
 import os
 import re
 from collections import Counter
+from dataclasses import replace
 
-from launchcheck.model.plan import Mistake
+from launchcheck.model.plan import Mistake, Reach
 from launchcheck.model.words import count
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.hosts import Slots, deal, fill, host_name, merged, own_host_first, read_launcher_file
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
-from launchcheck.plan.slurm import allocation
+from launchcheck.plan.reach import by_srun, by_ssh, split_words
+from launchcheck.plan.slurm import allocation, in_allocation
+
+_AGENT_PARAMETERS = ("plm_rsh_agent", "plm_ssh_agent", "orte_rsh_agent")
 
 OPTIONS = Options(
     """
@@ -29,6 +33,24 @@ OPTIONS = Options(
     """,
     "mpi",
 )
+
+
+# What names ranks and hosts anew, and the options that it replaces.
+HOSTS_WORDS = (("-np", "<ranks>", "-H", "<slots>"), ("np", "host", "hostfile"))
+
+
+def reach(options: Parsed, word: str, context: Context) -> Reach:
+    parameters = _parameters(options, word, context)
+    if in_allocation(context.env) and not re.match(r"rsh|ssh|\^.*slurm", parameters.get("plm", "")):
+        return by_srun(context)
+    agent = next((parameters[name] for name in _AGENT_PARAMETERS if name in parameters), "ssh").partition(":")[0]
+    words = split_words(parameters.get("plm_rsh_args") or parameters.get("plm_ssh_args", ""))
+    names = [option.value for option in options.every("x")] + parameters.get("mca_base_env_list", "").split(";")
+    return replace(
+        by_ssh(context, words, agent),
+        forwards=("OMPI_*", "PMIX_*", *filter(None, (name.partition("=")[0] for name in names))),
+        forward_option="add -x {}",
+    )
 
 
 def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) -> list[tuple[list[str], dict[str, str]]]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from launchcheck.model.plan import PROBE, Rank
 from launchcheck.model.words import count
@@ -10,6 +11,7 @@ from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.hosts import Seat, Slots, deal, fill, seat_ranks
 from launchcheck.plan.options import Options, Parsed, within_limit
 from launchcheck.plan.partition import check_request
+from launchcheck.plan.reach import by_srun, command_with, leaves_this_host
 
 OPTIONS = Options(
     slurm.SHARED_OPTIONS
@@ -23,7 +25,7 @@ _SIDE_EFFECTS = (
     "output", "error", "input", "open-mode", "label", "pty", "prolog", "epilog", "task-prolog", "task-epilog", "bcast",
     "mail-type", "mail-user", "profile", "dependency", "job-name", "container-save", "immediate",
 )  # fmt: skip
-_ASK = 'echo "launchcheck $SLURM_PROCID $SLURM_LOCALID $SLURM_NODEID $(/bin/uname -n) ${CUDA_VISIBLE_DEVICES-unset}"'
+_ASK = 'echo "launchcheck $SLURM_PROCID $SLURM_LOCALID $SLURM_NODEID $SLURMD_NODENAME $(/bin/uname -n) ${CUDA_VISIBLE_DEVICES-unset}"'
 _NO_ROOM = r"More processors requested|Requested node configuration|Only allocated \d+ nodes|Invalid generic resource|Memory required by task"
 
 
@@ -45,25 +47,26 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     launch.rank_count = counted.rank_count(per_host=counted.name != "ntasks") if counted else None
     step = [argv[start], *options.without(argv, start + 1, *_SIDE_EFFECTS), "--job-name=launchcheck", "--input=none"]
     launch.launcher_argv = [*step, PROBE]
+    may_ask = context.ask_slurm and not (context.in_batch_script or launch.not_understood or image)
     if not slurm.in_allocation(context.env):
         launch.static_because = "srun would ask for an allocation; to check the nodes, use: srun … launchcheck python …"
         check_request(options, asked, context, launch)
-    elif context.ask_slurm and not (context.in_batch_script or launch.not_understood or image):
-        if _ask_for_the_layout(step, context, launch):
-            return
+    elif may_ask and not _ask_for_the_layout(step, context, launch):
         launch.static_because = "Slurm started no step in time; the allocation may be busy with other steps"
-    _guess_the_layout(options, asked, per_task, context, launch)
+    if not launch.ranks:
+        _guess_the_layout(options, asked, per_task, context, launch)
+    if slurm.in_allocation(context.env) and leaves_this_host(launch, context):
+        own = ["--exclude=<excluded>", "--nodes=<hosts>", "--ntasks=<ranks>"]
+        relaunch = command_with(argv, start, options, own, "exclude", "nodes", "ntasks", "nodelist")
+        launch.reach = replace(by_srun(context, argv[start]), relaunch=relaunch)
+        launch.launcher_argv.insert(-1, "--overlap")  # the agents are steps too
 
 
 def _ask_for_the_layout(step: list[str], context: Context, launch: Launch) -> bool:
     answer = context.ask_slurm([*step, "/bin/sh", "-c", _ASK]) if context.ask_slurm else None
     status, output = answer or (1, "")
-    rows = sorted(
-        (int(rank), local_rank, node, host, devices)
-        for rank, local_rank, node, host, devices in re.findall(
-            r"launchcheck (\d+) (\d+) (\d+) (\S+) (\S*)$", output, re.MULTILINE
-        )
-    )
+    rows = re.findall(r"launchcheck (\d+) (\d+) (\d+) (\S+) (\S+) (\S*)$", output, re.MULTILINE)
+    rows.sort(key=lambda row: int(row[0]))
     if status != 0 or not rows:
         refusal = re.search(f"^.*({_NO_ROOM}).*", output, re.MULTILINE)
         if refusal:
@@ -73,15 +76,16 @@ def _ask_for_the_layout(step: list[str], context: Context, launch: Launch) -> bo
                 "not-enough-slots",
             )
         return False
-    for rank, local_rank, node, host, devices in rows:
+    for rank, local_rank, node, slurm_name, host, devices in rows:
         env = {
-            "SLURM_PROCID": str(rank),
+            "SLURM_PROCID": rank,
             "SLURM_LOCALID": local_rank,
             "SLURM_NODEID": node,
             "SLURM_NTASKS": str(len(rows)),
+            "SLURMD_NODENAME": slurm_name,
         }
         env |= {} if devices == "unset" else {"CUDA_VISIBLE_DEVICES": devices}
-        launch.ranks.append(Rank(rank, int(local_rank), context.host(host), env))
+        launch.ranks.append(Rank(int(rank), int(local_rank), context.host(host), env))
     launch.world_size = len(rows)
     return True
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from launchcheck.model.plan import UNKNOWN, Mistake, Program
 from launchcheck.plan.context import Context, Launch
@@ -31,7 +32,8 @@ def find_program(argv: Sequence[str], launch: Launch, context: Context) -> Progr
     if is_python(word):
         command = read_python_command(argv, launch.program_at + 1)
         found = path or (word if context.opaque else None)
-        return _python_program(command.kind, command.target, (found, *command.flags) if found else (), launch, context)
+        python = (found, *command.flags) if found else ()
+        return replace(_python_program(command.kind, command.target, python, launch, context), python_word=word)
     python = script_python(path, context) if path else ()
     return _python_program("script", path, python, launch, context) if path and python else Program("other", word)
 

@@ -1,10 +1,12 @@
 """The job's packages and their compiled files, found without importing them."""
 
+import contextlib
 import glob
 import importlib.util
 import itertools
 import json
 import os
+import platform
 import re
 from typing import Any, Dict, List, Optional
 
@@ -108,3 +110,19 @@ def _torch_built_for(location: str, record: Optional[str]) -> Optional[str]:
     pinned = re.search(r"^Requires-Dist: torch ?\(?==([\d.]+\d)(\+\w+)?\)?$", metadata, re.MULTILINE)
     tagged = re.search(r"^Version: .*\+.*(?:torch(\d)\.(\d+)|pt(\d)(\d+))", metadata, re.MULTILINE)
     return pinned.group(1) if pinned else ".".join(filter(None, tagged.groups())) if tagged else None
+
+
+def versions() -> Dict[str, str]:
+    """What hosts are compared by, whether or not the program is seen to import it."""
+    found = {"Python": platform.python_version()}
+    for name, label in (("torch", "torch"), ("horovod", "Horovod")):
+        with contextlib.suppress(ImportError, ValueError):
+            spec = importlib.util.find_spec(name)
+            folder = os.path.dirname(spec.origin or "") if spec else ""
+            stated = re.search(
+                r"^__version__ = .([\w.+]+)",
+                _read(folder + "/version.py") or _read(folder + "/__init__.py"),
+                re.MULTILINE,
+            )
+            found[label] = stated.group(1) if stated else "unknown" if spec else "none"
+    return found

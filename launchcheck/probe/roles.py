@@ -1,11 +1,12 @@
 """How ranks come to exist. Each has a parent of ours, which records how it ended."""
 
 import contextlib
+import glob
 import json
 import os
 import signal
 import sys
-from typing import Any, Dict, List, NoReturn, Optional
+from typing import Any, Dict, List, NoReturn, Optional, Tuple
 
 from .journal import SHARED, Journal, flush_output
 from .stages import Probe, import_torch
@@ -14,8 +15,7 @@ _RANK_VARIABLES = ("HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID",
 
 
 def play(arguments: List[str], scratch: str, takes_script_folder: bool) -> None:
-    with open(os.path.join(scratch, "order.json"), encoding="utf-8") as file:
-        order = json.load(file)
+    order = _read_order(scratch)
     if arguments[0] == "task":
         _serve_as_task(order, scratch)
     if takes_script_folder and order["search_path"] is not None:
@@ -25,8 +25,13 @@ def play(arguments: List[str], scratch: str, takes_script_folder: bool) -> None:
     _fork_ranks(order, scratch)
 
 
+def _read_order(scratch: str) -> Any:
+    with open(os.path.join(scratch, "order.json"), encoding="utf-8") as file:
+        return json.load(file)
+
+
 def _end_with_the_trial(scratch: str, children: Dict[int, int]) -> None:
-    """Slurm's tasks are no descendants of the agent's keeper. They go when the order is taken away."""
+    """Slurm's tasks and those on other hosts are no descendants of the agent's keeper. They go when the order is taken away."""
 
     def look(_number: int, _frame: Any) -> None:
         if not os.path.exists(os.path.join(scratch, "order.json")):
@@ -58,7 +63,7 @@ def _start_afresh(order: Dict[str, Any], scratch: str, rank: int) -> NoReturn:
         journal.adopt_process()
         journal.write("begin", stage="start")
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # or asking for its stack too early would kill it
-        start = os.path.join(os.path.dirname(__file__), "start.py")
+        start = os.path.join(scratch, __package__ or "", "start.py")
         os.execv(sys.executable, [sys.executable, *order["python_flags"], start, "rank", str(rank)])
     except OSError as error:
         os.write(2, f"{sys.executable}: {error}\n".encode(errors="replace"))
@@ -108,12 +113,25 @@ def _serve_as_task(order: Dict[str, Any], scratch: str) -> NoReturn:
     rank = _rank_from_launcher(order["inherited"])
     if rank is None:
         sys.exit("launchcheck's probe found no rank variable")
+    scratch, order = _own_folder(scratch, rank)
+    os.environ["TMPDIR"] = scratch
     pid = os.fork()
     if pid == 0:
         _start_afresh(order, scratch, rank)
+    with open(os.path.join(scratch, "guests"), "a") as guests:  # for the keeper
+        guests.write(f"{pid}\n")
     _record_exits({pid: rank}, scratch)
     while True:  # until the trial ends: a task that leaves early can make the launcher kill the other ranks
         signal.pause()
+
+
+def _own_folder(scratch: str, rank: int) -> Tuple[str, Dict[str, Any]]:
+    """Where hosts share /tmp, this host's folder may lie beside the one that the launcher names."""
+    for folder in (scratch, *glob.glob(glob.escape(scratch) + "-*")):
+        order = _read_order(folder) if os.lstat(folder).st_uid == os.getuid() else {"ranks": ()}
+        if any(each["rank"] == rank for each in order["ranks"]):
+            return folder, order
+    sys.exit(f"launchcheck's probe did not expect rank {rank} on this host")
 
 
 def _rank_from_launcher(inherited: Dict[str, str]) -> Optional[int]:

@@ -1,5 +1,6 @@
 """One rank's way through the stages."""
 
+import os
 import platform
 import resource
 from typing import Any, Dict, Optional
@@ -67,6 +68,7 @@ class Probe:
         from . import packages
 
         self._journal.measure("packages", packages.describe(self._order["imports"]))
+        self._journal.measure("versions", packages.versions())
 
     def stage_driver(self) -> None:
         from . import driver
@@ -129,6 +131,8 @@ class Probe:
     def stage_rendezvous(self) -> None:
         self._need_torch()
         from .group import Group
+
+        os.environ.update(self._order["variables"])
 
         if Group.possible(self._device):
             store, size = self._order["store"], self._order["size"]

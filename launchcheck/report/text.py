@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from launchcheck.model.report import Finding, Report
 from launchcheck.model.words import count, listed
+from launchcheck.report.matrix import matrix
 
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "1;36", "pass": "32", "dim": "2", "bold": "1"}
 _VERDICTS = {
@@ -39,6 +40,8 @@ def render(report: Report, colour: bool = False, ending: str | None = None, body
         lines += ["", body]
     elif report.verdict != "fail":
         lines += _checks(report, paint)
+    if report.pairs and report.evidence.request.level == "full":
+        lines += ["", *(paint("", line) for line in matrix(report.evidence.plan.hosts, report.pairs))]
     for finding in report.findings[:_MOST_FINDINGS]:
         lines += ["", *_finding(finding, paint)]
     if len(report.findings) > _MOST_FINDINGS:

@@ -8,7 +8,8 @@ from launchcheck.model.node import Gpu, NodeFacts
 from launchcheck.model.report import Check, Finding
 from launchcheck.model.trial import Library, Package, TorchBuild
 from launchcheck.model.words import listed
-from launchcheck.rules.case import Case, Landing, finding
+from launchcheck.rules.case import Case, Landing
+from launchcheck.rules.findings import finding
 
 _MOSTLY_MISSING = 0.25  # some kernels are meant for one GPU only, so a small gap is no fault
 

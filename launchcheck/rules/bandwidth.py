@@ -1,27 +1,36 @@
 """Latency, algbw and busbw, as nccl-tests defines them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from launchcheck.catalog.links import SHARE_THAT_WARNS, expected_busbw_gbps
+from launchcheck.catalog.links import (
+    ONE_STREAM_MEGABITS,
+    SHARE_THAT_WARNS,
+    SOCKET_SHARE_THAT_WARNS,
+    expected_busbw_gbps,
+)
 from launchcheck.model.report import Bandwidth, Check, Finding
-from launchcheck.model.words import size
-from launchcheck.rules.case import Case, finding
+from launchcheck.model.words import listed, size
+from launchcheck.rules.case import Case
 from launchcheck.rules.collectives import SHARED_GPUS
+from launchcheck.rules.findings import finding
+from launchcheck.rules.interfaces import choice_on
+from launchcheck.rules.isolation import slow_parts, upper_quartile
+from launchcheck.rules.relaunch import WHICH_END
 from launchcheck.rules.stages import stage_check
 from launchcheck.rules.transports import reference
+
+_UNEVEN_SHARE = 1 / 5  # a stream this far below the better ones is worth trying pairs for
 
 
 def measured(case: Case) -> list[Bandwidth]:
     ranks = case.trial.ranks if case.trial else ()
-    rows = []
-    for timing in ranks[0].timings if len(ranks) > 1 else ():
-        algbw = timing.size_bytes / max(timing.seconds, 1e-9) / 1e9
-        rows.append(
-            Bandwidth(
-                "allreduce", timing.size_bytes, timing.seconds * 1e6, algbw, algbw * 2 * (len(ranks) - 1) / len(ranks)
-            )
+    return [
+        Bandwidth(
+            "allreduce", timing.size_bytes, timing.seconds * 1e6, timing.algbw_gbps, timing.busbw_gbps(len(ranks))
         )
-    return rows
+        for timing in (ranks[0].timings if len(ranks) > 1 else ())
+    ]
 
 
 def _best(rows: list[Bandwidth]) -> Bandwidth:
@@ -52,15 +61,46 @@ def _expected_gbps(case: Case, row: Bandwidth) -> float | None:
     return expected_busbw_gbps(peak_gbps, len(case.trial.ranks), row.bytes) if peak_gbps and case.trial else None
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def _shortfall(case: Case) -> tuple[str, bool] | None:
+    """How the bandwidth falls short, and whether that is an error."""
     rows, least = measured(case), case.request.min_busbw_gbps
     if not rows:
-        return
+        return None
     best, link = _best(rows), reference(case)[0]
     expected = _expected_gbps(case, best)
     seen = f"busbw is {best.busbw_gbps:.3g} GB/s at best ({size(best.bytes)}{', over ' + link if link else ''})"
-    if least is not None and best.busbw_gbps < least:
-        yield finding("low-bandwidth", "bandwidth", [f"{seen}, below --min-busbw {least:g}"], hosts=case.plan.hosts)
-    elif least is None and expected and best.busbw_gbps < expected * SHARE_THAT_WARNS:
-        lines = [f"{seen}, where about {expected:.3g} GB/s is expected"]
-        yield finding("low-bandwidth", "bandwidth", lines, certain=False, hosts=case.plan.hosts)
+    if least is not None:
+        return (f"{seen}, below --min-busbw {least:g}", True) if best.busbw_gbps < least else None
+    if expected and best.busbw_gbps < expected * SHARE_THAT_WARNS:
+        return f"{seen}, where about {expected:.3g} GB/s is expected", False
+    # Over sockets the CPU may be the limit, so it takes a plain stream that is as slow.
+    stated = [each.megabits for node, ranks in case.hosts for each in choice_on(case, node, ranks[0]).interfaces[:1]]
+    megabits = min(filter(None, stated), default=0) if all(stated) else 0
+    rates = _rates(case)
+    if rates and max(best.busbw_gbps, min(rates)) < min(megabits, ONE_STREAM_MEGABITS) / 8000 * SOCKET_SHARE_THAT_WARNS:
+        return f"{seen}, and a plain TCP stream gets {min(rates):.3g} GB/s, on a link of {megabits} Mb/s", False
+    return None
+
+
+def _rates(case: Case) -> list[float]:
+    return [rate.gbps for rate in case.evidence.sweep.rates] if case.evidence.sweep else []
+
+
+def looks_slow(case: Case) -> bool:
+    rates = _rates(case)
+    return bool(_shortfall(case) or (rates and min(rates) < upper_quartile(rates) * _UNEVEN_SHARE))
+
+
+def findings(case: Case) -> Iterator[Finding]:
+    if not measured(case):
+        return
+    shortfall, certain = _shortfall(case) or (None, False)
+    parts = list(slow_parts(case, certain))
+    yield from (
+        replace(part, message=f"{part.message}\nIn the whole job, {shortfall}.") if shortfall else part
+        for part in parts
+    )
+    if shortfall and not parts:
+        link = [f"the link between {listed(case.plan.hosts)} is slow"] * (len(case.plan.hosts) == 2)
+        lines = [*link, shortfall, *[WHICH_END] * len(link)]
+        yield finding("low-bandwidth", "bandwidth", lines, certain=certain, hosts=case.plan.hosts)

@@ -5,6 +5,7 @@ from launchcheck.model.trial import GROUP_STAGES, STAGES, RankResult, Trial
 
 _SLIPS = ("TypeError", "AttributeError", "NameError", "KeyError", "IndexError", "UnboundLocalError")
 _FRAMES_SHOWN = 4
+_WAITING_CODE = ("/torch/", "/horovod/", "launchcheck_probe/")
 
 
 def last_words(rank: RankResult) -> str:
@@ -52,3 +53,22 @@ def stack_lines(rank: RankResult) -> list[str]:
 def tail(output: str, most: int = 6) -> list[str]:
     lines = [line.rstrip() for line in output.splitlines() if line.strip("-=* \t") and " NCCL INFO " not in line]
     return ["| " + line[:300] for line in lines[-most:]]
+
+
+def stands_elsewhere(rank: RankResult) -> bool:
+    """Whether it is in other code than that in which a rank waits for another."""
+    return not any(code in "".join(frames(rank)[-1:]) for code in _WAITING_CODE)
+
+
+def lies_between_ranks(trial: Trial) -> bool:
+    """Whether the trial failed in getting together, with no rank that broke or hung by itself."""
+    causes = root_causes(trial)
+    if causes:
+        return all(
+            rank.stage in GROUP_STAGES and is_jobs_fault(rank) and (rank.failure or is_from_jobs_stack(rank.output))
+            for rank in causes
+        )
+    live = [rank for rank in trial.ranks if rank.state]
+    by_itself = any(rank.state == "stopped" or rank.stage not in GROUP_STAGES for rank in live)
+    elsewhere = sum(map(stands_elsewhere, live))
+    return not trial.finished and not by_itself and not 0 < elsewhere < len(live)

@@ -9,7 +9,8 @@ from launchcheck.catalog.cuda import version
 from launchcheck.catalog.known_bad import KNOWN_BAD
 from launchcheck.model.report import Finding
 from launchcheck.model.trial import Package, TorchBuild
-from launchcheck.rules.case import Case, finding
+from launchcheck.rules.case import Case
+from launchcheck.rules.findings import finding
 
 
 def rebuild_command(package: str) -> str:

@@ -4,11 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from launchcheck.catalog.codes import CODES
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.node import Gpu, NodeFacts
 from launchcheck.model.plan import GPU_FRAMEWORKS, UNKNOWN, Rank
-from launchcheck.model.report import Finding
 from launchcheck.model.trial import DeviceSeen, DriverView, Package
 from launchcheck.rules.expectation import why_gpus_are_expected
 from launchcheck.rules.visibility import ORDER_VARIABLE, VARIABLE, Visible, as_the_driver_says, visible_gpus
@@ -79,6 +77,14 @@ class Case:
     def surely_imports(self, package: str) -> bool:
         return bool(self.plan.program and self.plan.program.imports_any((package,), certainly=True))
 
+    @cached_property
+    def uses_torch_group(self) -> bool:
+        """A job with Horovod or mpi4py is taken to use those, unless it is seen to import torch.distributed too."""
+        program = self.plan.program
+        if program is None or not self.plan.uses("torch"):
+            return False
+        return program.imports_any(("torch.distributed",)) or not program.imports_any(("horovod", "mpi4py"))
+
     def _land(self, node: NodeFacts, ranks: list[Rank]) -> list[Landing]:
         values = [self.plan.variable(rank, VARIABLE) for rank in ranks]
         order = self.plan.variable(ranks[0], ORDER_VARIABLE)
@@ -139,20 +145,3 @@ class Case:
     def host_of(self, ranks: Iterable[int]) -> tuple[str, ...]:
         last = len(self.plan.ranks) - 1  # a spawn trial has more ranks than the plan
         return tuple(dict.fromkeys(self.plan.ranks[min(rank, last)].host for rank in ranks if last >= 0))
-
-
-def finding(
-    code: str,
-    check: str,
-    lines: Sequence[str | None],
-    fix: str | None = None,
-    *,
-    certain: bool = True,
-    ranks: Iterable[int] = (),
-    hosts: Iterable[str] = (),
-    stage: str | None = None,
-) -> Finding:
-    """An error if `certain`, else a warning. `lines` are the headline and the evidence; empty ones are dropped."""
-    message = "\n".join(filter(None, lines))
-    severity = "error" if certain else "warning"
-    return Finding(code, severity, message, fix or CODES[code].fix, check, tuple(sorted(ranks)), tuple(hosts), stage)

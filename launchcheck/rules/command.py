@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from launchcheck.model.report import Check, Finding
 from launchcheck.model.words import count, listed, numbered
-from launchcheck.rules.case import Case, finding
+from launchcheck.rules.case import Case
+from launchcheck.rules.findings import finding
 
 
 def checks(case: Case) -> Iterator[Check]:
@@ -16,10 +17,6 @@ def checks(case: Case) -> Iterator[Check]:
         yield Check("command", "skipped", "the command does not decide the ranks", case.starts_ranks)
     else:
         yield Check("command", "pass", f"{count(len(plan.ranks), 'rank')} on {count(len(plan.hosts), 'host')}")
-    if unseen := _unseen_hosts(case):
-        yield Check("hosts", "skipped", f"not checked: {listed(unseen)}", unfinished=case.starts_ranks)
-    elif case.evidence.copies > 1 and not case.evidence.absent:
-        yield Check("hosts", "pass", f"{case.evidence.copies} copies of launchcheck met, on {listed(plan.hosts)}")
 
 
 def _unseen_hosts(case: Case) -> list[str]:
@@ -90,7 +87,7 @@ def _gaps(case: Case) -> Iterator[tuple[list[str | None], str]]:
         )
     elif case.starts_ranks and plan.left_out and any(mistake.code == "program-not-found" for mistake in plan.mistakes):
         yield [f"no rank was started, because {plan.left_out}"], on_the_line or "run that first"
-    elif case.starts_ranks and _unseen_hosts(case) and not evidence.absent:
+    elif case.starts_ranks and _unseen_hosts(case) and not (evidence.absent or plan.reach):
         yield (
             ["the command starts ranks on other hosts, which cannot be checked from here"],
             f"put launchcheck inside, as in: {plan.launcher} … launchcheck python …",
@@ -100,5 +97,5 @@ def _gaps(case: Case) -> Iterator[tuple[list[str | None], str]]:
             [f"the copies of launchcheck in this job could not check together: {evidence.absent}"],
             "put launchcheck in front of the command in every task, or raise --timeout",
         )
-    if evidence.interrupted:
+    if evidence.interrupted and not evidence.job_trial:
         yield [f"the ranks could not be started: {evidence.interrupted}"], "raise --timeout, or try --engine direct"

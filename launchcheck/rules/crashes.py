@@ -8,9 +8,11 @@ from launchcheck.catalog.instructions import instruction_set, is_deliberate_trap
 from launchcheck.logs.classify import known_fault
 from launchcheck.model.report import Check, Finding
 from launchcheck.model.trial import GROUP_STAGES, RankResult, Trial
-from launchcheck.model.words import count, ending, numbered
+from launchcheck.model.words import count, ending, host_ranges, numbered
+from launchcheck.rules import limits
 from launchcheck.rules.blame import is_jobs_fault, last_words, root_causes, stack_lines, tail
-from launchcheck.rules.case import Case, finding
+from launchcheck.rules.case import Case
+from launchcheck.rules.findings import finding
 from launchcheck.rules.stages import CHECK_OF_STAGE, stage_check
 from launchcheck.rules.stakes import stops_the_job
 
@@ -29,20 +31,24 @@ def findings(case: Case) -> Iterator[Finding]:
         return
     groups: dict[tuple[str, str | None], list[RankResult]] = {}
     for rank in root_causes(trial):
-        groups.setdefault((_code(rank, trial), rank.stage), []).append(rank)
+        groups.setdefault((_code(case, rank, trial), rank.stage), []).append(rank)
     for (code, _), ranks in groups.items():
         yield _broken_ranks(case, trial, code, ranks)
     if not groups and not trial.finished and trial.exit_status is not None:
         yield _launcher_ended(case, trial, trial.exit_status)
 
 
-def _code(rank: RankResult, trial: Trial) -> str:
+def _code(case: Case, rank: RankResult, trial: Trial) -> str:
     failure = rank.failure
     if failure and failure.kind == "value":
         out_of_order = "while the device was busy" in failure.message
         return "event-sync-failed" if out_of_order else _WRONG_VALUES.get(rank.stage or "", "allreduce-wrong")
     if rank.exit_status == -signal.SIGKILL and trial.oom_kills:
         return "host-out-of-memory"
+    if rank.exit_status == -signal.SIGBUS and any(
+        rank.host in each.hosts for each in limits.suspects(case) if each.code == "shm-too-small"
+    ):
+        return "shm-too-small"
     if rank.exit_status == -signal.SIGILL and not is_deliberate_trap(_instruction(rank)):
         return "cpu-instruction-unsupported"
     known = _known(rank) if is_jobs_fault(rank) else None
@@ -64,7 +70,7 @@ def _broken_ranks(case: Case, trial: Trial, code: str, ranks: list[RankResult]) 
     stage, failure = first.stage or "start", first.failure
     culprits = _culprits(case, trial, ranks)
     hosts = case.host_of(culprits or [rank.rank for rank in ranks])
-    who = f"{numbered('rank', culprits) if culprits else 'the job'} on {', '.join(hosts)}"
+    who = f"{numbered('rank', culprits) if culprits else 'the job'} on {host_ranges(hosts)}"
     if failure is None:
         how = ending(first.exit_status or 0)
         lines = [
@@ -102,7 +108,8 @@ def _broken_ranks(case: Case, trial: Trial, code: str, ranks: list[RankResult]) 
 
 def _culprits(case: Case, trial: Trial, ranks: list[RankResult]) -> list[int]:
     if trial.purpose == "inspect":
-        return [rank.rank for rank in case.plan.ranks if rank.host == ranks[0].host]
+        hosts = {rank.host for rank in ranks}
+        return [rank.rank for rank in case.plan.ranks if rank.host in hosts]
     failures = [rank.failure for rank in ranks if rank.failure and rank.failure.kind == "value"]
     suspects = {suspect for failure in failures for suspect in failure.suspects}
     if suspects and ranks[0].stage in GROUP_STAGES:

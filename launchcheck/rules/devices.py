@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from launchcheck.model.node import Gpu, NodeFacts
 from launchcheck.model.report import Check, Finding, Placement
 from launchcheck.model.words import count, listed, numbered
-from launchcheck.rules.case import Case, Landing, finding
+from launchcheck.rules.case import Case, Landing
+from launchcheck.rules.findings import finding
 from launchcheck.rules.stages import stage_check
 from launchcheck.rules.visibility import ORDER_VARIABLE, VARIABLE, find_gpu, has_mixed_cards, visible_gpus
 

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 
 from launchcheck.model.report import Finding
 from launchcheck.model.trial import GROUP_STAGES, STAGES, RankResult, Trial
-from launchcheck.model.words import numbered
-from launchcheck.rules.blame import frames, stack_lines, tail
-from launchcheck.rules.case import Case, finding
+from launchcheck.model.words import host_ranges, numbered
+from launchcheck.rules.blame import frames, stack_lines, stands_elsewhere, tail
+from launchcheck.rules.case import Case
+from launchcheck.rules.findings import finding
 from launchcheck.rules.stages import CHECK_OF_STAGE
 from launchcheck.rules.stakes import stops_the_job
 
-# Where a rank stands while it waits for another.
-_WAITING_CODE = ("/torch/", "/horovod/", "launchcheck_probe/")
 _LONGEST_NCCL_START_S = 20.0
 
 
@@ -26,7 +25,7 @@ def findings(case: Case) -> Iterator[Finding]:
     numbers = [rank.rank for rank in late]
     hosts = case.host_of(numbers or [shown.rank])
     who = (
-        f"{numbered('rank', numbers)} on {', '.join(hosts)} {'is' if len(late) == 1 else 'are'}"
+        f"{numbered('rank', numbers)} on {host_ranges(hosts)} {'is' if len(late) == 1 else 'are'}"
         if late
         else "every rank is"
     )
@@ -76,7 +75,7 @@ def _late_ranks(trial: Trial) -> list[RankResult]:
     least = min(map(_progress, trial.ranks))
     last = [rank for rank in trial.ranks if _progress(rank) == least]
     if last[0].stage in GROUP_STAGES:
-        elsewhere = [rank for rank in last if not any(code in _place(rank) for code in _WAITING_CODE)]
+        elsewhere = list(filter(stands_elsewhere, last))
         places = Counter(map(_place, last)).most_common()
         if 0 < len(elsewhere) < len(last):
             return elsewhere

@@ -10,7 +10,8 @@ from launchcheck.catalog.xids import HARDWARE_XIDS
 from launchcheck.model.node import Gpu, NodeFacts
 from launchcheck.model.report import Check, Finding
 from launchcheck.model.words import count, listed, numbered
-from launchcheck.rules.case import Case, finding
+from launchcheck.rules.case import Case
+from launchcheck.rules.findings import finding
 
 _SLOWDOWNS = {0x8: "hardware slowdown", 0x40: "too hot", 0x80: "power brake"}
 _HARDWARE = "gpu-hardware-fault"

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from launchcheck.model.report import Check, Finding
 from launchcheck.model.trial import Trial
-from launchcheck.rules.case import Case, finding
+from launchcheck.rules.case import Case
+from launchcheck.rules.findings import finding
 from launchcheck.rules.stages import stage_check
 
 

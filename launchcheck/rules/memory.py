@@ -7,7 +7,8 @@ from launchcheck.model.plan import Rank
 from launchcheck.model.report import Check, Finding
 from launchcheck.model.trial import Trial
 from launchcheck.model.words import MIB, count, listed, numbered, size
-from launchcheck.rules.case import Case, Landing, finding
+from launchcheck.rules.case import Case, Landing
+from launchcheck.rules.findings import finding
 from launchcheck.rules.stages import stage_check
 
 _BUSY_SHARE = 0.1  # of a GPU's memory; a desktop or a monitoring tool takes less

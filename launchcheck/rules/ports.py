@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from launchcheck.model.report import Finding
-from launchcheck.rules.case import Case, finding
+from launchcheck.rules.case import Case
+from launchcheck.rules.findings import finding
 
 
 def findings(case: Case) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from launchcheck.model.report import Finding
-from launchcheck.model.words import listed
+from launchcheck.model.words import host_ranges
 
 
 def across_hosts(found: Sequence[Finding]) -> list[Finding]:
@@ -25,7 +25,7 @@ def _merged(group: list[Finding]) -> Finding:
     hosts = tuple(dict.fromkeys(host for each in group for host in each.hosts))
     if len(group) == 1:
         return group[0]
-    message = group[0].message + (f"\nThe same holds on {listed(hosts[1:])}." if hosts[1:] else "")
+    message = group[0].message + (f"\nThe same holds on {host_ranges(hosts[1:])}." if hosts[1:] else "")
     return replace(
         group[0], message=message, hosts=hosts, ranks=tuple(sorted({rank for each in group for rank in each.ranks}))
     )

@@ -6,7 +6,8 @@ from launchcheck.model.report import Check, Finding
 from launchcheck.model.trial import Membership, RankResult, Trial
 from launchcheck.model.words import numbered
 from launchcheck.rules.builds import rebuild_command
-from launchcheck.rules.case import Case, finding
+from launchcheck.rules.case import Case
+from launchcheck.rules.findings import finding
 from launchcheck.rules.stages import stage_check
 from launchcheck.rules.stakes import stops_the_job
 

@@ -6,7 +6,8 @@ from launchcheck.catalog import links
 from launchcheck.model.node import Gpu
 from launchcheck.model.report import Finding
 from launchcheck.model.words import listed
-from launchcheck.rules.case import Case, finding
+from launchcheck.rules.case import Case
+from launchcheck.rules.findings import finding
 from launchcheck.rules.visibility import find_gpu
 
 _SWITCHES_OFF = ("NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_SHM_DISABLE", "NCCL_IB_DISABLE", "NCCL_NET")

@@ -9,41 +9,48 @@ from launchcheck.rules import (
     architectures,
     bandwidth,
     builds,
+    causes,
     collectives,
     command,
-    crashes,
     devices,
-    hangs,
+    differences,
     health,
+    hosts,
     imports,
+    isolation,
     memory,
+    network,
     ports,
     stack,
     transports,
 )
 from launchcheck.rules.case import Case
+from launchcheck.rules.relaunch import with_way_round
 from launchcheck.rules.repeats import across_hosts, without_echoes
 
 # Causes before symptoms: this is the order of findings of one severity. A subject has `findings`, `checks` or both.
 _SUBJECTS = (
     command,
     ports,
+    hosts,
+    network,
     imports,
     health,
     devices,
     architectures,
     builds,
     memory,
-    crashes,
-    hangs,
+    causes,
+    differences,
     stack,
     collectives,
     transports,
     bandwidth,
+    isolation,
 )
 _CHECK_ORDER = (
-    "command", "hosts", "ranks", "imports", "devices", "health", "software", "kernels", "memory", "events",
-    "allreduce", "async", "bandwidth", "horovod", "mpi",
+    "command", "hosts", "network", "ranks", "imports", "devices", "health", "software", "kernels", "memory", "events",
+    "allreduce", "async", "bandwidth", "pairs", "horovod", "mpi",
 )  # fmt: skip
 _SEVERITIES = ("error", "warning", "note")
 
@@ -64,10 +71,11 @@ def judge(evidence: Evidence) -> Report:
         verdict=_verdict(found, checks),
         device=case.device,
         checks=tuple(checks),
-        findings=tuple(found),
+        findings=tuple(with_way_round(each, case.plan) for each in found),
         bandwidth=tuple(bandwidth.measured(case)),
         placements=tuple(devices.placements(case)),
         evidence=evidence,
+        pairs=tuple(isolation.Isolation(case).pairs()),
     )
 
 

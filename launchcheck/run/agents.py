@@ -1,51 +1,188 @@
-"""Gives each trial an agent: through the engine that was asked for, else through one that works."""
+"""Gives each trial its agents: through the engine that was asked for, else through one that works."""
 
+import socket
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from launchcheck.engines import direct, ray
-from launchcheck.engines.connection import Connection, run_trial
+from launchcheck.engines import ray
+from launchcheck.engines.connection import Connection, InProcess, Messages, Relay
+from launchcheck.engines.trials import Runner
 from launchcheck.model.evidence import Evidence
+from launchcheck.model.network import Absence
+from launchcheck.model.plan import VISIBLE, Reach
 from launchcheck.model.settings import Settings
-from launchcheck.model.trial import Setting, Trial, TrialSpec
+from launchcheck.model.trial import Setting, TrialSpec
 from launchcheck.model.words import count
-from launchcheck.node.agent import Agent
 from launchcheck.node.processes import ProcessError, current_limits
+from launchcheck.rules.case import Case
+from launchcheck.rules.interfaces import working
+from launchcheck.run.fleet import Fleet, inherited
 
 _CLEAN_UP_S = 0.4
 _LONGEST_RAY_START_S = 30.0
+_SURVEY_ANSWER_S = 30.0
+_SET_BY_RAY = (VISIBLE, "OMP_NUM_THREADS")
+_DOING = {"inspect": "looking at the job's Python", "retry": "trying a workaround", "host": "trying each host", "hosts": "trying pairs of hosts", "gpus": "trying pairs of GPUs"}  # fmt: skip
 
 
 class Agents:
     def __init__(
-        self, settings: Settings, env: Mapping[str, str], cwd: str, deadline: float, progress: Callable[[str], None]
+        self,
+        evidence: Evidence,
+        settings: Settings,
+        env: Mapping[str, str],
+        deadline: float,
+        progress: Callable[[str], None],
     ) -> None:
-        self._settings = settings
-        self._setting = Setting(dict(env), cwd, current_limits(), 0.0)
+        self._plan, self._here = evidence.plan, evidence.nodes[0].host
+        self._ray_address = settings.ray_address
+        self._wants_ray = settings.engine == "ray" and not evidence.plan.task_of
+        self._settings = {self._here: Setting(dict(env), evidence.cwd, current_limits())}
         self._deadline = deadline
         self._progress = progress
+        self._fleet: Fleet | None = None
+        self._ray: Relay | None = None
 
     def left_s(self) -> float:
         return max(0.0, self._deadline - time.monotonic() - _CLEAN_UP_S)
 
-    def add_trial(self, evidence: Evidence, spec: TrialSpec) -> Evidence:
+    def __enter__(self) -> "Agents":
+        return self
+
+    def __exit__(self, interruption: object, *_: object) -> None:
         try:
-            if spec.purpose == "inspect":  # on this host and before Ray is touched, so that its errors come at once
-                trial = self._run(Agent(), spec, share=1.0 if evidence.request.level == "static" else 0.3)
-                return replace(evidence, trials=(*evidence.trials, trial))
-            if self._settings.engine == "ray" and not evidence.plan.task_of:
+            self._drop_ray()
+        finally:
+            if self._fleet:
+                self._fleet.close(in_order=interruption is None)
+
+    def _direct(self) -> Fleet:
+        self._fleet = self._fleet or Fleet(self._plan, self._here, self._settings[self._here], self.left_s)
+        return self._fleet
+
+    def _drop_ray(self) -> None:
+        if self._ray:
+            self._ray.close()
+        self._ray, self._wants_ray = None, False
+
+    def _ray_start_s(self) -> float:
+        return min(_LONGEST_RAY_START_S + len(self._plan.hosts) / 8, self.left_s() / 2)
+
+    def _start_ray(self, evidence: Evidence) -> Messages:
+        """The agents' greetings, where they are the first on their hosts."""
+        self._progress("starting Ray")
+        others = evidence.plan.other_hosts
+        if self._ray_address:
+            self._ray, greetings = ray.join(self._ray_address, (self._here, *others), self._here, self._ray_start_s())
+            return greetings
+        if evidence.sweep and any(not miss.instead for miss in evidence.sweep.misses):
+            raise ProcessError("some of the hosts do not reach each other")
+        addresses = {host: address for host, (_, address) in working(Case(evidence)).items()} if others else {}
+        if not addresses.keys() >= set(others):
+            raise ProcessError("a host has no address")
+        private = ray.Private(
+            addresses.get(self._here) or _address_toward(addresses[others[0]]) if others else "127.0.0.1"
+        )
+        self._ray = private.relay
+        private.connect(
+            self._here,
+            {host: addresses[host] for host in others},
+            self._fleet.relay if self._fleet else None,
+            self._ray_start_s(),
+        )
+        return {}
+
+    def _without_ray(self, evidence: Evidence, error: Exception) -> Evidence:
+        self._drop_ray()
+        if self._fleet:
+            self._fleet.relay.ask(dict.fromkeys(self._settings, {"do": "dismiss"}), _SURVEY_ANSWER_S)
+        return replace(evidence, engine_reason=str(error))
+
+    def add_survey(self, evidence: Evidence, reach: Reach) -> Evidence:
+        """Puts an agent on each of the other hosts, and adds what they say."""
+        try:
+            greetings: Messages = {}
+            if self._wants_ray and self._ray_address:
                 try:
-                    self._progress("starting Ray")
-                    agent = ray.connect(self._settings.ray_address, min(_LONGEST_RAY_START_S, self.left_s() / 2))
-                    return replace(evidence, engine="ray", trials=(*evidence.trials, self._run(agent, spec)))
+                    greetings = {
+                        host: each
+                        | {"env": {name: value for name, value in each["env"].items() if name not in _SET_BY_RAY}}
+                        for host, each in self._start_ray(evidence).items()
+                        if host != self._here
+                    }
                 except (ProcessError, OSError) as error:
-                    evidence = replace(evidence, engine_reason=str(error))
-            evidence = replace(evidence, engine="direct")
-            return replace(evidence, trials=(*evidence.trials, self._run(direct.connect(self.left_s()), spec)))
+                    evidence = self._without_ray(evidence, error)
+            self._progress(f"asking {count(len(evidence.plan.other_hosts), 'other host')}")
+            if not self._ray:
+                greetings, absences = self._direct().reach_out(reach)
+                evidence = replace(evidence, absences=tuple(absences))
+            return self._survey(evidence, reach, greetings)
         except (ProcessError, OSError) as error:
             return replace(evidence, interrupted=str(error))
+
+    def _survey(self, evidence: Evidence, reach: Reach, greetings: Messages) -> Evidence:
+        from launchcheck.run.survey import survey
+
+        host_env = {}
+        for host, greeting in greetings.items():
+            by_slurm = reach.kind == "srun" and not self._ray
+            self._settings[host], host_env[host] = inherited(
+                evidence.plan, reach, self._settings[self._here], greeting, by_slurm
+            )
+        runner = Runner(self._ray or self._direct().relay, self._here, self._settings)
+
+        def ask(messages: Messages) -> Messages:
+            return {
+                host: answer for host, answer in runner.ask(messages, _SURVEY_ANSWER_S).items() if "lost" not in answer
+            }
+
+        evidence = replace(evidence, plan=replace(evidence.plan, host_env=host_env))
+        return self._with_losses(survey(evidence, ask, self._settings, self.left_s), runner.lost)
+
+    def _with_losses(self, evidence: Evidence, lost: Mapping[str, str]) -> Evidence:
+        reach = evidence.plan.reach
+        if not lost:
+            return evidence
+        if reach is None or self._here in lost:
+            raise ProcessError(next(iter(lost.values())))
+        absences: list[Absence] = self._direct().look_for(reach, lost)
+        return replace(evidence, absences=(*evidence.absences, *absences))
+
+    def add_trials(self, evidence: Evidence, specs: Sequence[TrialSpec]) -> Evidence:
+        try:
+            if specs[0].purpose == "inspect":  # before a private Ray is waited for, so that its errors come at once
+                share = 1.0 if evidence.request.level == "static" else 0.3
+                with closing(InProcess()) as own:
+                    agents: Connection = (self._ray or self._direct().relay) if len(self._settings) > 1 else own
+                    return self._with_losses(*self._run(evidence, agents, specs, share))
+            if self._wants_ray:
+                try:
+                    return self._run_on_ray(evidence, specs)
+                except (ProcessError, OSError) as error:
+                    if self._ray_address and len(self._settings) > 1 and not self._fleet:
+                        raise
+                    evidence = self._without_ray(evidence, error)
+            evidence = replace(evidence, engine=evidence.engine or "direct")
+            return self._with_losses(*self._run(evidence, self._direct().relay, specs))
+        except (ProcessError, OSError) as error:
+            return replace(evidence, interrupted=str(error))
+
+    def _run_on_ray(self, evidence: Evidence, specs: Sequence[TrialSpec]) -> Evidence:
+        if not self._ray:
+            self._start_ray(evidence)
+        assert self._ray
+        evidence, lost = self._run(replace(evidence, engine="ray"), self._ray, specs)
+        if (
+            lost
+            and self._fleet
+            and all(
+                "lost" not in each for each in self._fleet.relay.ask(dict.fromkeys(lost, {"do": "greet"}), 2).values()
+            )
+        ):
+            raise ProcessError(next(iter(lost.values())))  # the hosts are there, so it is Ray that failed
+        return self._with_losses(evidence, lost)
 
     def add_shared_trial(
         self, evidence: Evidence, spec: TrialSpec, timeout_s: float, should_stop: Callable[[], bool]
@@ -53,17 +190,29 @@ class Agents:
         """Inside a job, where every copy must have the same deadline and one may be told that another's rank broke."""
         self._deadline = time.monotonic() + timeout_s + _CLEAN_UP_S
         try:
-            return replace(evidence, trials=(self._run(direct.connect(timeout_s), spec, should_stop=should_stop),))
+            return self._run(replace(evidence, trials=()), self._direct().relay, [spec], should_stop=should_stop)[0]
         except (ProcessError, OSError) as error:
             return replace(evidence, interrupted=str(error))
 
     def _run(
-        self, agent: Connection, spec: TrialSpec, share: float = 1.0, should_stop: Callable[[], bool] = bool
-    ) -> Trial:
-        """`share` is the part of the time left that the trial may take."""
-        doing = (
-            "looking at the job's Python" if spec.purpose == "inspect" else f"probing {count(spec.order.size, 'rank')}"
+        self,
+        evidence: Evidence,
+        agents: Connection,
+        specs: Sequence[TrialSpec],
+        share: float = 1.0,
+        should_stop: Callable[[], bool] = bool,
+    ) -> tuple[Evidence, dict[str, str]]:
+        """Also returns the hosts that were lost. `share` is the part of the time left that the trials may take."""
+        doing = _DOING.get(specs[0].purpose, f"probing {count(specs[0].order.size, 'rank')}")
+        runner = Runner(agents, self._here, self._settings)
+        trials = runner.run(
+            specs, self.left_s() * share, lambda stage: self._progress(f"{doing}: {stage}"), should_stop
         )
-        with closing(agent):
-            setting = replace(self._setting, timeout_s=self.left_s() * share)
-            return run_trial(agent, spec, setting, lambda stage: self._progress(f"{doing}: {stage}"), should_stop)
+        return replace(evidence, trials=(*evidence.trials, *trials)), runner.lost
+
+
+def _address_toward(address: str) -> str:
+    """This host's own. Only the route is looked up: nothing is sent."""
+    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect((address, 9))
+        return str(probe.getsockname()[0])

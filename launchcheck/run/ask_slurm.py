@@ -4,16 +4,18 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 from launchcheck.node.processes import Kept, ProcessError, read_tail
+from launchcheck.node.trial import JOBS_LOGS
 
 _LONGEST_S = 20.0
-_JOBS_LOGS = ("SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SRUN_OUTPUT", "SRUN_ERROR", "SLURM_LABELIO")
 
 
 def ask_slurm(argv: Sequence[str], env: Mapping[str, str], cwd: str, timeout_s: float) -> tuple[int, str] | None:
     """Its status and output; None when it did not end in time."""
     try:
         with closing(Kept()) as kept:
-            kept.start(argv, {name: value for name, value in env.items() if name not in _JOBS_LOGS}, cwd, {})
+            kept.start(
+                argv, {name: value for name, value in env.items() if name not in (*JOBS_LOGS, "SLURM_LABELIO")}, cwd, {}
+            )
             status = kept.exit_status(min(_LONGEST_S, timeout_s / 4))
             return None if status is None else (status, read_tail(kept.output_path, 2**26))
     except (ProcessError, OSError):

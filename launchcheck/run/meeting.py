@@ -16,7 +16,7 @@ from launchcheck.model.errors import InputError
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.plan import Rank
 from launchcheck.model.report import Report
-from launchcheck.model.trial import STAGES, Store, Trial
+from launchcheck.model.trial import STAGES, Store, Trial, merge_trials
 from launchcheck.model.words import numbered
 from launchcheck.node.processes import Line, ProcessError
 from launchcheck.plan.groups import own_ranks
@@ -24,7 +24,7 @@ from launchcheck.rules.verdict import judge
 from launchcheck.run.agents import Agents
 from launchcheck.run.meeting_lines import callers, lead_or_call, leading
 from launchcheck.run.meeting_place import Place
-from launchcheck.run.merge import merge_evidence, merge_trials
+from launchcheck.run.merge import merge_evidence
 from launchcheck.run.next_trials import job_trial, may_probe
 
 _PATIENCE_S = 20.0  # past a copy's own deadline: the leader may have started later
@@ -108,7 +108,7 @@ class Meeting:
             store=Store(address, int(order["port"]), int(order["store_rank"])),
         )
         evidence = self._agents.add_shared_trial(
-            self._own, replace(spec, order=shared), float(order["timeout_s"]), should_stop
+            self._own, replace(spec, order=shared, patience_s=None), float(order["timeout_s"]), should_stop
         )
         return self._seal(evidence).job_trial
 

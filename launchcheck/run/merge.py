@@ -6,7 +6,6 @@ from dataclasses import replace
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import Rank
-from launchcheck.model.trial import Trial
 from launchcheck.plan.groups import join
 from launchcheck.rules.visibility import VARIABLE, visible_gpus
 
@@ -62,15 +61,3 @@ def _own_variables(copy: Evidence, rank: Rank, nodes: dict[str, NodeFacts], comm
     if len(node.gpus) != len(nodes[node.host].gpus) or (listed is None and VARIABLE in common):
         env[VARIABLE] = ",".join(gpu.uuid or "" for gpu in visible_gpus(node, listed).gpus)
     return env
-
-
-def merge_trials(trials: Sequence[Trial]) -> Trial:
-    ranks = sorted((rank for trial in trials for rank in trial.ranks), key=lambda rank: rank.rank)
-    return replace(
-        trials[0],
-        ranks=tuple(ranks),
-        timed_out=any(trial.timed_out for trial in trials) and not any(rank.broke for rank in ranks),
-        exit_status=next((trial.exit_status for trial in trials if not trial.finished), None),
-        output=next((trial.output for trial in trials if trial.output), ""),
-        oom_kills=sum(trial.oom_kills for trial in trials),
-    )

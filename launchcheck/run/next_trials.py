@@ -6,30 +6,53 @@ from dataclasses import replace
 
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.plan import Import, Plan, Program, Rank
-from launchcheck.model.trial import Order, TrialSpec
+from launchcheck.model.trial import TORCH_GROUP_STAGES, Order, TrialSpec
 from launchcheck.rules.case import Case
+from launchcheck.rules.interfaces import probe_variables, working
 from launchcheck.rules.verdict import judge
+from launchcheck.run.isolate import isolating_trials
 
-_TORCH_GROUP = ("rendezvous", "allreduce", "async", "bandwidth")
+_PATIENCE_AFTER_A_MISS_S = {"cpu": 12.0, "cuda": 25.0}
+_WEEK_S = 7 * 24 * 3600.0
 _DRIVER_KNOWS = {"no-visible-gpu", "device-ordinal-out-of-range", "driver-library-mismatch", "fabric-manager-down"}
 
 
 def next_trials(evidence: Evidence, with_ranks: bool = True) -> list[TrialSpec]:
     """Without ranks, for one of several copies in a job, it stops after the inspection."""
     program, request = evidence.plan.program, evidence.request
-    if program is None or not _can_start(evidence) or evidence.job_trial:
+    if program is None or not _can_start(evidence):
         return []
-    if with_ranks and evidence.plan.hosts != (evidence.nodes[0].host,) and not request.inventory:
+    case = Case(evidence)
+    if case.trial:
+        may_isolate = with_ranks and (evidence.plan.reach or not case.trial.finished)
+        return isolating_trials(case, job_trial(evidence)) if may_isolate else []
+    if with_ranks and len(case.hosts) < len(evidence.plan.hosts) and not request.inventory:
         return []
-    case, errors = Case(evidence), _errors(evidence)
+    errors = _errors(evidence)
     if program.interpreter and not evidence.trials:
-        # An error ends the check here, unless it rests on a reading of the GPUs that the driver can confirm or refute.
-        return [_inspection(case, program)] if not errors or (errors <= _DRIVER_KNOWS and _worth_asking(case)) else []
+        return [_inspection(case, program)] if _may_go_on(case, errors) else []
+    if not program.interpreter and any(node.paths.get(sys.executable) == "missing" for node in evidence.nodes):
+        return []
     if request.level != "static" and not errors:
         return [job_trial(evidence)] if with_ranks else []
     # No rank will load torch. One process does, so that all that is wrong with the software is told at once.
     is_due = len(evidence.trials) == 1 and evidence.trials[0].finished and not errors & _DRIVER_KNOWS
     return [_loading(case, program)] if is_due else []
+
+
+def wants_survey(evidence: Evidence) -> bool:
+    """Also when Slurm has started no step: a host that is down may be why."""
+    plan = evidence.plan
+    if evidence.request.inventory or any(host.startswith("(") for host in plan.hosts):
+        return False
+    return _can_start(replace(evidence, plan=replace(plan, static_because=None))) and _may_go_on(
+        Case(evidence), _errors(evidence)
+    )
+
+
+def _may_go_on(case: Case, errors: set[str]) -> bool:
+    """An error ends the check, unless it rests on a reading of the GPUs that the driver can confirm or refute."""
+    return not errors or (errors <= _DRIVER_KNOWS and _worth_asking(case))
 
 
 def may_probe(evidence: Evidence) -> bool:
@@ -38,7 +61,9 @@ def may_probe(evidence: Evidence) -> bool:
 
 def _can_start(evidence: Evidence) -> bool:
     plan = evidence.plan
-    if evidence.request.level == "plan" or evidence.interrupted or plan.program is None or not plan.ranks:
+    if evidence.request.level == "plan" or evidence.interrupted or evidence.absences:
+        return False
+    if plan.program is None or not plan.ranks:
         return False
     missing = any(mistake.code == "program-not-found" for mistake in plan.mistakes)
     return not (missing or plan.not_understood or plan.static_because or plan.container)
@@ -51,9 +76,10 @@ def _errors(evidence: Evidence) -> set[str]:
 def _worth_asking(case: Case) -> bool:
     if case.device != "cuda" or case.request.inventory:
         return False
-    node = case.evidence.nodes[0]
-    odd_host = not node.gpus or any(gpu.health.fabric not in (None, "up") for gpu in node.gpus)
-    return odd_host or not all(landing.visible.plain for landing in case.landings.get(node.host, ()))
+    odd_host = any(
+        not node.gpus or any(gpu.health.fabric not in (None, "up") for gpu in node.gpus) for node, _ in case.hosts
+    )
+    return odd_host or not all(landing.visible.plain for landings in case.landings.values() for landing in landings)
 
 
 def _order(case: Case, program: Program, stages: tuple[str, ...], ranks: tuple[Rank, ...]) -> Order:
@@ -72,15 +98,27 @@ def _order(case: Case, program: Program, stages: tuple[str, ...], ranks: tuple[R
     )
 
 
-def _not_a_rank(case: Case) -> tuple[Rank]:
-    first = case.plan.ranks[0]
-    return (
+def _not_a_rank(case: Case) -> tuple[Rank, ...]:
+    """One process on each host that has an agent, with the variables of that host's first rank but for its number."""
+    here = case.evidence.nodes[0].host
+    firsts = {node.host: ranks[0] for node, ranks in case.hosts} if case.plan.host_env else {here: case.plan.ranks[0]}
+    return tuple(
         Rank(
+            number,
             0,
-            0,
-            first.host,
+            host,
             {name: value for name, value in first.env.items() if not re.search("RANK|PROCID|LOCALID", name)},
-        ),
+        )
+        for number, (host, first) in enumerate(firsts.items())
+    )
+
+
+def _interpreter(plan: Plan, program: Program) -> tuple[str, ...]:
+    """Another host looks the word up on the PATH that the launcher gives it."""
+    return (
+        (program.python_word, *program.interpreter[1:])
+        if plan.host_env and program.python_word
+        else program.interpreter
     )
 
 
@@ -89,14 +127,14 @@ def _inspection(case: Case, program: Program) -> TrialSpec:
     live_gpus = case.device == "cuda" and not case.request.inventory
     order = _order(case, program, ("start", "packages", *["driver"] * live_gpus), _not_a_rank(case))
     order = replace(order, list_devices=case.request.level == "static" or _worth_asking(case))
-    return TrialSpec("inspect", order, program.interpreter, wrappers=case.plan.wrappers)
+    return TrialSpec("inspect", order, _interpreter(case.plan, program), wrappers=case.plan.wrappers)
 
 
 def _loading(case: Case, program: Program) -> TrialSpec:
     return TrialSpec(
         "inspect",
         _order(case, program, ("start", "import", "extensions"), _not_a_rank(case)),
-        program.interpreter,
+        _interpreter(case.plan, program),
         wrappers=case.plan.wrappers,
     )
 
@@ -144,10 +182,28 @@ def job_trial(evidence: Evidence) -> TrialSpec:
         "memory",
         "events",
     ]
-    stages += [] if shared else [*_TORCH_GROUP, *_own_stack(plan, program)]
+    stages += [] if shared else [*TORCH_GROUP_STAGES, *_own_stack(plan, program)]
     order = _order(case, program, (*stages, "teardown"), ranks)
     order = replace(order, ordinals=tuple(ordinals if len(ordinals) == len(ranks) else map(case.ordinal, ranks)))
-    return TrialSpec(purpose, order, program.interpreter, plan.launcher_argv, plan.wrappers)
+    spec = TrialSpec(purpose, order, _interpreter(plan, program), plan.launcher_argv, plan.wrappers)
+    return (
+        spec if evidence.copies > 1 or plan.task_of or len(plan.hosts) > len(case.hosts) else _with_network(case, spec)
+    )
+
+
+def _with_network(case: Case, spec: TrialSpec) -> TrialSpec:
+    """Where a cause can be sought afterwards, a silent group is not waited for until the deadline."""
+    first, sweep = spec.order.ranks[0].host, case.evidence.sweep
+    several_hosts = len(case.plan.hosts) > 1
+    missed = bool(sweep and any(not miss.instead for miss in sweep.misses))
+    can_isolate = several_hosts or (case.device == "cuda" and spec.order.size > 1)
+    return replace(
+        spec,
+        host_variables=probe_variables(case),
+        store_address=working(case).get(first, (None, first))[1] if several_hosts else None,
+        patience_s=_PATIENCE_AFTER_A_MISS_S[case.device] if missed else _WEEK_S if can_isolate else None,
+        doubts_launcher=missed,
+    )
 
 
 def _own_stack(plan: Plan, program: Program) -> list[str]:

@@ -8,8 +8,8 @@ from launchcheck.model.settings import Settings
 from launchcheck.store.config import load_settings
 
 
-def read_options(flags: Mapping[str, object], env: Mapping[str, str], cwd: str) -> Settings:
-    settings = load_settings(flags, env, cwd)
+def read_options(flags: Mapping[str, object], env: Mapping[str, str], cwd: str, site_only: bool = False) -> Settings:
+    settings = load_settings(flags, env, cwd, site_only)
     for code in settings.ignore:
         known_code(code)
     return settings

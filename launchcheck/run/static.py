@@ -8,7 +8,7 @@ from launchcheck.model.evidence import Evidence, Request
 from launchcheck.model.node import Gpu, NodeFacts
 from launchcheck.model.plan import Plan
 from launchcheck.model.settings import Settings
-from launchcheck.node.facts import read_facts
+from launchcheck.node.facts import nvml_share_s, read_facts
 from launchcheck.node.network import busy_port
 from launchcheck.plan.command import make_plan
 from launchcheck.plan.context import Context
@@ -27,9 +27,9 @@ def static_evidence(argv: Sequence[str], env: Mapping[str, str], cwd: str, setti
         inventory = load_inventory(settings.inventory)
         plan = _plan(argv, env, cwd, inventory[0], None)
         request = replace(request, inventory=True, level="plan" if settings.level == "plan" else "static")
-        return Evidence(plan, nodes_for(plan.hosts, inventory), request)
-    node = read_facts(env, settings.timeout)
-    plan = _plan(argv, env, cwd, node, None if settings.level == "plan" else settings.timeout)
+        return Evidence(plan, nodes_for(plan.hosts, inventory), request, cwd=cwd)
+    node = read_facts(env, nvml_share_s(settings.timeout_s()))
+    plan = _plan(argv, env, cwd, node, None if settings.level == "plan" else settings.timeout_s())
     if plan.port and settings.level != "plan" and not plan.container:
         node = replace(node, busy_ports=tuple(filter(None, [busy_port(plan.port.number)])))
     if plan.container in ("docker", "podman"):  # it has GPUs, memory and ports of its own
@@ -39,7 +39,7 @@ def static_evidence(argv: Sequence[str], env: Mapping[str, str], cwd: str, setti
     others = [
         NodeFacts(host, gpus=granted) for host in plan.hosts if host != node.host and granted and plan.static_because
     ]
-    return Evidence(plan, (node, *others), request)
+    return Evidence(plan, (node, *others), request, cwd=cwd)
 
 
 def _plan(

@@ -30,12 +30,17 @@ _READERS: dict[str, Callable[[object], object]] = {
 }
 
 
-def load_settings(flags: Mapping[str, object], env: Mapping[str, str], cwd: str) -> Settings:
-    """`ignore` adds up over all sources. A flag whose value is None was not given."""
+def load_settings(flags: Mapping[str, object], env: Mapping[str, str], cwd: str, site_only: bool = False) -> Settings:
+    """`ignore` adds up over all sources. A flag whose value is None was not given.
+
+    `site_only` is for root in a prolog: no variable, and no file but the site's and the one that a flag names.
+    """
+    env = {} if site_only else env
+    files = filter(os.path.isfile, [SITE_FILE]) if site_only else _default_files(env, cwd)
     flags = {name: value for name, value in flags.items() if value is not None}
     chosen = flags.get("config") or env.get("LAUNCHCHECK_CONFIG")
     given: list[tuple[str, object, str]] = []  # name, value, and where it was said, weakest first
-    for path in [*_default_files(env, cwd), *([str(chosen)] if chosen else [])]:
+    for path in [*files, *([str(chosen)] if chosen else [])]:
         given += [(key.lower().replace("-", "_"), value, f"{path}: {key}") for key, value in _read_toml(path).items()]
     variables = [("ray_address", "RAY_ADDRESS"), *((name, f"LAUNCHCHECK_{name.upper()}") for name in _READERS)]
     given += [(name, env[variable], variable) for name, variable in variables if env.get(variable)]

@@ -30,6 +30,8 @@ def parse_document(text: str, path: str, what: str) -> dict[str, Any]:
 
 def load_evidence(path: str) -> Evidence:
     document = parse_document(read_user_file(path, _LARGEST_FILE_BYTES), path, "report")
+    if document.get("plan", True) is None:
+        raise InputError(f"{path} is about a node or a log, and holds no launch to judge again")
     if "evidence" not in document:
         raise InputError(f"{path} holds no evidence, so it is not a whole report")
     try:

@@ -133,3 +133,17 @@ def test_horovods_ready_event_fails_while_torchs_events_work(job, fault):
     finding = result.only("event-sync-failed")
     assert (finding["stage"], result.statuses["events"]) == ("horovod", "pass")
     assert 1 in finding["ranks"]
+
+
+def test_a_broken_transport_gets_the_smallest_workaround(job):
+    job.using("horovod-gloo").with_cuda([{"broken": "SHM"}, {}])
+    found = job.check(TORCHRUN).only("rank-crashed")
+    assert found["fix"].startswith("export NCCL_SHM_DISABLE=1, a workaround")
+    job.check(TORCHRUN, NCCL_SHM_DISABLE="1").passes()
+
+
+def test_one_gpu_whose_peer_transfers_fail(job):
+    job.using("horovod-gloo").with_cuda([{}, {}, {"broken": "P2P"}])
+    found = job.check(TORCHRUN.replace("node 2", "node 3")).only("p2p-broken")
+    assert found["ranks"] == [2] and "every pair with GPU 2 " in found["message"]
+    assert found["fix"].startswith("export NCCL_P2P_DISABLE=1")

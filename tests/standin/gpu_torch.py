@@ -169,6 +169,15 @@ def _replace_cuda(torch):
     torch._C._cuda_getArchFlags = lambda: "sm_70 sm_80 sm_90"
 
 
+def _meet_broken_transports(torch, gather):
+    """A GPU's `broken` names a transport that fails for every group it is in until that is turned off."""
+    broken = setting("broken")
+    votes = [torch.zeros(1) for _ in range(torch.distributed.get_world_size())]
+    gather(votes, torch.tensor([float(bool(broken) and os.environ.get(f"NCCL_{broken}_DISABLE") != "1")]))
+    if any(vote.item() for vote in votes) and len(votes) > 1:
+        raise RuntimeError("NCCL error: unhandled system error")
+
+
 def _replace_nccl(torch):
     dist = torch.distributed
     real_init, real_reduce, real_gather = dist.init_process_group, dist.all_reduce, dist.all_gather
@@ -186,6 +195,7 @@ def _replace_nccl(torch):
         real_gather(buses, torch.tensor([float(setting("bus"))]))
         if len({bus.item() for bus in buses}) < len(buses):
             raise RuntimeError("NCCL error: invalid usage\nLast error:\nDuplicate GPU detected : rank 0 and rank 1")
+        _meet_broken_transports(torch, real_gather)
         if setting("nccl_via") and os.environ.get("NCCL_DEBUG", "").upper() == "INFO":
             with open(os.environ.get("NCCL_DEBUG_FILE", "/dev/stdout"), "a") as log:
                 print(f"host:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via {setting('nccl_via')}", file=log)

@@ -1,22 +1,48 @@
 #!/bin/bash
-# A two-host Slurm cluster with sshd, for as long as stdin stays open. It is meant to run in new network, mount and
-# process namespaces. Each host is a network and host-name namespace on one bridge, and has two make-believe GPUs.
+# usage: cluster.sh HOSTS [SLURM_CONF_LINES]
+# A cluster with sshd, and with Slurm if it is given a second argument, for as long as stdin stays open. It is meant to
+# run in new network, mount and process namespaces. Each host has its own name, network, mounts and /dev/shm, and two
+# make-believe GPUs. node1 and node2 share /tmp; the others share only pytest's part of it.
 set -eu
 mount -t tmpfs tmpfs /run
 top=/run/cluster
-mkdir -p $top/state /run/sshd
-printf '127.0.0.1 localhost\n10.88.0.1 node1\n10.88.0.2 node2\n' >$top/hosts
+mkdir -p $top/state $top/tmp /run/sshd
+numbers=$(seq "$1")
+{ echo 127.0.0.1 localhost; for n in $numbers; do echo "10.88.0.$n node$n"; done; } >$top/hosts
 mount --bind $top/hosts /etc/hosts
 ssh-keygen -q -t ed25519 -N '' -f $top/key
-printf '%s\n' "IdentityFile $top/key" 'StrictHostKeyChecking no' 'UserKnownHostsFile /dev/null' 'LogLevel ERROR' >$top/ssh_config
+printf '%s\n' "IdentityFile $top/key" 'StrictHostKeyChecking no' 'UserKnownHostsFile /dev/null' 'LogLevel ERROR' \
+  'KexAlgorithms curve25519-sha256' >$top/ssh_config
 mount --bind $top/ssh_config /etc/ssh/ssh_config
+echo -n >$top/empty
+[ ! -e ~/.bashrc ] || mount --bind $top/empty ~/.bashrc
+printf '#!/bin/sh\nhost=$1; shift; exec nsenter --target "$(cat %s/$host.pid)" --net --uts --mount --wd="$PWD" "$@"\n' $top >$top/on
+chmod +x $top/on
+on=$top/on
+mount --rbind /tmp $top/tmp
 
-head -c 128 /dev/urandom >$top/munge.key
-chmod 600 $top/munge.key
-munged --force --key-file=$top/munge.key --socket=$top/munge --pid-file=$top/munge.pid --log-file=$top/munge.log --seed-file=$top/seed
-for gpu in 0 1; do mknod $top/gpu$gpu c 1 3; done
-echo "Name=gpu File=$top/gpu[0-1]" >$top/gres.conf
-cat >$top/slurm.conf <<CONF
+ip link add bridge type bridge
+ip link set bridge up
+for n in $numbers; do
+  unshare --net --uts --mount sh -c "hostname node$n && mount -t tmpfs tmpfs /dev/shm && echo \$\$ >$top/node$n.pid && exec sleep infinity" &
+  until [ -s "$top/node$n.pid" ]; do sleep 0.01; done
+  if [ "$n" -gt 2 ]; then
+    $on "node$n" sh -c "mount -t tmpfs tmpfs /tmp && cd $top/tmp && for each in $SHARED_TMP; do mkdir /tmp/\$each && mount --rbind \$each /tmp/\$each; done"
+  fi
+  ip link add "to$n" type veth peer name eth0 netns "$(cat "$top/node$n.pid")"
+  ip link set "to$n" master bridge up
+  $on "node$n" sh -c "ip link set lo up && ip address add 10.88.0.$n/24 dev eth0 && ip link set eth0 up"
+  $on "node$n" /usr/sbin/sshd -f /dev/null -h $top/key -o AuthorizedKeysFile=$top/key.pub -o StrictModes=no \
+    -o "PidFile=$top/sshd-node$n.pid" -p 22 -p 2222
+done
+
+if [ $# -gt 1 ]; then
+  head -c 128 /dev/urandom >$top/munge.key
+  chmod 600 $top/munge.key
+  munged --force --key-file=$top/munge.key --socket=$top/munge --pid-file=$top/munge.pid --log-file=$top/munge.log --seed-file=$top/seed
+  for gpu in 0 1; do mknod $top/gpu$gpu c 1 3; done
+  echo "Name=gpu File=$top/gpu[0-1]" >$top/gres.conf
+  cat >$top/slurm.conf <<CONF
 ClusterName=test
 SlurmctldHost=node1
 AuthInfo=socket=$top/munge
@@ -30,24 +56,14 @@ TaskPlugin=task/none
 SelectType=select/cons_tres
 SchedulerParameters=batch_sched_delay=0
 GresTypes=gpu
-NodeName=node[1-2] CPUs=4 Gres=gpu:2
+NodeName=node[1-$1] CPUs=4 Gres=gpu:2
 PartitionName=main Nodes=ALL Default=YES
+$2
 CONF
-export SLURM_CONF=$top/slurm.conf
-
-on() { nsenter --net="$top/$1.net" --uts="$top/$1.uts" "${@:2}"; }
-ip link add bridge type bridge
-ip link set bridge up
-for n in 1 2; do
-  touch $top/node$n.net $top/node$n.uts
-  unshare --net=$top/node$n.net --uts=$top/node$n.uts hostname node$n
-  ip link add to$n type veth peer name eth0 netns $top/node$n.net
-  ip link set to$n master bridge up
-  on node$n sh -c "ip link set lo up && ip address add 10.88.0.$n/24 dev eth0 && ip link set eth0 up"
-  on node$n /usr/sbin/sshd -f /dev/null -h $top/key -o AuthorizedKeysFile=$top/key.pub -o StrictModes=no -o PidFile=none
-done
-on node1 slurmctld
-for n in 1 2; do on node$n slurmd; done
-on node1 timeout 60 srun -N2 true
+  export SLURM_CONF=$top/slurm.conf
+  $on node1 slurmctld
+  for n in $numbers; do $on "node$n" slurmd; done
+  $on node1 timeout 60 srun "-N$1" true
+fi
 echo ready
 read -r _ || true

@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 LAUNCHCHECK = str(Path(sys.executable).with_name("launchcheck"))
-_ENVS = Path(os.environ.get("LAUNCHCHECK_DEV_HOME") or Path.home() / ".cache/launchcheck-dev")
+ENVS = Path(os.environ.get("LAUNCHCHECK_DEV_HOME") or Path.home() / ".cache/launchcheck-dev")
 
 
 def need(condition, reason):
@@ -24,8 +24,8 @@ def need_program(name):
 
 
 def job_env(name):
-    need((_ENVS / name / ".recipe").exists(), f"a job environment: scripts/setup {name}")
-    return _ENVS / name
+    need((ENVS / name / ".recipe").exists(), f"a job environment: scripts/setup {name}")
+    return ENVS / name
 
 
 def cuda_toolkit():

@@ -1,0 +1,100 @@
+"""Cause, not symptom: puts what was suspected beforehand together with how the ranks then failed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from launchcheck.model.report import Check, Finding
+from launchcheck.model.trial import TORCH_GROUP_STAGES
+from launchcheck.rules import crashes, differences, hangs, hosts, isolation, limits, network
+from launchcheck.rules.blame import lies_between_ranks
+from launchcheck.rules.case import Case
+from launchcheck.rules.repeats import across_hosts
+
+# These say that the ranks did not get together, and not why.
+_VAGUE = (
+    "rank-crashed", "rendezvous-timeout", "collective-timeout", "launcher-failed", "check-incomplete", "ssh-failed",
+    "network-interface", "program-not-found",
+)  # fmt: skip
+_WORTH_ISOLATING = (
+    "rank-crashed",
+    "rendezvous-timeout",
+    "collective-timeout",
+    "p2p-broken",
+    "allreduce-wrong",
+    "hosts-differ",
+)
+
+
+def sufficient_causes(case: Case) -> list[Finding]:
+    """Each would by itself keep the ranks apart."""
+    return across_hosts([*hosts.suspects(case), *network.suspects(case)])
+
+
+def _symptoms(case: Case) -> list[Finding]:
+    trial, lost = case.evidence.telling_trial, {each.host for each in case.evidence.absences}
+    if trial and any(rank.host in lost and rank.stage is None for rank in trial.ranks):
+        return []
+    return [*crashes.findings(case), *hangs.findings(case)]
+
+
+def _is_explained(case: Case, symptom: Finding, causes: list[Finding]) -> bool:
+    trial = case.evidence.telling_trial
+    if not (trial and causes and causes[0].severity != "note" and symptom.code in _VAGUE):
+        return False
+    return lies_between_ranks(trial) or (symptom.stage == "start" and causes[0].code == "program-not-found")
+
+
+def wants_isolation(case: Case) -> bool:
+    symptom = next(iter(_symptoms(case)), None)
+    if not (case.trial and symptom and symptom.stage in TORCH_GROUP_STAGES and symptom.code in _WORTH_ISOLATING):
+        return False
+    return lies_between_ranks(case.trial) and not _is_explained(case, symptom, sufficient_causes(case))
+
+
+def checks(case: Case) -> Iterator[Check]:
+    yield from crashes.checks(case)
+
+
+def findings(case: Case) -> Iterator[Finding]:
+    symptoms, causes = _symptoms(case), sufficient_causes(case)
+    oddities = across_hosts([*limits.suspects(case), *differences.suspects(case)])
+    trial = case.evidence.telling_trial
+    if symptoms and trial and _is_explained(case, symptoms[0], causes):
+        symptom = symptoms.pop(0)
+        if symptom.code == "check-incomplete" and not trial.stalled:
+            symptoms.insert(0, symptom)
+        else:
+            severity = "error" if trial.stalled and case.plan.uses("torch") else symptom.severity
+            causes[0] = _confirmed(causes[0], replace(symptom, severity=severity))
+    elif symptoms and wants_isolation(case) and (case.plan.reach or case.device == "cuda"):
+        symptoms[:1] = isolation.refined(case, symptoms[0])
+    for position, symptom in enumerate(symptoms):
+        oddity = next((each for each in oddities if _goes_with(each, symptom)), None)
+        if oddity and symptom.severity == "error":
+            oddities.remove(oddity)
+            is_cause = symptom.check == "pairs" and symptom.code in _VAGUE or oddity.code == symptom.code
+            both = replace(symptom, message=f"{symptom.message}\n{oddity.message}")
+            symptoms[position] = _confirmed(oddity, symptom) if is_cause else both
+    yield from (*causes, *symptoms, *oddities)
+
+
+def _goes_with(oddity: Finding, symptom: Finding) -> bool:
+    if oddity.severity == "note" or oddity.code == symptom.code:
+        return oddity.severity != "note"
+    if oddity.code == "hosts-differ":
+        return set(oddity.hosts) == set(symptom.hosts)
+    switch = "NCCL_SHM_DISABLE" if oddity.code == "shm-too-small" else "NCCL_IB_DISABLE"
+    return f"With {switch}=1 " in symptom.message and not set(oddity.hosts).isdisjoint(symptom.hosts)
+
+
+def _confirmed(cause: Finding, symptom: Finding) -> Finding:
+    lines = [line for line in cause.message.split("\n") if not line.startswith("Only a warning")]
+    seen = symptom.message.split("\n")[:2]
+    workarounds = [line for line in symptom.fix.split("\n") if line.startswith("export NCCL_")]
+    return replace(
+        cause,
+        severity="error" if "error" in (cause.severity, symptom.severity) else "warning",
+        message="\n".join([*lines, "In the trial, " + seen[0], *seen[1:]]),
+        fix="\n".join([cause.fix, *workarounds]),
+        stage=symptom.stage,
+    )

@@ -1,0 +1,107 @@
+"""Every host is asked the same questions, and the odd one out is named."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from launchcheck.model.node import NodeFacts
+from launchcheck.model.plan import VISIBLE, Rank
+from launchcheck.model.report import Finding
+from launchcheck.model.words import host_ranges, listed, size
+from launchcheck.rules.case import Case
+from launchcheck.rules.findings import as_note, finding
+from launchcheck.rules.interfaces import choice_on
+
+_TAKEN_ALONG = re.compile(
+    r"NCCL_(?!VERSION|HOME|ROOT|LIB|INC|DIR)\w+|(GLOO|TORCH_NCCL|PYTORCH_CUDA|MASTER)_\w+|CUDA_(VISIBLE_DEVICES|DEVICE_ORDER)"
+    r"|PYTHONPATH|LD_LIBRARY_PATH"
+)
+_MEMLOCK = "the limit on locked memory"
+
+
+def _software(case: Case) -> dict[str, dict[str, str]]:
+    """By host. What the job's ranks loaded takes the place of what the inspection found."""
+    found: dict[str, dict[str, str]] = {}
+    for rank in case.evidence.results():
+        loaded = {
+            "Python": rank.python,
+            "torch": rank.torch and rank.torch.version,
+            "NCCL": rank.torch and rank.torch.nccl,
+        }
+        found.setdefault(rank.host, {}).update(rank.versions | {name: value for name, value in loaded.items() if value})
+    matters = {"torch": case.plan.uses("torch"), "NCCL": case.device == "cuda", "Horovod": case.plan.uses("horovod")}
+    return {
+        host: {name: value for name, value in own.items() if matters.get(name, True)} for host, own in found.items()
+    }
+
+
+def _answers(case: Case, node: NodeFacts, ranks: Sequence[Rank], evenly: bool) -> Iterator[tuple[str, str | None]]:
+    program = case.plan.program
+    if program and node.paths.get(program.name, "").startswith("crc"):
+        yield program.name, node.paths[program.name]
+    if case.device == "cuda" and node.gpus_known:
+        yield "the driver", node.driver
+        yield "the GPU model", listed(sorted({gpu.name for gpu in node.gpus if gpu.name})) or None
+        yield "the number of GPUs", str(len(node.gpus)) if evenly else None
+    if node.interfaces is not None:
+        active = sorted(
+            f"{port.gigabits:g} Gb/s" if port.gigabits else port.kind for port in node.fabrics if port.active
+        )
+        yield (
+            "the fast network",
+            listed([f"{number} × {rate}" for rate, number in Counter(active).items()]) or "no active port",
+        )
+        yield _MEMLOCK, "unlimited" if node.memory.memlock_bytes is None else size(node.memory.memlock_bytes)
+    for interface in choice_on(case, node, ranks[0]).interfaces[:1]:
+        yield "the MTU", str(interface.mtu) if interface.mtu else None
+        yield "the link's speed", f"{interface.megabits} Mb/s" if interface.megabits else None
+
+
+def suspects(case: Case) -> Iterator[Finding]:
+    """In a tie, the first host is taken for the rule."""
+    if len(case.hosts) < 2:
+        return
+    software, evenly = _software(case), len({len(ranks) for _, ranks in case.hosts}) == 1
+    answers: dict[str, dict[str, str]] = {}
+    for node, ranks in case.hosts:
+        for question, answer in (*software.get(node.host, {}).items(), *_answers(case, node, ranks, evenly)):
+            answers.setdefault(question, {}).update({node.host: answer} if answer else {})
+    odd: dict[str, list[str]] = {}
+    for question, by_host in answers.items():
+        for usual, number in Counter(by_host.values()).most_common(1):
+            where = (
+                next(host for host, answer in by_host.items() if answer == usual) if number == 1 else f"{number} others"
+            )
+            for host in (host for host, answer in by_host.items() if answer != usual):
+                odd.setdefault(host, []).append(f"{question} is {by_host[host]}, and {usual} on {where}")
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for host, lines in odd.items():
+        groups.setdefault(tuple(lines), []).append(host)
+    for differences, hosts in groups.items():
+        headline = f"{host_ranges(hosts)} {'differs' if len(hosts) == 1 else 'differ'} from the other hosts"
+        found = finding("hosts-differ", "hosts", [headline, *differences], certain=False, hosts=hosts)
+        harmless = all(line.startswith(_MEMLOCK) for line in differences)  # where it is not, limits.py says so
+        yield as_note(found) if harmless else found
+
+
+def findings(case: Case) -> Iterator[Finding]:
+    """Variables that are set here, and that the launcher leaves behind."""
+    plan, reach = case.plan, case.plan.reach
+    if reach is None or case.request.inventory:
+        return
+    names = [name for name in plan.env if _TAKEN_ALONG.fullmatch(name) and not reach.passes(name)]
+    names = [name for name in names if name != VISIBLE or case.device == "cuda"]
+    lacking = {
+        node.host: [
+            name for name in names if plan.variable(ranks[0], name) != plan.env[name] and name not in ranks[0].env
+        ]
+        for node, ranks in case.hosts
+    }
+    if left := [name for name in names if any(name in each for each in lacking.values())]:
+        hosts = [host for host, each in lacking.items() if each]
+        lines = [
+            f"{plan.launcher} does not take {listed(left)} to {host_ranges(hosts)}",
+            *(f"Here {name}={plan.env[name][:200]}" for name in left[:4]),
+        ]
+        fix = "; ".join(map(reach.forward_option.format, left)).replace("; add ", " ")
+        yield finding("variable-not-forwarded", "hosts", lines, fix, certain=False, hosts=hosts)

@@ -1,0 +1,193 @@
+"""What the trials after the job's own say: which host, GPU or link is at fault, and what works around it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from launchcheck.catalog.codes import CODES
+from launchcheck.model.report import Check, Finding, Pair
+from launchcheck.model.trial import Trial
+from launchcheck.model.words import count, host_ranges, listed, numbered
+from launchcheck.rules.blame import lies_between_ranks
+from launchcheck.rules.case import Case
+from launchcheck.rules.devices import placements
+from launchcheck.rules.findings import finding
+from launchcheck.rules.pairing import Pairing
+from launchcheck.rules.relaunch import WHICH_END, without_hosts
+
+_SLOW_SHARE = 1 / 3  # of what the better pairs reach
+_MOST_LINKS_APART = 3
+
+
+def outcome(trial: Trial) -> bool | None:
+    """None when it ended for a reason that says nothing of the group."""
+    if trial.passed("allreduce") and trial.passed("bandwidth"):
+        return True
+    return False if lies_between_ranks(trial) and (trial.stalled or not trial.timed_out) else None
+
+
+def upper_quartile(values: Sequence[float]) -> float:
+    return sorted(values)[len(values) * 3 // 4] if values else 0.0
+
+
+def _busbw_gbps(trial: Trial) -> float:
+    return max((timing.busbw_gbps(len(trial.ranks)) for timing in trial.ranks[0].timings), default=0.0)
+
+
+class Isolation:
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self.trials: dict[str, list[Trial]] = {"host": [], "hosts": [], "gpus": [], "retry": []}
+        for trial in case.evidence.trials:
+            if trial.purpose in self.trials and outcome(trial) is not None:
+                self.trials[trial.purpose].append(trial)
+        self.failing_alone = [trial.hosts[0] for trial in self.trials["host"] if not outcome(trial)]
+        self.cure = next((trial for trial in self.trials["retry"] if outcome(trial)), None)
+        self._pairs = [trial for trial in self.trials["hosts"] if len(trial.hosts) == 2]
+        self.usual_gbps = upper_quartile([_busbw_gbps(trial) for trial in self._pairs if outcome(trial)])
+
+    def _status(self, trial: Trial) -> str:
+        return (
+            "fail" if not outcome(trial) else "slow" if _busbw_gbps(trial) < self.usual_gbps * _SLOW_SHARE else "pass"
+        )
+
+    def of_hosts(self, by_speed: bool) -> Pairing[str]:
+        fine = ("pass",) if by_speed else ("pass", "slow")
+        hosts = [host for host in self._case.plan.hosts if host not in self.failing_alone]
+        return Pairing(hosts, [(trial.hosts[0], trial.hosts[1], self._status(trial) in fine) for trial in self._pairs])
+
+    def of_gpus(self, ranks: Sequence[int]) -> Pairing[int]:
+        own = [trial for trial in self.trials["gpus"] if len(trial.members) == 2 and trial.members[0] in ranks]
+        return Pairing(ranks, [(trial.members[0], trial.members[1], bool(outcome(trial))) for trial in own])
+
+    def pairs(self) -> list[Pair]:
+        """The better of its tries, for each pair of hosts."""
+        best = {trial.hosts: trial for trial in sorted(self._pairs, key=_busbw_gbps)}
+        return [Pair(hosts, self._status(trial), _busbw_gbps(trial) or None) for hosts, trial in sorted(best.items())]
+
+
+def checks(case: Case) -> Iterator[Check]:
+    isolation, hosts = Isolation(case), len(case.plan.hosts)
+    tried, wanted = len(isolation.pairs()), hosts * (hosts - 1) // 2
+    if case.request.level == "full" and case.plan.reach and case.trial and hosts > 2 and tried < wanted:
+        yield Check("pairs", "skipped", f"{tried} of {count(wanted, 'pair')} of hosts were tried", unfinished=True)
+    elif tried:
+        yield Check(
+            "pairs", "pass", f"{tried} of {count(wanted, 'pair')} of hosts, at about {isolation.usual_gbps:.3g} GB/s"
+        )
+
+
+def slow_parts(case: Case, certain: bool) -> Iterator[Finding]:
+    """After a job trial that worked."""
+    isolation = Isolation(case)
+    pairing, pairs = isolation.of_hosts(by_speed=True), isolation.pairs()
+
+    def figures(hosts: Sequence[str], among: bool) -> str:
+        own = [
+            pair
+            for pair in pairs
+            if pair.status != "pass" and (all if among else any)(host in hosts for host in pair.hosts)
+        ]
+        shown = [
+            f"{' ↔ '.join(pair.hosts)}: " + (f"{pair.busbw_gbps:.3g} GB/s" if pair.busbw_gbps else "fails")
+            for pair in own[:4]
+        ]
+        return "    ".join(shown) + f"\nThe other pairs reach about {isolation.usual_gbps:.3g} GB/s."
+
+    if pairing.bad:
+        lines = [f"every pair with {host_ranges(pairing.bad)} is slow", figures(pairing.bad, among=False)]
+        fixes = [
+            f"have the network link of {host_ranges(pairing.bad)} examined",
+            *without_hosts(case.plan, pairing.bad),
+        ]
+        yield finding("slow-host", "pairs", lines, "\n".join(fixes), certain=certain, hosts=pairing.bad)
+    for words, ends, dropped in _links(pairing):
+        fixes = ["have that link examined", *without_hosts(case.plan, dropped)]
+        yield finding(
+            "low-bandwidth",
+            "pairs",
+            [f"{words} slow", figures(ends, among=True)],
+            "\n".join(fixes),
+            certain=certain,
+            hosts=ends,
+        )
+
+
+def _links(pairing: Pairing[str]) -> Iterator[tuple[str, list[str], list[str]]]:
+    """The start of a sentence, the links' ends, and the hosts to leave out."""
+    if len(pairing.links) > _MOST_LINKS_APART:
+        ends = sorted({host for link in pairing.links for host in link})
+        yield f"{len(pairing.links)} links among {host_ranges(ends)} are", ends, []
+    else:
+        yield from ((f"the link between {listed(link)} is", list(link), [link[1]]) for link in pairing.links)
+
+
+def refined(case: Case, symptom: Finding) -> list[Finding]:
+    """The failure of the whole group, laid on the part at fault."""
+    isolation = Isolation(case)
+    parts = list(_parts_at_fault(case, isolation, symptom))
+    if not parts:
+        passed = sum(pair.status != "fail" for pair in isolation.pairs())
+        remark = f"\n{count(passed, 'pair')} of hosts work by themselves." if passed else ""
+        parts = [replace(symptom, message=symptom.message + remark)]
+    return [_with_cure(part, isolation) for part in parts]
+
+
+def _parts_at_fault(case: Case, isolation: Isolation, symptom: Finding) -> Iterator[Finding]:
+    def part(
+        headline: str, remark: str, hosts: Sequence[str], dropped: Sequence[str], ranks: Sequence[int] = ()
+    ) -> Finding:
+        message = "\n".join([headline, remark, "In the whole job, " + symptom.message])
+        fix = "\n".join(["have it examined", *without_hosts(case.plan, dropped)])
+        return replace(symptom, message=message, fix=fix, check="pairs", hosts=tuple(hosts), ranks=tuple(ranks))
+
+    hosts = case.plan.hosts
+    failing = list(hosts) if len(hosts) == 1 else list(isolation.failing_alone)
+    for host in list(failing) if isolation.trials["gpus"] else ():
+        gpus = isolation.of_gpus([rank.rank for rank in (case.trial.ranks if case.trial else ()) if rank.host == host])
+        culprits = gpus.bad or [rank for link in gpus.links[:1] for rank in link]
+        if culprits:
+            failing.remove(host)
+            words = "every pair with" if gpus.bad else "the link between"
+            headline = f"{words} {_gpus(case, culprits)} on {host} fails"
+            yield part(headline, "The host's other pairs of GPUs work.", [host], [host], sorted(culprits))
+    if len(hosts) == 1:
+        return
+    if failing:
+        yield part(
+            f"the all-reduce fails within {host_ranges(failing)}", "Each host was tried by itself.", failing, failing
+        )
+    pairing = isolation.of_hosts(by_speed=False)
+    if pairing.bad:
+        yield part(
+            f"every pair with {host_ranges(pairing.bad)} fails",
+            "The other pairs of hosts work.",
+            pairing.bad,
+            pairing.bad,
+        )
+    for words, ends, dropped in _links(pairing):
+        yield part(f"{words} broken", "Both ends work with other hosts.", ends, dropped)
+    if len(hosts) == 2 and not isolation.failing_alone:
+        yield part(f"the all-reduce fails between {listed(hosts)}", WHICH_END, hosts, [])
+
+
+def _gpus(case: Case, ranks: Sequence[int]) -> str:
+    indexes = [place.index for place in placements(case) if place.rank in ranks and place.index is not None]
+    return numbered("GPU", indexes) if len(indexes) == len(ranks) else f"the GPU of {numbered('rank', ranks)}"
+
+
+def _with_cure(found: Finding, isolation: Isolation) -> Finding:
+    if isolation.cure is None:
+        tried = listed(sorted({name for trial in isolation.trials["retry"] for name in trial.changes}))
+        return replace(found, message=found.message + f"\nIt fails with {tried} set too.") if tried else found
+    changes = isolation.cure.changes
+    setting = " ".join(f"{name}={value}" for name, value in changes.items())
+    code = "p2p-broken" if "NCCL_P2P_DISABLE" in changes else found.code
+    general = CODES[found.code].fix
+    fixes = [
+        f"export {setting}, a workaround that costs bandwidth",
+        *(line for line in found.fix.split("\n") if line != general),
+    ]
+    headline, _, rest = found.message.partition("\n")
+    return replace(
+        found, code=code, message=f"{headline}\nWith {setting} these ranks pass.\n{rest}".rstrip(), fix="\n".join(fixes)
+    )

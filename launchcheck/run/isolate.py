@@ -1,0 +1,109 @@
+"""Which trials would find the part at fault when the job's own has failed or is slow. A pure function."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from launchcheck.model.trial import Trial, TrialSpec
+from launchcheck.rules.bandwidth import looks_slow
+from launchcheck.rules.case import Case
+from launchcheck.rules.causes import wants_isolation
+from launchcheck.rules.interfaces import working
+from launchcheck.rules.isolation import Isolation, outcome
+
+_STAGES = ("start", "import", "device", "rendezvous", "allreduce", "bandwidth", "teardown")
+_PATIENCE_S = {"cpu": 6.0, "cuda": 21.0}  # NCCL is silent while it starts
+_P2P, _SHM, _IB = "NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE", "NCCL_IB_DISABLE"
+# The smallest changes first, and of those the likeliest.
+_WITHIN_A_HOST = ((_P2P,), (_SHM,), (_P2P, _SHM))
+_BETWEEN_HOSTS = ((_IB,), (_P2P,), (_SHM,), (_P2P, _SHM, _IB))
+_MOST_GPU_PAIRS_FAILING = 3
+
+
+class _Planner:
+    def __init__(self, case: Case, job: TrialSpec) -> None:
+        self._case, self._job, self._isolation = case, job, Isolation(case)
+        self._addresses = working(case)
+        self._ranks: dict[str, list[int]] = {}
+        for rank in job.order.ranks:
+            self._ranks.setdefault(rank.host, []).append(rank.rank)
+
+    def _trial(self, purpose: str, members: Sequence[int], changes: Sequence[str] = ()) -> TrialSpec:
+        """These ranks of the job, forked by their hosts' agents into a group of their own."""
+        order, plan = self._job.order, self._case.plan
+        ranks = [replace(order.ranks[member], rank=number) for number, member in enumerate(sorted(members))]
+        ordinals = [order.ordinals[member] for member in sorted(members)]
+        if plan.binds_gpus:  # an agent sees all of its host's GPUs, where Slurm may show each task one as GPU 0
+            ordinals = [rank.local_rank for rank in ranks]
+            ranks = [
+                replace(rank, env={name: value for name, value in rank.env.items() if "VISIBLE" not in name})
+                for rank in ranks
+            ]
+        hosts = list(dict.fromkeys(rank.host for rank in ranks))
+        return replace(
+            self._job,
+            purpose=purpose,
+            order=replace(
+                order, stages=_STAGES, ranks=tuple(ranks), size=len(ranks), ordinals=tuple(ordinals), thorough=False
+            ),
+            launcher_argv=(),
+            members=tuple(sorted(members)),
+            changes=dict.fromkeys(changes, "1"),
+            host_variables={host: self._job.host_variables.get(host, {}) for host in hosts},
+            store_address=self._addresses.get(hosts[0], (None, hosts[0]))[1] if len(hosts) > 1 else None,
+            patience_s=_PATIENCE_S[order.device],
+            doubts_launcher=False,
+        )
+
+    def each_host(self) -> list[TrialSpec]:
+        if len(self._ranks) == 1 or self._isolation.trials["host"]:
+            return []
+        return [self._trial("host", ranks) for ranks in self._ranks.values() if len(ranks) > 1]
+
+    def host_pairs(self, by_speed: bool) -> list[TrialSpec]:
+        every_pair = self._case.request.level == "full"
+        if len(self._ranks) < 3 or (self._isolation.failing_alone and not every_pair):
+            return []
+        pairs = self._isolation.of_hosts(by_speed).next_round(every_pair)
+        return [self._trial("hosts", self._ranks[one] + self._ranks[other]) for one, other in pairs]
+
+    def retry(self) -> list[TrialSpec]:
+        """On the fewest ranks that fail."""
+        isolation, job = self._isolation, self._case.trial
+        if self._case.device != "cuda" or isolation.cure or job is None:
+            return []
+        failed = [trial for trial in (*isolation.trials["host"], *isolation.trials["hosts"]) if not outcome(trial)]
+        smallest: Trial = min([*failed, job], key=lambda trial: len(trial.ranks))
+        members = smallest.members or range(len(smallest.ranks))
+        tried = [set(trial.changes) for trial in isolation.trials["retry"]]
+        first = self._job.order.ranks[members[0]]
+        for names in _WITHIN_A_HOST if len(smallest.hosts) == 1 else _BETWEEN_HOSTS:
+            if set(names) not in tried and any(self._case.plan.variable(first, name) != "1" for name in names):
+                return [self._trial("retry", members, names)]
+        return []
+
+    def gpu_pairs(self) -> list[TrialSpec]:
+        """One pair at a time on each failing host."""
+        specs = []
+        for host in self._ranks if len(self._ranks) == 1 else self._isolation.failing_alone:
+            pairing = self._isolation.of_gpus(self._ranks[host])
+            hopeless = not pairing.good and len(pairing.failed) >= _MOST_GPU_PAIRS_FAILING
+            if (
+                self._case.device == "cuda"
+                and len(self._ranks[host]) > 2
+                and not (hopeless or pairing.bad or pairing.links)
+            ):
+                specs += [self._trial("gpus", pair) for pair in pairing.next_round()[:1]]
+        return specs
+
+
+def isolating_trials(case: Case, job: TrialSpec) -> list[TrialSpec]:
+    """One round: no two of them share a host."""
+    trials = case.evidence.trials
+    if case.trial is None or case.plan.task_of or any(trial.members and outcome(trial) is None for trial in trials):
+        return []
+    if wants_isolation(case):
+        planner = _Planner(case, job)
+        return planner.each_host() or planner.host_pairs(by_speed=False) or planner.retry() or planner.gpu_pairs()
+    if case.plan.reach and case.trial.passed("bandwidth") and (case.request.level == "full" or looks_slow(case)):
+        return _Planner(case, job).host_pairs(by_speed=True)
+    return []

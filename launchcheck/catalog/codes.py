@@ -44,8 +44,14 @@ CODES: dict[str, Code] = {
     "import-failed": Code(
         "command",
         "A package that the job imports does not load.",
-        "It is imported in the job's own interpreter, with the job's variables.",
+        "It is missing from the job's own interpreter, or a library that it needs is.",
         "install or repair the package in the job's environment",
+    ),
+    "bad-argument": Code(
+        "command",
+        "The program's own parser refuses its arguments.",
+        "Its argparse calls are read from the source, and given the command's arguments.",
+        "correct the arguments",
     ),
     "misplaced-option": Code(
         "command",
@@ -153,8 +159,9 @@ CODES: dict[str, Code] = {
     "known-bad-versions": Code(
         "software",
         "This combination of versions is known to fail.",
+        "With torch 1.8 on CUDA 11, thrust says 'invalid device ordinal' of a device that exists: no index is wrong. "
         "The combinations are listed, with their sources, in launchcheck/catalog/known_bad.py.",
-        "move to the nearest good combination",
+        "move to the nearest good combination, such as torch 1.9.0 with CUDA 11.1",
     ),
     "hosts-differ": Code(
         "software",
@@ -171,13 +178,13 @@ CODES: dict[str, Code] = {
     "gpu-out-of-memory": Code(
         "memory",
         "A GPU has less memory than a rank needs.",
-        "--gpu-memory is compared with what is free, and then really allocated.",
+        "The model, the batch or other work on the GPU takes too much. --gpu-memory tests for this before the job.",
         "lower the batch size, use a larger GPU, or end the processes that hold this one",
     ),
     "host-out-of-memory": Code(
         "memory",
         "The host, or the job's cgroup, has less memory than its ranks need.",
-        "--host-memory times the host's ranks is compared with the cgroup's limit and the host's memory.",
+        "Every rank and data-loader worker holds its own copy. --host-memory tests for this before the job.",
         "ask the scheduler for more memory, or start fewer ranks or data-loader workers",
     ),
     "shm-too-small": Code(
@@ -262,14 +269,15 @@ CODES: dict[str, Code] = {
     "illegal-memory-access": Code(
         "program",
         "A kernel touched memory that is not its own.",
-        "CUDA reports this late, so the line in the traceback is seldom the cause.",
-        "run with CUDA_LAUNCH_BLOCKING=1 to find the line",
+        "CUDA reports this late, so the line in the traceback is seldom the cause. The usual suspects are an index "
+        "outside its tensor, and a tensor of more than 2³¹ elements.",
+        "put launchcheck --rehearse in front of the command, to find the operator and the line",
     ),
     "device-side-assert": Code(
         "program",
         "An assertion failed inside a kernel.",
         "Usually an index outside its tensor, or a label outside the classes.",
-        "run with CUDA_LAUNCH_BLOCKING=1, or on the CPU, to find the line",
+        "put launchcheck --rehearse in front of the command, to find the operator and the line",
     ),
     "index-out-of-range": Code(
         "program",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from launchcheck.model.errors import InputError
 
-COMMANDS = ("check", "plan", "snapshot", "prolog", "report", "codes")
+COMMANDS = ("check", "plan", "snapshot", "explain", "prolog", "report", "codes")
 _TAKES_A_JOB = (None, "check", "plan")
 # Flag, its value's name (None for a switch), and its help.
 OPTIONS = (
@@ -18,6 +18,8 @@ OPTIONS = (
     ("--gpu-memory", "SIZE", "GPU memory that one rank needs, such as 40GiB"),
     ("--host-memory", "SIZE", "host memory that one rank needs"),
     ("--min-busbw", "GB/s", "the least acceptable all-reduce bus bandwidth"),
+    ("--rehearse", None, "also run the real program for a few optimizer steps"),
+    ("--rehearse-steps", "N", "how many (default: 3)"),
     ("--ignore", "CODE", "make that finding a note; repeatable"),
     ("--warn-only", None, "keep the verdict, but start the job or exit 0"),
     ("--strict", None, "do not start the job when the check is inconclusive"),
@@ -34,6 +36,7 @@ usage: launchcheck [OPTIONS] [--] COMMAND...    check, then become COMMAND (125 
        launchcheck check [OPTIONS] -- COMMAND...  check only (0 pass or warn, 1 fail, 3 inconclusive)
        launchcheck plan [OPTIONS] -- COMMAND...   show ranks, GPUs and variables; start nothing
        launchcheck snapshot [--output FILE]       write this host's facts as JSON, for --inventory
+       launchcheck explain LOG...                 find the first cause in a failed job's output (- is stdin)
        launchcheck prolog [OPTIONS]               check a node for Slurm (69 if the node is at fault)
        launchcheck report [OPTIONS] FILE          judge and show a saved JSON report again
        launchcheck codes [CODE]                   list the finding codes, or explain one
@@ -55,7 +58,7 @@ class Invocation:
 
 def help_text() -> str:
     rows = [f"  {flag + ' ' + (value or ''):<27}{text}" for flag, value, text in OPTIONS]
-    notes = "Each option is also a variable (LAUNCHCHECK_TIMEOUT) and a key in launchcheck.toml.\nLAUNCHCHECK_DISABLE=1 goes straight to the job."
+    notes = "Each option but --rehearse is also a variable (LAUNCHCHECK_TIMEOUT) and a key in launchcheck.toml.\nLAUNCHCHECK_DISABLE=1 goes straight to the job."
     return "\n".join([_USAGE, "options:", *rows, "", notes, ""])
 
 

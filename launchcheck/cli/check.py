@@ -1,7 +1,8 @@
 """`launchcheck check`: the check alone."""
 
 from launchcheck.cli.arguments import Invocation
-from launchcheck.cli.shared import check_job, present, settings_of
+from launchcheck.cli.job import check_job
+from launchcheck.cli.output import present, settings_of
 
 
 def run(invocation: Invocation) -> int:

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from launchcheck.cli.arguments import Invocation
-from launchcheck.cli.shared import check_job, present, settings_of
+from launchcheck.cli.job import check_job
+from launchcheck.cli.output import present, settings_of
 from launchcheck.report.layout import render_layout
 
 

@@ -29,7 +29,7 @@ def _log_lines() -> Callable[[str], None]:
 
     def show(text: str) -> None:
         nonlocal said, said_at
-        new_phase = text.startswith("probing") and not said.startswith("probing")
+        new_phase = text.startswith(("probing", "trying", "rehearsing")) and not said.startswith(text.partition(":")[0])
         if new_phase or (text != said and time.monotonic() > said_at + _QUIET_S):
             say(text.partition(":")[0] if new_phase else text)
             said, said_at = text, time.monotonic()

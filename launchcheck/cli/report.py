@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from launchcheck.cli.arguments import Invocation
-from launchcheck.cli.shared import present, settings_of
+from launchcheck.cli.output import present, settings_for_a_file
 from launchcheck.model.errors import InputError
 from launchcheck.rules.verdict import judge
 from launchcheck.store.saved import load_evidence
@@ -13,9 +13,7 @@ def run(invocation: Invocation) -> int:
     wants_json = invocation.take("json")
     if len(invocation.words) != 1:
         raise InputError("report needs one file, as in: launchcheck report report.json")
-    # An `output` from a file or a variable is meant for checks, and may be the very file that is being read.
-    settings = settings_of(invocation)
-    settings = replace(settings, output=settings.output if "output" in invocation.options else None)
+    settings = settings_for_a_file(invocation)
     evidence = load_evidence(invocation.words[0])
     saved = evidence.request
     request = replace(

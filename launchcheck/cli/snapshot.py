@@ -5,7 +5,7 @@ import sys
 
 from launchcheck.cli.arguments import Invocation
 from launchcheck.cli.handover import original_environment
-from launchcheck.cli.shared import exit_status
+from launchcheck.cli.output import exit_status
 from launchcheck.cli.streams import say, wants_colour, write
 from launchcheck.inventory.snapshot import write_snapshot
 from launchcheck.model.errors import InputError

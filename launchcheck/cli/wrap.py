@@ -37,7 +37,8 @@ def _may_start(invocation: Invocation) -> bool:
         raise InputError("--json would mix with the job's output; use --output FILE.json, or launchcheck check")
     strict = bool(invocation.options.get("strict"))
     try:
-        from launchcheck.cli.shared import check_job, save, settings_of
+        from launchcheck.cli.job import check_job
+        from launchcheck.cli.output import save, settings_of
         from launchcheck.report.text import render, summary
 
         settings = settings_of(invocation)

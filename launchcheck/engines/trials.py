@@ -24,6 +24,7 @@ from launchcheck.node.processes import ProcessError
 from launchcheck.node.trial import LAST_LOOK_S
 
 _GRACE_S = 3.0  # after one rank breaks, for the others to show whether they break too
+_STRAGGLERS_S = 15.0  # after one rank of a rehearsal is done, for those that may never take a step
 _ANSWER_S = 10.0
 _LONG_ANSWER_S = 30.0  # for reading binaries, or waiting until killed ranks have gone
 
@@ -104,6 +105,23 @@ class _Watch:
         )
 
 
+class _RehearsalWatch(_Watch):
+    """Which processes are ranks shows only as they take steps."""
+
+    def is_over(self, parts: Sequence[Progress]) -> bool:
+        done = sum(sum(part.ended) for part in parts)
+        if done >= max(self.spec.order.size, *(part.world_size for part in parts)) or any(
+            part.exit_status is not None for part in parts
+        ):
+            return True
+        if done or any(any(part.broke) for part in parts):
+            self.stop_within(_STRAGGLERS_S if done else _GRACE_S)
+        if self._grace_ends:
+            return time.monotonic() > min(self._grace_ends, self.deadline)
+        self.timed_out = time.monotonic() > self.deadline
+        return self.timed_out
+
+
 class Runner:
     """Runs trials that share no host side by side. `lost` collects the hosts whose agents went away, and why."""
 
@@ -129,7 +147,9 @@ class Runner:
         on_stage: Callable[[str], None],
         should_stop: Callable[[], bool],
     ) -> list[Trial]:
-        watches = running = [_Watch(spec, self._here, timeout_s) for spec in specs]
+        watches = running = [
+            (_RehearsalWatch if spec.purpose == "rehearsal" else _Watch)(spec, self._here, timeout_s) for spec in specs
+        ]
         results: Messages = {}
         try:
             self._start(watches)

@@ -20,6 +20,7 @@ class Request:
     min_busbw_gbps: Optional[float] = None
     ignore: Tuple[str, ...] = ()
     inventory: bool = False  # the hosts' facts come from a file
+    rehearse_steps: int = 0
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,10 @@ class HostMemory:
     shm_bytes: Optional[int] = None  # free in /dev/shm
     memlock_bytes: Optional[int] = None  # None also when it is unlimited
 
+    @property
+    def room_bytes(self) -> Optional[int]:
+        return min(filter(None, (self.limit_bytes, self.total_bytes)), default=None)
+
 
 @dataclass(frozen=True)
 class Interface:
@@ -121,7 +125,7 @@ class NodeFacts:
     busy_ports: Tuple[BusyPort, ...] = ()
     interfaces: Optional[Tuple[Interface, ...]] = None
     name_address: Optional[str] = None  # what its own name resolves to there; looked up only for several hosts
-    # The job's paths: missing, forbidden, empty, folder, file, or the program's digest.
+    # The job's paths: missing, prefix (only of other names), forbidden, empty, folder, file, or the program's digest.
     paths: Dict[str, str] = field(default_factory=dict)
 
     @property

@@ -33,6 +33,7 @@ class Import:
     module: str
     certain: bool  # False behind a condition or a `try`
     file: Optional[str] = None  # set for a compiled module that lies beside the program
+    place: str = ""  # train.py:12
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,23 @@ class DeviceChoice:
 
 
 @dataclass(frozen=True)
+class Use:
+    """Something that the program does with a value that could be followed."""
+
+    # device: cuda:N; default-device; rank-device; visible: sets CUDA_VISIBLE_DEVICES; read, list, load: a path, which for `load` must
+    # not be empty; named-path: an argument that looks like input; nccl; refuses: its parser's complaint; trainer
+    kind: str
+    value: str
+    place: str
+    certain: bool
+    origin: str = ""  # where the value comes from: "the default of --cuda (train.py:8)"
+    flag: str = ""  # the argument that would change it
+    visible: Optional[str] = None  # CUDA_VISIBLE_DEVICES as the program has set it by then
+    guarded: bool = False  # the program has asked whether there are GPUs
+    spelled_out: bool = False  # the argument is written cuda:N
+
+
+@dataclass(frozen=True)
 class Program:
     kind: str  # script, module, code; other when it is not Python; unseen when its files are out of sight
     name: str
@@ -54,6 +72,18 @@ class Program:
     source_read: bool = False
     device_choice: Optional[DeviceChoice] = None
     python_word: Optional[str] = None  # as typed, for another host to look up on its own PATH
+    arguments: Tuple[str, ...] = ()
+    rank_flags: Tuple[str, ...] = ()  # what the launcher puts before them; two where it depends on torch's version
+    uses: Tuple[Use, ...] = ()
+    follows_devices: bool = False  # `uses` has every line that picks a device
+    changes_import_path: bool = False
+    cwd: str = ""
+
+    @property
+    def paths(self) -> Tuple[str, ...]:
+        return tuple(
+            dict.fromkeys(use.value for use in self.uses if use.kind in ("read", "list", "load", "named-path"))
+        )
 
     def imports_any(self, packages: Tuple[str, ...], certainly: bool = False) -> bool:
         prefixes = tuple(package + "." for package in packages)
@@ -166,6 +196,7 @@ class Plan:
     static_because: Optional[str] = None  # why no rank can be started from here
     mistakes: Tuple[Mistake, ...] = ()
     not_understood: Tuple[str, ...] = ()
+    rehearsal_argv: Tuple[str, ...] = ()  # the real command, with PROBE where a hook can be put in front of the rest
     reach: Optional[Reach] = None
     master: Optional[Master] = None
     interfaces: Tuple[str, ...] = ()  # named by an option of the launcher's

@@ -61,6 +61,20 @@ class Pair:
 
 
 @dataclass(frozen=True)
+class RehearsedRank:
+    rank: int
+    host: str
+    device: Optional[str]
+    gpu_index: Optional[int]
+    steps: int
+    step_s: Optional[float]
+    gpu_peak_bytes: Optional[int]
+    gpu_total_bytes: Optional[int]
+    host_peak_bytes: Optional[int]
+    host_total_bytes: Optional[int]
+
+
+@dataclass(frozen=True)
 class Report:
     verdict: str  # pass, warn, fail or inconclusive
     device: str
@@ -71,6 +85,7 @@ class Report:
     evidence: Evidence
     told_by_peer: bool = False  # inside a job: another copy has the whole report, and this one its verdict
     pairs: Tuple[Pair, ...] = ()
+    rehearsal: Tuple[RehearsedRank, ...] = ()
 
     def to_dict(self) -> Dict[str, Any]:
         """The JSON report."""
@@ -96,5 +111,6 @@ class Report:
             "findings": encode(self.findings),
             "bandwidth": encode(self.bandwidth),
             "pairs": encode(self.pairs),
+            "rehearsal": encode(self.rehearsal),
             "evidence": evidence,
         }

@@ -20,6 +20,8 @@ class Settings:
     warn_only: bool = False
     strict: bool = False
     output: Optional[str] = None
+    rehearse: bool = False
+    rehearse_steps: int = 3
 
     def timeout_s(self, hosts: int = 1) -> float:
         """Isolation takes a round more for twice the hosts, and `full` a round for each host."""

@@ -39,11 +39,12 @@ class Order:
     gpu_memory_bytes: Optional[int] = None
     thorough: bool = False
     variables: Dict[str, str] = field(default_factory=dict)  # set just before the group is formed
+    steps: int = 0  # of a rehearsal
 
 
 @dataclass(frozen=True)
 class TrialSpec:
-    # inspect; job; spawn: one rank a GPU, for a process that may start its own workers;
+    # inspect; job; rehearsal; spawn: one rank a GPU, for a process that may start its own workers;
     # and to find a fault: retry with `changes`, host (one by itself), hosts (two), gpus (two of one host)
     purpose: str
     order: Order
@@ -76,6 +77,7 @@ class Progress:
     broke: Tuple[bool, ...]
     silent_s: float
     exit_status: Optional[int] = None  # of what this host started
+    world_size: int = 0  # as a rehearsed program has it
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,7 @@ class Failure:
     message: str
     time: float = 0.0
     suspects: Tuple[int, ...] = ()  # ranks whose contribution to a collective was wrong
+    place: Optional[str] = None  # the last line of the program's own, in a rehearsal
 
 
 @dataclass(frozen=True)
@@ -193,6 +196,33 @@ class Membership:
 
 
 @dataclass(frozen=True)
+class Rehearsed:
+    """What the real program did in one rank."""
+
+    steps: int = 0
+    step_s: Optional[float] = None
+    device: Optional[str] = None  # of the optimizer's parameters: cuda:1
+    gpu_peak_bytes: Optional[int] = None
+    gpu_total_bytes: Optional[int] = None
+    host_peak_bytes: Optional[int] = None
+    world_size: int = 1
+    watched_operators: bool = True
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """Something wrong that the rehearsal's hook saw go into an operator or a data loader."""
+
+    kind: str  # index, dtype, size, empty; or raised, when only the operator's exception was seen
+    operator: str
+    text: str
+    place: str
+    time: float = 0.0
+    raised: Optional[str] = None
+    steps: int = 0  # made before it
+
+
+@dataclass(frozen=True)
 class RankResult:
     rank: int
     host: str
@@ -222,6 +252,8 @@ class RankResult:
     timings: Tuple[Timing, ...] = ()
     horovod: Optional[Membership] = None
     mpi: Optional[Membership] = None
+    rehearsed: Optional[Rehearsed] = None
+    sightings: Tuple[Sighting, ...] = ()
 
     @property
     def broke(self) -> bool:
@@ -257,7 +289,7 @@ class Trial:
 def merge_trials(parts: Sequence[Trial], by_launcher: bool = False) -> Trial:
     """One trial out of what each agent saw of it. A launcher's status and output are those of all hosts."""
     unfinished = [part for part in parts if not part.finished]
-    telling = parts if by_launcher and unfinished else unfinished
+    telling = parts if by_launcher and (unfinished or parts[0].purpose == "rehearsal") else unfinished
     ranks = sorted((rank for part in parts for rank in part.ranks), key=lambda rank: rank.rank)
     return replace(
         parts[0],

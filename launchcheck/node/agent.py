@@ -8,6 +8,7 @@ from typing import Any, Dict, Optional
 from launchcheck.model.codec import decode, encode
 from launchcheck.model.trial import Setting, TrialSpec
 from launchcheck.node.processes import Kept, ProcessError, current_limits, read_tail
+from launchcheck.node.rehearsal import RunningRehearsal
 from launchcheck.node.trial import RunningTrial
 
 Message = Dict[str, Any]
@@ -101,7 +102,8 @@ class Agent:
         self._helper = None
 
     def do_prepare(self, spec: Message, setting: Message, scratch_name: Optional[str]) -> None:
-        self._trial = RunningTrial(decode(TrialSpec, spec), decode(Setting, setting), scratch_name)
+        kind = RunningRehearsal if spec["purpose"] == "rehearsal" else RunningTrial
+        self._trial = kind(decode(TrialSpec, spec), decode(Setting, setting), scratch_name)
 
     def do_start(self) -> None:
         self._running().start()

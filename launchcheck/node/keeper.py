@@ -163,6 +163,12 @@ def _signal_all(pids: List[int], number: int) -> None:
             os.kill(pid, number)
 
 
+def _is_traced() -> bool:
+    with contextlib.suppress(OSError), open("/proc/self/status", "rb") as status:
+        return b"TracerPid:\t0" not in status.read()
+    return False
+
+
 def _sweep(scratch: str, litter: _Litter) -> None:
     """Orphans come to us, so nothing escapes by `setsid`. A process stuck in a driver is given up after 10 s."""
     litter.claim(_guests())
@@ -171,7 +177,7 @@ def _sweep(scratch: str, litter: _Litter) -> None:
         alive = _descendants()
         if not alive:
             break
-        _signal_all(alive, signal.SIGSTOP)
+        _signal_all([] if _is_traced() else alive, signal.SIGSTOP)  # strace gives up on a stop that a kill overtakes
         litter.claim(alive)
         _signal_all(alive, signal.SIGKILL)
         time.sleep(0.005)

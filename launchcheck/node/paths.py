@@ -1,5 +1,6 @@
 """Whether the job's files are on this host."""
 
+import glob
 import os
 import stat
 import threading
@@ -35,6 +36,6 @@ def _state(path: str, wants_digest: bool) -> str:
             content = file.read(2**22 if wants_digest else 1)
         return f"crc32 {zlib.crc32(content):08x}" if wants_digest else "file" if content else "empty"
     except (FileNotFoundError, NotADirectoryError, ValueError):
-        return "missing"
+        return "prefix" if next(glob.iglob(glob.escape(path.replace("\0", "")) + "[._-]*"), None) else "missing"
     except OSError:
         return "forbidden"

@@ -16,7 +16,7 @@ from launchcheck.node.journals import JournalReader
 from launchcheck.node.memory import oom_kills
 from launchcheck.node.processes import Kept, ProcessError, read_tail
 
-_PROBE_FOLDER = "launchcheck_probe"
+PROBE_FOLDER = "launchcheck_probe"
 LAST_LOOK_S = 0.3
 # Variables that would have the probe write to the job's logs.
 JOBS_LOGS = (
@@ -40,20 +40,24 @@ class RunningTrial:
             self._shared = JournalReader(scratch, "shared")
             self._ranks = [JournalReader(scratch, str(rank.rank)) for rank in spec.order.ranks]
             _copy_probe(scratch)
-            inherited = {name: value for name, value in setting.env.items() if name.endswith(("_RANK", "ID"))}
+            inherited = {name: value for name, value in setting.env.items() if name.endswith(("RANK", "ID"))}
             with open(os.path.join(scratch, "order.json"), "w", encoding="utf-8") as file:
                 json.dump(dict(encode(spec.order), python_flags=spec.interpreter[1:], inherited=inherited), file)
         except BaseException:
             self.close()
             raise
 
+    def _task(self) -> List[str]:
+        """What stands for the program in the launcher's command."""
+        return [self._spec.interpreter[0], "-S", os.path.join(self._everywhere, PROBE_FOLDER, "start.py"), "task"]
+
     def start(self) -> None:
         spec, setting, scratch = self._spec, self._setting, self._everywhere
-        start = os.path.join(scratch, _PROBE_FOLDER, "start.py")
+        start = os.path.join(scratch, PROBE_FOLDER, "start.py")
         env = dict(setting.env, TMPDIR=scratch)  # whatever MPI and torch leave goes with the scratch
         env.update({name: os.path.join(scratch, name) for name in JOBS_LOGS if name in env})
         if spec.launcher_argv:
-            argv = list(in_place_of_probe(spec.launcher_argv, [spec.interpreter[0], "-S", start, "task"]))
+            argv = list(in_place_of_probe(spec.launcher_argv, self._task()))
         else:
             argv = [*spec.wrappers, *spec.interpreter, start, "fork"]
             # What all ranks have in common must be there when torch is imported.
@@ -145,9 +149,9 @@ def _is_alive(rank: JournalReader) -> bool:
 
 def _copy_probe(scratch: str) -> None:
     """The job's interpreter gets the source, and nothing else of launchcheck's on its path."""
-    os.mkdir(os.path.join(scratch, _PROBE_FOLDER))
+    os.mkdir(os.path.join(scratch, PROBE_FOLDER))
     for name, source in sources("probe").items():
-        with open(os.path.join(scratch, _PROBE_FOLDER, name), "wb") as copy:
+        with open(os.path.join(scratch, PROBE_FOLDER, name), "wb") as copy:
             copy.write(source)
 
 

@@ -6,7 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from launchcheck.model.plan import UNKNOWN, VISIBLE, Master, Mistake, Plan, Port, Program, Rank
+from launchcheck.model.plan import (
+    PROBE,
+    UNKNOWN,
+    VISIBLE,
+    Master,
+    Mistake,
+    Plan,
+    Port,
+    Program,
+    Rank,
+    in_place_of_probe,
+)
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.launchers import read_launcher, recognise
 from launchcheck.plan.nesting import nest
@@ -19,7 +30,7 @@ from launchcheck.plan.wrappers import unwrap
 _DEEPEST = 24
 _VARIABLES_THAT_MATTER = re.compile(
     r"(CUDA|NVIDIA|NCCL|GLOO|HOROVOD|TORCH|PYTORCH|PET|MASTER|OMP|OMPI_COMM_WORLD)_\w+|(LOCAL_)?(RANK|WORLD_SIZE)"
-    r"|SLURM_(JOB_ID|PROCID|LOCALID|(STEP_|JOB_)?GPUS\w*|TRES_\w+)|PBS_(JOBID|GPUFILE)|NGPUS|LSB_JOBID"
+    r"|SLURM_(JOB_ID|JOB_NAME|NTASKS|PROCID|LOCALID|(STEP_|JOB_)?GPUS\w*|TRES_\w+)|PBS_(JOBID|GPUFILE)|NGPUS|LSB_JOBID"
     r"|KUBERNETES_SERVICE_HOST|LD_LIBRARY_PATH|PYTHONPATH"
 )
 
@@ -101,6 +112,7 @@ def _program(base: Plan, context: Context) -> Plan:
     launch = Launch("python", 0)
     program = find_program(base.argv, launch, context)
     ranks = (Rank(0, 0, context.node.host),)
+    base = replace(base, rehearsal_argv=(PROBE, *base.argv))
     return replace(base, launcher="python", world_size=1, ranks=ranks, program=program, mistakes=tuple(launch.mistakes))
 
 
@@ -127,6 +139,7 @@ def _inside(
         reach=reach,
         ranks=tuple(map(with_changes, inner.ranks)) if changed else inner.ranks,
         wrappers=(*words, *inner.wrappers),
+        rehearsal_argv=(*words, *inner.rehearsal_argv),
         launcher_argv=(*words, *inner.launcher_argv) if inner.launcher_argv else (),
         rank_count=where and replace(where, index=where.index + offset),
     )
@@ -214,7 +227,9 @@ def _launcher(base: Plan, launch: Launch, start: int, context: Context) -> Plan:
     frozen: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value for name, value in shared.items()
     }
-    plan = replace(base, program=program, **frozen)
+    in_each_task = in_place_of_probe(launch.launcher_argv, (PROBE, *argv[launch.program_at :]))
+    rehearsal = in_each_task if launch.launcher_argv.count(PROBE) == 1 else (PROBE, *argv)
+    plan = replace(base, program=program, rehearsal_argv=rehearsal, **frozen)
     return nest(plan, launch, inner, _read) if runs_a_command else plan
 
 

@@ -71,6 +71,7 @@ class Launch:
     container: str | None = None
     static_because: str | None = None
     layout_guessed: bool = False
+    rank_flags: tuple[str, ...] = ()
     reach: Reach | None = None
     master: Master | None = None
     interfaces: tuple[str, ...] = ()

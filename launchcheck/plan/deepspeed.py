@@ -35,6 +35,7 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     launch.own_python = launch.own_python or launcher_python(argv[start], context)
     if not options.last("no-python"):
         launch.python, launch.program_is_module = launch.own_python[:1], bool(options.last("module"))
+    launch.rank_flags = () if options.last("no-local-rank") else ("--local_rank",)
     # deepspeed passes over a missing file, but one that an earlier line makes will be there.
     listed = _hostfile(
         options.text("hostfile", "/job/hostfile"),

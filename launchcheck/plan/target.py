@@ -11,6 +11,11 @@ from launchcheck.plan.interpreter import is_python, read_python_command, script_
 
 def find_program(argv: Sequence[str], launch: Launch, context: Context) -> Program | None:
     """Adds to `launch.mistakes` what is missing."""
+    program = _find_program(argv, launch, context)
+    return program and replace(program, cwd=context.cwd)
+
+
+def _find_program(argv: Sequence[str], launch: Launch, context: Context) -> Program | None:
     if launch.program_at >= len(argv):
         launch.mistakes.append(
             Mistake(
@@ -24,7 +29,8 @@ def find_program(argv: Sequence[str], launch: Launch, context: Context) -> Progr
     word = argv[launch.program_at]
     if launch.python is not None:
         python = launch.python or ("python",) * context.opaque
-        return _python_program("module" if launch.program_is_module else "script", word, python, launch, context)
+        program = _python_program("module" if launch.program_is_module else "script", word, python, launch, context)
+        return replace(program, arguments=tuple(argv[launch.program_at + 1 :]), rank_flags=launch.rank_flags)
     # A launcher also looks in the working directory.
     path = context.which(word) or (context.which("./" + word) if context.depth > 1 and not context.opaque else None)
     if path is None:
@@ -33,9 +39,14 @@ def find_program(argv: Sequence[str], launch: Launch, context: Context) -> Progr
         command = read_python_command(argv, launch.program_at + 1)
         found = path or (word if context.opaque else None)
         python = (found, *command.flags) if found else ()
-        return replace(_python_program(command.kind, command.target, python, launch, context), python_word=word)
+        return replace(
+            _python_program(command.kind, command.target, python, launch, context),
+            python_word=word,
+            arguments=tuple(argv[command.arguments_at :]),
+        )
     python = script_python(path, context) if path else ()
-    return _python_program("script", path, python, launch, context) if path and python else Program("other", word)
+    program = _python_program("script", path, python, launch, context) if path and python else Program("other", word)
+    return replace(program, arguments=tuple(argv[launch.program_at + 1 :]))
 
 
 def _python_program(kind: str, target: str, python: tuple[str, ...], launch: Launch, context: Context) -> Program:

@@ -43,6 +43,11 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         chosen = context.env.get("PYTHON_EXEC")
         launch.python = (context.which(chosen) or chosen,) if chosen else launch.own_python[:1]
         launch.program_is_module = bool(options.last("module"))
+    if argv[start].endswith(("distributed.launch", "launch.py")) and not options.last("use-env"):
+        dashed = installed_file_has(launch.own_python, "torch/distributed/launch.py", b"--local-rank=", context)
+        launch.rank_flags = {True: ("--local-rank",), False: ("--local_rank",), None: ("--local-rank", "--local_rank")}[
+            dashed
+        ]
     launch.mistakes += _ambiguous_words(argv[start + 1 :])
     lay_out(options, context, launch)
 

@@ -53,7 +53,7 @@ class Journal:
         """Called before each collective: a rank that is a step behind is the one that the others wait for."""
         self.write("step")
 
-    def fail(self, error: BaseException) -> None:
+    def fail(self, error: BaseException, **more: Any) -> None:
         kind = {WrongValues: "value", ImportFailed: "import"}.get(type(error), "exception")
         cause = error.__cause__ if kind == "import" and error.__cause__ else error
         self.write(
@@ -63,6 +63,7 @@ class Journal:
             message=str(error)[:4000],
             suspects=getattr(error, "suspects", []),
             stack="".join(traceback.format_tb(cause.__traceback__)),
+            **more,
         )
 
     def adopt_process(self) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Dict, List, NoReturn, Optional, Tuple
 from .journal import SHARED, Journal, flush_output
 from .stages import Probe, import_torch
 
-_RANK_VARIABLES = ("HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "SLURM_PROCID")
+RANK_VARIABLES = ("HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "SLURM_PROCID")
 
 
 def play(arguments: List[str], scratch: str, takes_script_folder: bool) -> None:
@@ -136,7 +136,7 @@ def _own_folder(scratch: str, rank: int) -> Tuple[str, Dict[str, Any]]:
 
 def _rank_from_launcher(inherited: Dict[str, str]) -> Optional[int]:
     """Prefers a variable that this launcher set to one that an outer launcher left behind."""
-    present = [name for name in _RANK_VARIABLES if name in os.environ]
+    present = [name for name in RANK_VARIABLES if name in os.environ]
     names = [name for name in present if os.environ[name] != inherited.get(name)] or present
     return int(os.environ[names[0]]) if names else None
 

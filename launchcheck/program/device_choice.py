@@ -1,7 +1,6 @@
 """Finds where the program picks its GPU, and whether it does so by its local rank."""
 
 import ast
-import os
 import re
 from collections.abc import Iterator, Sequence
 
@@ -22,13 +21,13 @@ def find_device_choice(files: Sequence[Source]) -> DeviceChoice | None:
             index = _device_index(node)
             if index is not None:
                 weight = _weigh(index, assigned)
-            elif _sets_visible_devices(node):
+            elif sets_visible_devices(node):
                 weight = 2
             elif _is_the_cpu(node) and "cuda" not in ast.unparse(source.tree):
                 weight = -1
             else:
                 continue
-            place = f"{os.path.basename(source.path)}:{getattr(node, 'lineno', 0)}"
+            place = source.place(getattr(node, "lineno", 0))
             choices.append((weight, DeviceChoice(weight == 1, place, ast.unparse(node)[:100])))
     return max(choices, key=lambda choice: choice[0])[1] if choices else None
 
@@ -76,7 +75,7 @@ def _is_the_cpu(node: ast.AST) -> bool:
     )
 
 
-def _sets_visible_devices(node: ast.AST) -> bool:
+def sets_visible_devices(node: ast.AST) -> bool:
     if isinstance(node, ast.Subscript):
         return isinstance(node.ctx, ast.Store) and _text(node.slice) == "CUDA_VISIBLE_DEVICES"
     is_setter = isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("setdefault", "putenv")

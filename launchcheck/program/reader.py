@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from launchcheck.model.plan import Program
 from launchcheck.program.device_choice import find_device_choice
+from launchcheck.program.follow import follow
 from launchcheck.program.sources import read_sources
 
 
@@ -18,6 +19,9 @@ def read_program(program: Program, env: Mapping[str, str], cwd: str) -> Program:
     try:
         sources = read_sources(program, [program.search_path or cwd, *own])
         choice = find_device_choice(sources.files)
+        program = (
+            follow(program, sources.files, [program.search_path or cwd, *own], env, cwd) if sources.files else program
+        )
     except RecursionError:
         return program
     return replace(

@@ -22,6 +22,9 @@ class Source:
     certain: bool  # whether the job is sure to load it
     is_main: bool = False
 
+    def place(self, line: int) -> str:
+        return f"{os.path.basename(self.path)}:{line}"
+
 
 @dataclass
 class Sources:
@@ -33,7 +36,7 @@ def read_sources(program: Program, folders: Sequence[str]) -> Sources:
     """`folders` are where the job's own modules lie."""
     sources = Sources()
     if program.kind == "module":
-        entry = _locate(program.name + ".__main__", folders) or _locate(program.name, folders)
+        entry = locate(program.name + ".__main__", folders) or locate(program.name, folders)
         if entry is None:
             sources.imports[program.name] = Import(program.name, certain=True)
             return sources
@@ -45,9 +48,9 @@ def read_sources(program: Program, folders: Sequence[str]) -> Sources:
     sources.files.append(Source("-c" if program.kind == "code" else entry, tree, certain=True, is_main=True))
     seen = {entry: True}
     for source in sources.files:  # grows as it is walked
-        for module, roots, certain, may_be_a_name in _imports(source, folders):
+        for module, roots, certain, may_be_a_name, line in _imports(source, folders):
             is_the_stack = roots is folders and module.partition(".")[0] in _STACK
-            path = None if is_the_stack else _locate(module, roots)
+            path = None if is_the_stack else locate(module, roots)
             if path and path.endswith(".py"):
                 if (path not in seen or certain > seen[path]) and len(seen) < _MOST_FILES:
                     seen[path] = certain
@@ -59,7 +62,8 @@ def read_sources(program: Program, folders: Sequence[str]) -> Sources:
                 and (is_the_stack or not _is_own(module, folders))
             ):
                 known = sources.imports.get(module)
-                sources.imports[module] = Import(module, certain or bool(known and known.certain), path)
+                if known is None or certain > known.certain:
+                    sources.imports[module] = Import(module, certain, path, source.place(line))
     return sources
 
 
@@ -82,7 +86,7 @@ def _parse_file(path: str) -> ast.Module | None:
         return None
 
 
-def _locate(module: str, folders: Sequence[str]) -> str | None:
+def locate(module: str, folders: Sequence[str]) -> str | None:
     for folder in folders:
         base = os.path.join(folder, *module.split("."))
         compiled = glob.glob(glob.escape(base) + ".*so") if os.path.isdir(os.path.dirname(base)) else []
@@ -95,22 +99,22 @@ def _locate(module: str, folders: Sequence[str]) -> str | None:
 def _is_own(module: str, folders: Sequence[str]) -> bool:
     """A bare folder counts only if it holds the module: an installed package beats a folder of the same name."""
     top = module.partition(".")[0]
-    return _locate(top, folders) is not None or any(
+    return locate(top, folders) is not None or any(
         glob.glob(os.path.join(glob.escape(folder), *module.split("."), "*.py")) for folder in folders
     )
 
 
-def _imports(source: Source, folders: Sequence[str]) -> Iterator[tuple[str, Sequence[str], bool, bool]]:
-    """Each module, where to look for it, whether it is sure to be imported, and whether it may be a mere name."""
+def _imports(source: Source, folders: Sequence[str]) -> Iterator[tuple[str, Sequence[str], bool, bool, int]]:
+    """Each module, where to look for it, whether it is sure to be imported, whether it may be a mere name, and its line."""
     for node, certain in statements(source):
         if isinstance(node, ast.Import):
             for alias in node.names:
-                yield from ((name, folders, certain, False) for name in _with_parents(alias.name))
+                yield from ((name, folders, certain, False, node.lineno) for name in _with_parents(alias.name))
         elif isinstance(node, ast.ImportFrom):
             roots = [os.path.normpath(os.path.join(source.path, *[".."] * node.level))] if node.level else folders
-            yield from ((name, roots, certain, False) for name in _with_parents(node.module or ""))
+            yield from ((name, roots, certain, False, node.lineno) for name in _with_parents(node.module or ""))
             for alias in node.names:
-                yield ".".join(filter(None, (node.module, alias.name))), roots, certain, True
+                yield ".".join(filter(None, (node.module, alias.name))), roots, certain, True, node.lineno
 
 
 def _with_parents(module: str) -> list[str]:
@@ -137,7 +141,7 @@ def statements(source: Source) -> Iterator[tuple[ast.stmt, bool]]:
             if function not in called:
                 called.add(function)
                 queue += _until_it_may_return(function.body)
-        sure = node.body if isinstance(node, ast.If) and source.is_main and _is_main_guard(node.test) else []
+        sure = node.body if isinstance(node, ast.If) and source.is_main and is_main_guard(node.test) else []
         sure = node.body if isinstance(node, ast.ClassDef) else sure
         queue += [(child, certain and child in sure) for child in _child_statements(node)]
 
@@ -166,5 +170,5 @@ def _until_it_may_return(body: list[ast.stmt]) -> list[tuple[ast.stmt, bool]]:
     return marked
 
 
-def _is_main_guard(test: ast.expr) -> bool:
+def is_main_guard(test: ast.expr) -> bool:
     return isinstance(test, ast.Compare) and ast.unparse(test) in ("__name__ == '__main__'", "'__main__' == __name__")

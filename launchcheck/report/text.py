@@ -14,6 +14,7 @@ _VERDICTS = {
     "fail": "Check failed",
     "inconclusive": "Check inconclusive",
 }
+_WITHOUT_A_LAUNCH = dict.fromkeys(("pass", "warn"), "No failure found.\n")
 _ON_CPU = "on CPU with Gloo"
 _MOST_FINDINGS = 12
 
@@ -35,6 +36,8 @@ class Painter:
 def render(report: Report, colour: bool = False, ending: str | None = None, body: str = "") -> str:
     """`ending` replaces the last line's verdict, and `body` the list of checks."""
     paint = Painter(colour)
+    if not report.evidence.plan.argv:
+        return render_findings(report.findings, colour) + _WITHOUT_A_LAUNCH.get(report.verdict, "")
     lines = [paint("bold", "launchcheck") + "  " + paint("", " · ".join(_heading(report)))]
     if body:
         lines += ["", body]
@@ -77,7 +80,7 @@ def _heading(report: Report) -> Iterator[str]:
 def _checks(report: Report, paint: Painter) -> Iterator[str]:
     skipped: dict[str, list[str]] = {}
     for check in report.checks:
-        if check.status == "pass" and check.name != "command":
+        if check.status == "pass" and check.name not in ("command", "program"):
             yield f"  {paint('pass', 'pass')}  " + paint(
                 "", f"{check.name:<10} {check.detail}".replace("\n", "\n" + " " * 19)
             )

@@ -1,5 +1,6 @@
 """Cause, not symptom: puts what was suspected beforehand together with how the ranks then failed."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -72,7 +73,9 @@ def findings(case: Case) -> Iterator[Finding]:
         oddity = next((each for each in oddities if _goes_with(each, symptom)), None)
         if oddity and symptom.severity == "error":
             oddities.remove(oddity)
-            is_cause = symptom.check == "pairs" and symptom.code in _VAGUE or oddity.code == symptom.code
+            is_cause = oddity.code == symptom.code or bool(
+                trial and lies_between_ranks(trial) and symptom.code in _VAGUE
+            )
             both = replace(symptom, message=f"{symptom.message}\n{oddity.message}")
             symptoms[position] = _confirmed(oddity, symptom) if is_cause else both
     yield from (*causes, *symptoms, *oddities)
@@ -82,7 +85,16 @@ def _goes_with(oddity: Finding, symptom: Finding) -> bool:
     if oddity.severity == "note" or oddity.code == symptom.code:
         return oddity.severity != "note"
     if oddity.code == "hosts-differ":
-        return set(oddity.hosts) == set(symptom.hosts)
+        # Where the pairs have named no single host, another torch or NCCL is the likeliest cause.
+        unplaced = (
+            symptom.stage in TORCH_GROUP_STAGES
+            and (not symptom.ranks or len(symptom.hosts) > 1)
+            and symptom.code in _VAGUE
+        )
+        other_build = bool(re.search(r"^(torch|NCCL) is ", oddity.message, re.MULTILINE))
+        return set(oddity.hosts) == set(symptom.hosts) or (
+            unplaced and other_build and (symptom.check != "pairs" or set(oddity.hosts) < set(symptom.hosts))
+        )
     switch = "NCCL_SHM_DISABLE" if oddity.code == "shm-too-small" else "NCCL_IB_DISABLE"
     return f"With {switch}=1 " in symptom.message and not set(oddity.hosts).isdisjoint(symptom.hosts)
 

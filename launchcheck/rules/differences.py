@@ -22,7 +22,7 @@ _MEMLOCK = "the limit on locked memory"
 def _software(case: Case) -> dict[str, dict[str, str]]:
     """By host. What the job's ranks loaded takes the place of what the inspection found."""
     found: dict[str, dict[str, str]] = {}
-    for rank in case.evidence.results():
+    for rank in (rank for rank in case.evidence.results() if not rank.rehearsed):
         loaded = {
             "Python": rank.python,
             "torch": rank.torch and rank.torch.version,

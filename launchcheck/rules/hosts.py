@@ -30,7 +30,7 @@ def checks(case: Case) -> Iterator[Check]:
         yield Check("hosts", "skipped", f"not checked: {host_ranges(unseen)}", unfinished=case.starts_ranks)
     elif evidence.copies > 1 and not evidence.absent:
         yield Check("hosts", "pass", f"{evidence.copies} copies of launchcheck met, on {host_ranges(case.plan.hosts)}")
-    elif case.plan.reach and any(node.paths for node in evidence.nodes):
+    elif evidence.sweep:
         yield Check("hosts", "pass", f"{host_ranges(case.plan.hosts)} answered, and agree")
 
 
@@ -77,8 +77,10 @@ def _files(case: Case) -> Iterator[Finding]:
     program, cwd = case.plan.program, case.evidence.cwd
     script = program.name if program and program.kind == "script" else ""
     nodes = [node for node, _ in case.hosts]
-    no_script = [node.host for node in nodes if node.paths.get(script) in ("missing", "forbidden")]
-    no_folder = [node.host for node in nodes if node.paths.get(cwd) == "missing" and node.host not in no_script]
+    no_script = [node.host for node in nodes if node.paths.get(script) in ("missing", "prefix", "forbidden")]
+    no_folder = [
+        node.host for node in nodes if node.paths.get(cwd) in ("missing", "prefix") and node.host not in no_script
+    ]
     fix = "put it on a file system that the hosts share, or copy it to the same path"
     if no_script:
         copies = any(word.startswith(("--preload", "--bcast")) for word in case.plan.argv)

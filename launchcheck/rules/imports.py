@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from launchcheck.model.plan import Program
 from launchcheck.model.report import Check, Finding
 from launchcheck.model.trial import Trial
+from launchcheck.model.words import host_ranges, listed
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import finding
+from launchcheck.rules.findings import as_note, finding
 from launchcheck.rules.stages import stage_check
 
 
@@ -24,6 +26,8 @@ def _loaded(trial: Trial) -> str:
 
 def findings(case: Case) -> Iterator[Finding]:
     program = case.plan.program
+    if program and program.source_read:
+        yield from _missing_modules(case, program)
     if program is None or program.kind != "module" or program.source_read:
         return
     names = (program.name.partition(".")[0], program.name)
@@ -32,3 +36,32 @@ def findings(case: Case) -> Iterator[Finding]:
             certain = package.name == names[0] and not (case.request.inventory or case.plan.left_out)
             lines = [f"the job's Python finds no module named {package.name}"]
             yield finding("program-not-found", "command", lines, "correct the name, or install it", certain=certain)
+
+
+def _missing_modules(case: Case, program: Program) -> Iterator[Finding]:
+    """A module that the program imports whatever happens, and that its interpreter does not find."""
+    hosts: dict[str, list[str]] = {}
+    for rank in case.evidence.trials[0].ranks if case.evidence.trials else ():
+        for package in rank.packages:
+            hosts.setdefault(package.name, []).extend([rank.host] * (not package.found))
+    imports = [each for each in program.imports if each.certain and "." not in each.module and hosts.get(each.module)]
+    if not imports or (case.trial and {each.module for each in imports} <= {"torch", "horovod", "mpi4py"}):
+        return
+    first, reach = imports[0], case.plan.reach
+    lacking = hosts[first.module]
+    doubt = case.plan.left_out
+    if program.changes_import_path or first.module == "distutils":
+        doubt = "the program may put it on the path itself"
+    elif case.request.inventory:
+        doubt = "it was looked for here, not on the inventory's host"
+    elif reach and not reach.passes("PATH") and reach.origin not in lacking:
+        doubt = f"{case.plan.launcher} may find another Python there than a login does"
+    lines = [
+        f"{first.place} imports {first.module}, which the job's Python does not find on {host_ranges(lacking)}",
+        f"Nor does it find {listed([each.module for each in imports[1:]])}." if imports[1:] else None,
+        doubt and f"Only a warning: {doubt}.",
+    ]
+    fix = f"install it for {program.interpreter[0] if program.interpreter else 'that Python'}, or activate the job's environment"
+    ranks = [rank.rank for rank in case.plan.ranks if rank.host in set(lacking)]
+    found = finding("import-failed", "imports", lines, fix, certain=not doubt, ranks=ranks, hosts=lacking)
+    yield as_note(found) if program.changes_import_path else found

@@ -41,7 +41,7 @@ def _measured(case: Case, trial: Trial) -> Iterator[str]:
         )
     elif wanted:
         yield "--gpu-memory was not tried: no GPU"
-    room = min((_room_bytes(node) or 0 for node, _ in case.hosts), default=0)
+    room = min((node.memory.room_bytes or 0 for node, _ in case.hosts), default=0)
     resident = max((memory.resident_bytes for memory in seen), default=0)
     yield f"a rank starts with {size(resident)}" + (f" of the host's {size(room)}" if room else "")
 
@@ -53,12 +53,8 @@ def findings(case: Case) -> Iterator[Finding]:
         yield from _gpu_memory(case, [(landing, landing.gpu) for landing in landings if landing.gpu])
 
 
-def _room_bytes(node: NodeFacts) -> int | None:
-    return min(filter(None, (node.memory.limit_bytes, node.memory.total_bytes)), default=None)
-
-
 def _host_memory(each_bytes: int, node: NodeFacts, ranks: Sequence[Rank]) -> Iterator[Finding]:
-    memory, needed, room = node.memory, each_bytes * len(ranks), _room_bytes(node)
+    memory, needed, room = node.memory, each_bytes * len(ranks), node.memory.room_bytes
     if room is None:
         return
     if needed > room and room == memory.limit_bytes:

@@ -12,6 +12,7 @@ from launchcheck.rules import (
     causes,
     collectives,
     command,
+    data,
     devices,
     differences,
     health,
@@ -21,6 +22,8 @@ from launchcheck.rules import (
     memory,
     network,
     ports,
+    program,
+    rehearsal,
     stack,
     transports,
 )
@@ -37,6 +40,8 @@ _SUBJECTS = (
     imports,
     health,
     devices,
+    program,
+    data,
     architectures,
     builds,
     memory,
@@ -47,10 +52,11 @@ _SUBJECTS = (
     transports,
     bandwidth,
     isolation,
+    rehearsal,
 )
 _CHECK_ORDER = (
-    "command", "hosts", "network", "ranks", "imports", "devices", "health", "software", "kernels", "memory", "events",
-    "allreduce", "async", "bandwidth", "pairs", "horovod", "mpi",
+    "command", "program", "hosts", "network", "ranks", "imports", "devices", "health", "software", "kernels", "memory", "events",
+    "allreduce", "async", "bandwidth", "pairs", "horovod", "mpi", "rehearsal",
 )  # fmt: skip
 _SEVERITIES = ("error", "warning", "note")
 
@@ -75,6 +81,7 @@ def judge(evidence: Evidence) -> Report:
         bandwidth=tuple(bandwidth.measured(case)),
         placements=tuple(devices.placements(case)),
         evidence=evidence,
+        rehearsal=tuple(rehearsal.measured(case)),
         pairs=tuple(isolation.Isolation(case).pairs()),
     )
 

@@ -24,7 +24,7 @@ _CLEAN_UP_S = 0.4
 _LONGEST_RAY_START_S = 30.0
 _SURVEY_ANSWER_S = 30.0
 _SET_BY_RAY = (VISIBLE, "OMP_NUM_THREADS")
-_DOING = {"inspect": "looking at the job's Python", "retry": "trying a workaround", "host": "trying each host", "hosts": "trying pairs of hosts", "gpus": "trying pairs of GPUs"}  # fmt: skip
+_DOING = {"inspect": "looking at the job's Python", "rehearsal": "rehearsing the program", "retry": "trying a workaround", "host": "trying each host", "hosts": "trying pairs of hosts", "gpus": "trying pairs of GPUs"}  # fmt: skip
 
 
 class Agents:
@@ -206,7 +206,10 @@ class Agents:
         doing = _DOING.get(specs[0].purpose, f"probing {count(specs[0].order.size, 'rank')}")
         runner = Runner(agents, self._here, self._settings)
         trials = runner.run(
-            specs, self.left_s() * share, lambda stage: self._progress(f"{doing}: {stage}"), should_stop
+            specs,
+            self.left_s() * share,
+            lambda stage: self._progress(doing if specs[0].order.steps else f"{doing}: {stage}"),
+            should_stop,
         )
         return replace(evidence, trials=(*evidence.trials, *trials)), runner.lost
 

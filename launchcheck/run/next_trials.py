@@ -9,6 +9,7 @@ from launchcheck.model.plan import Import, Plan, Program, Rank
 from launchcheck.model.trial import TORCH_GROUP_STAGES, Order, TrialSpec
 from launchcheck.rules.case import Case
 from launchcheck.rules.interfaces import probe_variables, working
+from launchcheck.rules.rehearsal import is_due
 from launchcheck.rules.verdict import judge
 from launchcheck.run.isolate import isolating_trials
 
@@ -25,19 +26,22 @@ def next_trials(evidence: Evidence, with_ranks: bool = True) -> list[TrialSpec]:
     case = Case(evidence)
     if case.trial:
         may_isolate = with_ranks and (evidence.plan.reach or not case.trial.finished)
-        return isolating_trials(case, job_trial(evidence)) if may_isolate else []
+        specs = isolating_trials(case, job_trial(evidence)) if may_isolate else []
+        return specs or ([_rehearsal(case, program)] if is_due(case) and not _errors(evidence) else [])
     if with_ranks and len(case.hosts) < len(evidence.plan.hosts) and not request.inventory:
         return []
     errors = _errors(evidence)
     if program.interpreter and not evidence.trials:
         return [_inspection(case, program)] if _may_go_on(case, errors) else []
-    if not program.interpreter and any(node.paths.get(sys.executable) == "missing" for node in evidence.nodes):
+    if not program.interpreter and any(
+        node.paths.get(sys.executable) in ("missing", "prefix") for node in evidence.nodes
+    ):
         return []
     if request.level != "static" and not errors:
         return [job_trial(evidence)] if with_ranks else []
     # No rank will load torch. One process does, so that all that is wrong with the software is told at once.
-    is_due = len(evidence.trials) == 1 and evidence.trials[0].finished and not errors & _DRIVER_KNOWS
-    return [_loading(case, program)] if is_due else []
+    once = len(evidence.trials) == 1 and evidence.trials[0].finished and not errors & _DRIVER_KNOWS
+    return [_loading(case, program)] if once else []
 
 
 def wants_survey(evidence: Evidence) -> bool:
@@ -137,6 +141,11 @@ def _loading(case: Case, program: Program) -> TrialSpec:
         _interpreter(case.plan, program),
         wrappers=case.plan.wrappers,
     )
+
+
+def _rehearsal(case: Case, program: Program) -> TrialSpec:
+    order = replace(_order(case, program, (), case.plan.ranks), steps=case.request.rehearse_steps)
+    return TrialSpec("rehearsal", order, program.interpreter, case.plan.rehearsal_argv)
 
 
 def _extensions(case: Case, program: Program) -> tuple[Import, ...]:

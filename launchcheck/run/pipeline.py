@@ -32,7 +32,7 @@ def check_launch(
         if place is None and evidence.plan.reach and wants_survey(evidence):
             evidence = agents.add_survey(evidence, evidence.plan.reach)
         while specs := next_trials(evidence, with_ranks=place is None):
-            if evidence.job_trial and agents.left_s() < _SHORTEST_ROUND_S:
+            if specs[0].members and agents.left_s() < _SHORTEST_ROUND_S:
                 break
             evidence = agents.add_trials(evidence, specs)
         if place:

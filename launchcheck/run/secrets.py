@@ -1,7 +1,7 @@
 """Keeps tokens, keys and passwords out of the evidence, which is meant to be shared."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
@@ -24,22 +24,33 @@ def _is_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name)) and not _NOT_SECRET.search(name)
 
 
-def without_secrets(evidence: Evidence, env: Mapping[str, str]) -> Evidence:
-    plan = evidence.plan
-    argv = [*plan.argv, *plan.launcher_argv, *plan.wrappers]  # the last two also hold what a script exports
-    env = {**env, **(plan.ranks[0].env if plan.ranks else {})}
+def _pattern(env: Mapping[str, str], words: Sequence[str]) -> re.Pattern[str]:
     pairs = [
         *env.items(),
-        *((flag, value) for flag, value in zip(argv, argv[1:], strict=False) if re.fullmatch(r"-[\w-]+|[A-Z_]+", flag)),
+        *(
+            (flag, value)
+            for flag, value in zip(words, words[1:], strict=False)
+            if re.fullmatch(r"-[\w-]+|[A-Z_]+", flag)
+        ),
     ]
-    for word in argv:
+    for word in words:
         pairs += [(match[1] or match[3], match[2] or match[4]) for match in _ASSIGNMENT.finditer(word[:100_000])]
         pairs.append(word.partition("=")[::2])
     values = {
         value for name, value in pairs if len(value) >= _SHORTEST and not value.startswith("--") and _is_secret(name)
     }
-    pattern = re.compile("|".join([*map(re.escape, sorted(values, key=len, reverse=True)), _IN_ANY_TEXT]))
-    result: Evidence = _hide(evidence, pattern)
+    return re.compile("|".join([*map(re.escape, sorted(values, key=len, reverse=True)), _IN_ANY_TEXT]))
+
+
+def hide_in_text(text: str, env: Mapping[str, str]) -> str:
+    return _pattern(env, re.findall(r"--[\w-]+[= ]\S+|\w+=\S+", text)).sub(HIDDEN, text)
+
+
+def without_secrets(evidence: Evidence, env: Mapping[str, str]) -> Evidence:
+    plan = evidence.plan
+    words = [*plan.argv, *plan.launcher_argv, *plan.wrappers, *plan.rehearsal_argv]  # also what a script exports
+    variables = {**env, **(plan.reach.adds if plan.reach else {}), **(plan.ranks[0].env if plan.ranks else {})}
+    result: Evidence = _hide(evidence, _pattern(variables, words))
     return result
 
 

@@ -10,6 +10,7 @@ from launchcheck.model.plan import Plan
 from launchcheck.model.settings import Settings
 from launchcheck.node.facts import nvml_share_s, read_facts
 from launchcheck.node.network import busy_port
+from launchcheck.node.paths import path_states
 from launchcheck.plan.command import make_plan
 from launchcheck.plan.context import Context
 from launchcheck.program.reader import read_program
@@ -19,7 +20,13 @@ from launchcheck.run.ask_slurm import ask_slurm
 
 def static_evidence(argv: Sequence[str], env: Mapping[str, str], cwd: str, settings: Settings) -> Evidence:
     request = Request(
-        settings.level, settings.device, settings.gpu_memory, settings.host_memory, settings.min_busbw, settings.ignore
+        settings.level,
+        settings.device,
+        settings.gpu_memory,
+        settings.host_memory,
+        settings.min_busbw,
+        settings.ignore,
+        rehearse_steps=settings.rehearse_steps * settings.rehearse,
     )
     if settings.inventory:
         from launchcheck.run.inventory import load_inventory, nodes_for
@@ -27,7 +34,10 @@ def static_evidence(argv: Sequence[str], env: Mapping[str, str], cwd: str, setti
         inventory = load_inventory(settings.inventory)
         plan = _plan(argv, env, cwd, inventory[0], None)
         request = replace(request, inventory=True, level="plan" if settings.level == "plan" else "static")
-        return Evidence(plan, nodes_for(plan.hosts, inventory), request, cwd=cwd)
+        paths = _paths(plan)
+        return Evidence(
+            plan, tuple(replace(node, paths=paths) for node in nodes_for(plan.hosts, inventory)), request, cwd=cwd
+        )
     node = read_facts(env, nvml_share_s(settings.timeout_s()))
     plan = _plan(argv, env, cwd, node, None if settings.level == "plan" else settings.timeout_s())
     if plan.port and settings.level != "plan" and not plan.container:
@@ -39,7 +49,11 @@ def static_evidence(argv: Sequence[str], env: Mapping[str, str], cwd: str, setti
     others = [
         NodeFacts(host, gpus=granted) for host in plan.hosts if host != node.host and granted and plan.static_because
     ]
-    return Evidence(plan, (node, *others), request, cwd=cwd)
+    return Evidence(plan, (replace(node, paths=_paths(plan)), *others), request, cwd=cwd)
+
+
+def _paths(plan: Plan) -> dict[str, str]:
+    return path_states(dict.fromkeys(plan.program.paths, False)) if plan.program and plan.program.paths else {}
 
 
 def _plan(
@@ -55,5 +69,9 @@ def _plan(
     plan = make_plan(argv, Context(env, cwd, node, count_gpus, ask))
     if plan.program is None:
         return plan
-    rank_env = {**plan.env, **(plan.ranks[0].env if plan.ranks else {})}
-    return replace(plan, program=read_program(plan.program, rank_env, cwd))
+    first = plan.ranks[0].env if plan.ranks else {}
+    by_rank = {
+        name for rank in (*plan.ranks[1:2], *plan.ranks[-1:]) for name in first if rank.env.get(name) != first[name]
+    }
+    rank_env = {name: value for name, value in {**env, **plan.env, **first}.items() if name not in by_rank}
+    return replace(plan, program=read_program(plan.program, rank_env, plan.program.cwd or cwd))

@@ -32,6 +32,7 @@ def survey(evidence: Evidence, ask: Ask, settings: Mapping[str, Setting], left_s
     }
     paths = {evidence.cwd: False}
     if plan.program:
+        paths |= dict.fromkeys(plan.program.paths, False)
         paths |= {plan.program.name: True} if plan.program.kind == "script" else {}
         paths |= {} if plan.program.interpreter else {sys.executable: False}
     master = plan.master.address if plan.master else ""

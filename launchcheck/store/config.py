@@ -27,6 +27,8 @@ _READERS: dict[str, Callable[[object], object]] = {
     "warn_only": values.switch,
     "strict": values.switch,
     "output": values.text,
+    "rehearse": values.switch,
+    "rehearse_steps": values.whole_number,
 }
 
 
@@ -44,6 +46,7 @@ def load_settings(flags: Mapping[str, object], env: Mapping[str, str], cwd: str,
         given += [(key.lower().replace("-", "_"), value, f"{path}: {key}") for key, value in _read_toml(path).items()]
     variables = [("ray_address", "RAY_ADDRESS"), *((name, f"LAUNCHCHECK_{name.upper()}") for name in _READERS)]
     given += [(name, env[variable], variable) for name, variable in variables if env.get(variable)]
+    given = [each for each in given if each[0] != "rehearse"]  # it runs the user's program, so only the flag may ask
     given += [(name, value, "--" + name.replace("_", "-")) for name, value in flags.items() if name != "config"]
     merged: dict[str, Any] = {}
     for name, value, where in given:

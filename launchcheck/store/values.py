@@ -60,3 +60,9 @@ def text(value: object) -> str:
 def words(value: object) -> tuple[str, ...]:
     items = value if isinstance(value, list | tuple | set) else [value]
     return tuple(word for item in items for word in re.findall(r"[^\s,]+", str(item).lower().replace("_", "-")))
+
+
+def whole_number(value: object) -> int:
+    if not re.fullmatch("[1-9][0-9]{0,5}", str(value).strip()):
+        raise ValueError("must be a whole number from 1 to 999999")
+    return int(str(value))

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.needs import LAUNCHCHECK
 
-SHOW_STATE = "cat /proc/$$/environ /proc/$$/cmdline; grep ^Sig[IBC] /proc/$$/status; ls /proc/$$/fd; pwd; cat; exit 42"
+SHOW_STATE = "cat /proc/$$/environ /proc/$$/cmdline; grep ^Sig[IB] /proc/self/status; ls /proc/$$/fd; pwd; cat; exit 42"
 
 
 @pytest.mark.parametrize("nohup", [False, True])

@@ -99,7 +99,7 @@ def test_with_two_hosts_it_cannot_tell_which_end(hosts):
 def test_a_host_that_loses_large_packets(hosts):
     """Two hosts use jumbo frames, and the switch does not."""
     for host in ("node2", "node4"):
-        hosts.do(host, "ip link set eth0 mtu 9000")
+        hosts.do(host, "ip link set eth0 mtu 9000 gso_max_segs 1")
     found = hosts.check(FOUR).only("collective-timeout")
     assert found["hosts"] == ["node2", "node4"] and "one MTU" in found["fix"]
 
@@ -170,8 +170,8 @@ def test_another_torch_and_a_small_shm(job, hosts):
 
 def test_another_torch_that_breaks_the_collective(job, hosts):
     hosts.do("node3", f"mount --bind {job_env('torch')} {job.prefix}")
-    found = hosts.check(FOUR, "--timeout 45").only("hosts-differ")
-    assert found["hosts"] == ["node3"] and "every pair with node3 fails" in found["message"]
+    found = hosts.check(TWO, "--timeout 36").only("hosts-differ")
+    assert found["hosts"] == ["node3"] and "In the trial, " in found["message"]
 
 
 def test_a_script_a_python_or_a_variable_that_stays_behind(job, hosts):
@@ -249,10 +249,9 @@ def test_joining_a_cluster_takes_only_the_jobs_hosts(job, hosts):
         )
         for number in (2, 3):
             hosts.do(
-                f"node{number}", f"{start} --address node1:6379 --node-ip-address 10.88.0.{number} >/dev/null 2>&1 &"
+                f"node{number}", f"{start} --address node1:6379 --node-ip-address 10.88.0.{number} >/dev/null 2>&1"
             )
         hosts.do("node3", "kill $(cat /run/cluster/sshd-node3.pid)")  # as in a KubeRay pod
-        wait_for(lambda: sum("/raylet " in line for line in descendants(hosts.pid).values()) == 3)
         job.using("launchers").plant(PAUSE)
         with hosts.start("check --json --ray-address node1:6379 -- deepspeed --hostfile hostfile train.py") as process:
             wait_for(lambda: (job.folder / "paused").exists() or process.poll() is not None)

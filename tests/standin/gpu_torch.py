@@ -145,7 +145,9 @@ def _replace_cuda(torch):
 
     def get_device_properties(device=None):
         major, minor = divmod(int(setting("capability")), 10)
-        return types.SimpleNamespace(name=setting("name"), major=major, minor=minor)
+        return types.SimpleNamespace(
+            name=setting("name"), major=major, minor=minor, total_memory=int(setting("total_mib")) << 20
+        )
 
     replacements = {
         "init": _driver,
@@ -156,6 +158,8 @@ def _replace_cuda(torch):
         "current_stream": lambda device=None: streams.current[-1],
         "get_device_properties": get_device_properties,
         "mem_get_info": lambda device=None: (_free_bytes(), int(setting("total_mib")) << 20),
+        "is_initialized": lambda: _state.pid is not None,
+        "max_memory_reserved": lambda device=None: 2**30,
         "empty_cache": lambda: None,
         "_sleep": lambda cycles: streams.current[-1].make_busy(),
     }
@@ -192,7 +196,7 @@ def _replace_nccl(torch):
     def connect():
         _state.group_checked = True
         buses = [torch.zeros(1) for _ in range(dist.get_world_size())]
-        real_gather(buses, torch.tensor([float(setting("bus"))]))
+        real_gather(buses, torch.tensor([float(setting("bus")) + 256 * sum(os.uname().nodename.encode())]))
         if len({bus.item() for bus in buses}) < len(buses):
             raise RuntimeError("NCCL error: invalid usage\nLast error:\nDuplicate GPU detected : rank 0 and rank 1")
         _meet_broken_transports(torch, real_gather)

@@ -1,11 +1,10 @@
-"""What the commands that produce a report have in common."""
+"""Reads the options, and prints and saves a report."""
 
 import os
 import sys
+from dataclasses import replace
 
 from launchcheck.cli.arguments import Invocation
-from launchcheck.cli.handover import original_environment
-from launchcheck.cli.progress import showing_progress
 from launchcheck.cli.streams import say, wants_colour, write
 from launchcheck.model.errors import InputError
 from launchcheck.model.report import Report
@@ -13,7 +12,6 @@ from launchcheck.model.settings import Settings
 from launchcheck.report.formats import as_json, format_for
 from launchcheck.report.text import render
 from launchcheck.run.options import read_options
-from launchcheck.run.pipeline import check_launch
 from launchcheck.store.files import write_whole
 
 _EXIT_STATUS = {"pass": 0, "warn": 0, "fail": 1, "inconclusive": 3}
@@ -24,15 +22,6 @@ def settings_of(invocation: Invocation) -> Settings:
     if settings.output:
         format_for(settings.output)  # refused now, and not after the check
     return settings
-
-
-def check_job(invocation: Invocation, settings: Settings) -> Report:
-    if not invocation.words:
-        raise InputError(
-            f"{invocation.command} needs a command, as in: launchcheck {invocation.command} -- torchrun train.py"
-        )
-    with showing_progress() as progress:
-        return check_launch(invocation.words, original_environment(), os.getcwd(), settings, progress)
 
 
 def save(report: Report, settings: Settings) -> bool:
@@ -58,3 +47,9 @@ def present(report: Report, settings: Settings, wants_json: bool, body: str = ""
 
 def exit_status(verdict: str, settings: Settings) -> int:
     return 0 if settings.warn_only else _EXIT_STATUS[verdict]
+
+
+def settings_for_a_file(invocation: Invocation) -> Settings:
+    """An `output` from a file or a variable is meant for checks, and may be the very file that is being read."""
+    settings = settings_of(invocation)
+    return replace(settings, output=settings.output if "output" in invocation.options else None)

@@ -1,0 +1,23 @@
+"""Checks the job that follows launchcheck's options, and shows the progress."""
+
+import os
+
+from launchcheck.cli.arguments import Invocation
+from launchcheck.cli.handover import original_environment
+from launchcheck.cli.progress import showing_progress
+from launchcheck.cli.streams import say
+from launchcheck.model.errors import InputError
+from launchcheck.model.report import Report
+from launchcheck.model.settings import Settings
+from launchcheck.run.pipeline import check_launch
+
+
+def check_job(invocation: Invocation, settings: Settings) -> Report:
+    if not invocation.words:
+        raise InputError(
+            f"{invocation.command} needs a command, as in: launchcheck {invocation.command} -- torchrun train.py"
+        )
+    if settings.rehearse and settings.level in ("quick", "full") and not settings.inventory:
+        say("--rehearse runs the real program: what it writes, downloads or sends in its first steps is real")
+    with showing_progress() as progress:
+        return check_launch(invocation.words, original_environment(), os.getcwd(), settings, progress)

@@ -1,0 +1,30 @@
+"""A rehearsal's `sitecustomize`: it stands in front of the job's own, starts the rehearsal, and then runs that one."""
+
+import contextlib
+import importlib
+import os
+import sys
+
+
+def _start() -> None:
+    folder = os.path.dirname(os.path.abspath(__file__))
+    scratch = os.path.dirname(folder)
+    sys.path[:] = [entry for entry in sys.path if entry != folder]
+    sys.path.append(scratch)
+    try:
+        with contextlib.suppress(OSError):  # the rehearsal is over
+            importlib.import_module("launchcheck_probe.rehearse").begin(scratch)
+    finally:
+        sys.path.remove(scratch)
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        importlib.import_module("sitecustomize")
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
+
+
+if __name__ == "sitecustomize":
+    _start()

@@ -1,0 +1,180 @@
+"""Runs in every Python process of a rehearsed job: counts optimizer steps, and stops the process after the last."""
+
+import contextlib
+import functools
+import importlib.util
+import json
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+import traceback
+from typing import Any, Callable, Dict, List, Optional
+
+from .journal import Journal
+from .roles import RANK_VARIABLES
+
+_LIBRARIES = ("-packages", "launchcheck_probe", "<frozen", os.path.dirname(os.__file__) + os.sep)
+_MOST_SIGHTINGS = 20
+
+
+def own_line(frames: Any) -> str:
+    """The innermost frame that is the program's, and not a package's."""
+    own = [frame for frame in frames if not any(part in frame.filename for part in _LIBRARIES)] or list(frames)
+    return f"{os.path.basename(own[-1].filename)}:{own[-1].lineno}: {own[-1].line}"[:300] if own else ""
+
+
+class Rehearsal:
+    def __init__(self, scratch: str) -> None:
+        self._scratch = scratch
+        with open(os.path.join(scratch, "order.json"), encoding="utf-8") as file:
+            order = json.load(file)
+        self._wanted, self._inherited = order["steps"], order["inherited"]
+        self._pid = 0
+        self._step_ends: Dict[int, List[float]] = {}  # by optimizer
+        self._sightings: List[Dict[str, Any]] = []
+        self._depth = 0
+        self._watches_operators = False
+
+    @property
+    def _steps(self) -> int:
+        return max(map(len, self._step_ends.values()), default=0)
+
+    def _journal(self) -> Journal:
+        """Each process that has something to tell gets one, forked ones too."""
+        if self._pid != os.getpid():
+            self._pid = os.getpid()
+            self._own = Journal(self._scratch, f"process-{os.urandom(6).hex()}")
+            self._own.write("process", pid=self._pid)
+        dist = self._distributed()
+        names = [name for name in ("RANK", *RANK_VARIABLES) if os.environ.get(name, "").isdecimal()]
+        names = [name for name in names if os.environ[name] != self._inherited.get(name)] or names
+        self._own.measure("rank", dist.get_rank() if dist else int(os.environ[names[0]]) if names else 0)
+        return self._own
+
+    @staticmethod
+    def _distributed() -> Any:
+        dist: Any = sys.modules.get("torch.distributed")
+        return dist if hasattr(dist, "is_initialized") and dist.is_initialized() else None
+
+    def see(self, kind: str, operator: str, text: str, error: Optional[BaseException] = None) -> None:
+        sighting = {"kind": kind, "operator": operator, "text": text, "place": own_line(traceback.extract_stack())}
+        sighting["raised"] = error and f"{type(error).__name__}: {error}"[:1000]  # type: ignore[assignment]
+        others = [each for each in self._sightings if (each["kind"], each["place"]) != (kind, sighting["place"])]
+        self._sightings = [*others[-_MOST_SIGHTINGS:], dict(sighting, time=time.time(), steps=self._steps)]
+        with contextlib.suppress(OSError):
+            self._journal().measure("sightings", self._sightings)
+
+    def on_uncaught(self, error: BaseException) -> None:
+        with contextlib.suppress(OSError):
+            self._journal().fail(error, place=own_line(traceback.extract_tb(error.__traceback__)))
+
+    def attach(self, torch: Any) -> None:
+        from . import operators
+
+        self._watches_operators = operators.watch(torch, self.see)
+        operators.watch_loaders(torch, self.see)
+        create = torch.optim.Optimizer.__init__
+
+        @functools.wraps(create)
+        def create_and_count(optimizer: Any, *arguments: Any, **options: Any) -> None:
+            create(optimizer, *arguments, **options)
+            if not getattr(type(optimizer).step, "_is_counted", False):
+                type(optimizer).step = self._counted(type(optimizer).step, torch)
+
+        torch.optim.Optimizer.__init__ = create_and_count
+
+    def _counted(self, step: Callable[..., Any], torch: Any) -> Callable[..., Any]:
+        @functools.wraps(step)
+        def counted(optimizer: Any, *arguments: Any, **options: Any) -> Any:
+            self._depth += 1  # Horovod's optimizer, for one, calls another's step inside its own
+            try:
+                result = step(optimizer, *arguments, **options)
+            finally:
+                self._depth -= 1
+            if not self._depth:
+                self._after_step(optimizer, torch)
+            return result
+
+        counted._is_counted = True  # type: ignore[attr-defined]
+        return counted
+
+    def _after_step(self, optimizer: Any, torch: Any) -> None:
+        ends = self._step_ends.setdefault(id(optimizer), [])
+        ends.append(time.perf_counter())
+        places = [each.device for group in optimizer.param_groups for each in group["params"][:1]]
+        journal, dist = self._journal(), self._distributed()
+        seen = {
+            "steps": self._steps,
+            "step_s": (ends[-1] - ends[0]) / (len(ends) - 1) if len(ends) > 1 else None,
+            "device": str(places[0]) if places else None,
+            "host_peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+            "world_size": dist.get_world_size() if dist else 1,
+            "watched_operators": self._watches_operators,
+        }
+        if torch.cuda.is_initialized():
+            from . import gpu_use
+
+            identity, memory = gpu_use.after_a_step(places[0] if places and places[0].type == "cuda" else None)
+            journal.measure("device", identity)
+            seen.update(memory, device=f"cuda:{identity['ordinal']}")
+        journal.measure("rehearsed", seen)
+        if self._steps >= self._wanted:
+            journal.write("finish")
+            while True:  # an exception would run the program's clean-up, which may save over a checkpoint
+                self.end_with_the_rehearsal()
+
+    def end_with_the_rehearsal(self) -> None:
+        """On another host no keeper is above this process. The task goes first, or its script would run on."""
+        while os.path.exists(os.path.join(self._scratch, "order.json")):
+            time.sleep(0.1)
+        pid = os.getppid()
+        with contextlib.suppress(OSError, ValueError):
+            while pid > 1 and str(pid) != os.environ.get("LAUNCHCHECK_TASK"):
+                with open(f"/proc/{pid}/stat", "rb") as status:
+                    pid = int(status.read().rpartition(b")")[2].split()[1])
+            if pid > 1:
+                os.kill(pid, signal.SIGKILL)
+        os._exit(0)
+
+
+def _after_import(name: str, action: Callable[[Any], None]) -> None:
+    class Finder:
+        def find_spec(self, wanted: str, path: Any = None, target: Any = None) -> Any:
+            if wanted != name or not asking.acquire(blocking=False):
+                return None
+            try:
+                spec: Any = importlib.util.find_spec(name)
+            finally:
+                asking.release()
+            if spec is not None and hasattr(spec.loader, "exec_module"):
+                execute = spec.loader.exec_module
+
+                def execute_then_act(module: Any) -> None:
+                    execute(module)
+                    action(module)
+
+                spec.loader.exec_module = execute_then_act
+            return spec
+
+    asking = threading.Lock()
+    sys.meta_path.insert(0, Finder())
+
+
+def begin(scratch: str) -> None:
+    # Compiled code would hide its operators, and take longer to compile than the check has.
+    os.environ.update(CUDA_LAUNCH_BLOCKING="1", TORCHDYNAMO_DISABLE="1", TORCH_COMPILE_DISABLE="1")
+    rehearsal = Rehearsal(scratch)
+    with open(os.path.join(scratch, "guests"), "a") as guests:  # for the keeper
+        guests.write(f"{os.getpid()}\n")
+    show = sys.excepthook
+
+    def record_and_show(kind: Any, error: BaseException, frames: Any) -> None:
+        rehearsal.on_uncaught(error)
+        show(kind, error, frames)
+
+    sys.excepthook = record_and_show
+    threading.Thread(target=rehearsal.end_with_the_rehearsal, daemon=True).start()
+    _after_import("torch", rehearsal.attach)

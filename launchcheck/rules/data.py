@@ -1,0 +1,64 @@
+"""The paths that the program reads, on each host."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from launchcheck.model.plan import Use
+from launchcheck.model.report import Finding
+from launchcheck.model.words import host_ranges
+from launchcheck.rules.case import Case
+from launchcheck.rules.findings import finding
+from launchcheck.rules.program import source_of
+
+_STATES = {"missing": "does not exist", "prefix": "does not exist", "forbidden": "cannot be read", "empty": "is empty"}
+_DATA = re.compile("data|train|image|corpus|input|task", re.IGNORECASE)
+_MOST_PATHS = 5
+
+
+def findings(case: Case) -> Iterator[Finding]:
+    program = case.plan.program
+    uses = sorted(
+        (use for use in (program.uses if program else ()) if program and use.value in program.paths),
+        key=lambda use: not use.certain,
+    )
+    asked = [node for node, _ in case.hosts if node.paths]
+    reported: list[str] = []
+    for use in uses:
+        if len(reported) == _MOST_PATHS or any(
+            (os.path.normpath(use.value) + "/").startswith(each + "/") for each in reported
+        ):
+            continue
+        states = {node.host: node.paths.get(use.value, "") for node in asked or case.evidence.nodes[:1]}
+        bad = {
+            host: state
+            for host, state in states.items()
+            if state in _STATES and (state != "prefix" or use.kind != "named-path")
+        }
+        if bad:
+            reported.append(os.path.normpath(use.value))
+            yield _missing(case, use, bad, on_its_hosts=bool(asked))
+
+
+def _missing(case: Case, use: Use, states: dict[str, str], on_its_hosts: bool) -> Finding:
+    state, plan = next(iter(states.values())), case.plan
+    doubt = None
+    if not use.certain:
+        doubt = "the program is not seen to need it for certain"
+    elif state == "empty" and not (
+        use.kind == "load" or (use.kind == "list" and _DATA.search(use.flag + os.path.basename(use.value.rstrip("/"))))
+    ):
+        doubt = "it may be meant to be empty"
+    elif plan.left_out:
+        doubt = plan.left_out
+    elif case.request.inventory or not on_its_hosts or plan.static_because:
+        doubt = "it was looked for here, not on the job's hosts"
+    lines = [
+        f"{os.path.normpath(use.value)} {_STATES[state]}"
+        + ("" if case.request.inventory else f" on {host_ranges(states)}"),
+        f"It is given as {use.origin}."
+        if use.kind == "named-path"
+        else f"{use.place} reads it. {source_of(use) or ''}".strip(),
+        doubt and f"Only a warning: {doubt}.",
+    ]
+    return finding("data-path-missing", "program", lines, certain=doubt is None, hosts=list(states))

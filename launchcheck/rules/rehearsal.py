@@ -1,0 +1,201 @@
+"""What the real program did in its first steps."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from launchcheck.logs.classify import is_follow_on, known_fault
+from launchcheck.model.plan import UNKNOWN
+from launchcheck.model.report import Check, Finding, RehearsedRank
+from launchcheck.model.trial import RankResult, Sighting, Trial
+from launchcheck.model.words import count, ending, host_ranges, numbered, size
+from launchcheck.rules.blame import last_words, tail
+from launchcheck.rules.case import Case
+from launchcheck.rules.findings import finding
+from launchcheck.rules.visibility import find_gpu
+
+_CODES = {
+    "index": "index-out-of-range",
+    "dtype": "dtype-mismatch",
+    "size": "int32-overflow",
+    "empty": "data-path-missing",
+}
+_NEARLY_FULL = 0.95
+_MOST_RANKS_SHOWN = 8
+
+
+def _trial(case: Case) -> Trial | None:
+    return next((trial for trial in case.evidence.trials if trial.purpose == "rehearsal"), None)
+
+
+def _obstacle(case: Case) -> str | None:
+    plan, program = case.plan, case.plan.program
+    if plan.task_of or case.evidence.copies > 1:
+        return "inside a job, the program could not start its group a second time"
+    if program is None or program.kind == "other" or not program.interpreter:
+        return "the program is not Python"
+    if {"-I", "-E", "-S"} & set(program.interpreter):
+        return "python -I, -E and -S load no hook"
+    if plan.left_out or UNKNOWN in "".join(plan.rehearsal_argv):
+        return f"the script would have to be run first; put launchcheck in front of {plan.script_line}"
+    return None
+
+
+def is_due(case: Case) -> bool:
+    return bool(case.request.rehearse_steps and case.trial and not _trial(case) and not _obstacle(case))
+
+
+def measured(case: Case) -> list[RehearsedRank]:
+    trial, rows = _trial(case), {}
+    nodes = {node.host: node for node in case.evidence.nodes}
+    for rank in trial.ranks if trial else ():
+        if seen := rank.rehearsed:
+            host = "".join(case.host_of([rank.rank]))
+            node = nodes.get(host)
+            gpu = find_gpu(node, rank.device) if node and rank.device else None
+            rows[rank.rank] = RehearsedRank(
+                rank.rank, host, seen.device, gpu.index if gpu else None, seen.steps, seen.step_s, seen.gpu_peak_bytes,
+                seen.gpu_total_bytes, seen.host_peak_bytes, node.memory.room_bytes if node else None,
+            )  # fmt: skip
+    return list(rows.values())
+
+
+def _describe(row: RehearsedRank) -> str:
+    parts = [f"{row.device}" + (f" (GPU {row.gpu_index})" if row.gpu_index is not None else "")]
+    for name, peak, total in (
+        ("GPU", row.gpu_peak_bytes, row.gpu_total_bytes),
+        ("host", row.host_peak_bytes, row.host_total_bytes),
+    ):
+        parts += [f"{name} memory {size(peak)}" + (f" of {size(total)}" if total else "")] if peak else []
+    return f"rank {row.rank}: " + ", ".join(
+        parts
+        + [f"{row.step_s * 1000:.3g} ms a step" if row.step_s and row.step_s < 1 else f"{row.step_s:.3g} s a step"]
+        if row.step_s
+        else parts
+    )
+
+
+def checks(case: Case) -> Iterator[Check]:
+    trial, rows = _trial(case), measured(case)
+    if not case.request.rehearse_steps:
+        return
+    if trial is None:
+        reason = _obstacle(case) or ("no rank was started" if case.starts_ranks else "a static check starts no rank")
+        yield Check("rehearsal", "skipped", reason, unfinished=case.starts_ranks)
+    elif rows:
+        blind = not all(rank.rehearsed.watched_operators for rank in trial.ranks if rank.rehearsed)
+        headline = (
+            count(min(row.steps for row in rows), "optimizer step")
+            + "; a torch before 1.13 hides its operators" * blind
+        )
+        yield Check("rehearsal", "pass", "\n".join([headline, *map(_describe, rows[:_MOST_RANKS_SHOWN])]))
+    else:
+        ended = trial.exit_status == 0
+        yield Check(
+            "rehearsal",
+            "pass" if ended else "skipped",
+            "the program ran to its end with no optimizer step" if ended else "no optimizer step was seen",
+        )
+
+
+def findings(case: Case) -> Iterator[Finding]:
+    trial = _trial(case)
+    if trial is None or case.evidence.absences:
+        return
+    rows = measured(case)
+    done = any(rank.finished for rank in trial.ranks)
+    failed = bool(trial.exit_status) or (
+        trial.exit_status is None and not done and any(rank.failure for rank in trial.ranks)
+    )
+    if failed:
+        yield _failure(case, trial)
+        return
+    for kind, code in _CODES.items():
+        seen = [
+            (rank, each) for rank in trial.ranks for each in rank.sightings if each.kind == kind and not each.raised
+        ]
+        if seen:
+            yield _sighted(case, code, seen, certain=kind == "empty" and not rows and trial.exit_status == 0)
+    if trial.timed_out and not done:
+        steps = count(min((row.steps for row in rows), default=0), "optimizer step")
+        lines = [f"time ran out in the rehearsal, after {steps}", *tail(trial.output, 3)]
+        yield finding("check-incomplete", "rehearsal", lines, certain=False)
+    yield from _resources(case, rows)
+
+
+def _sighted(case: Case, code: str, seen: Sequence[tuple[RankResult, Sighting]], certain: bool) -> Finding:
+    first = seen[0][1]
+    ranks = sorted({rank.rank for rank, each in seen if each.place == first.place})
+    lines = [
+        f"{first.operator} on {numbered('rank', ranks)}: {first.text}",
+        first.place,
+        first.raised and "| " + first.raised.partition("\n")[0][:300],
+        None if certain or first.kind == "empty" else "It did not fail this time, but a kernel may not check.",
+    ]
+    return finding(code, "rehearsal", lines, certain=certain, ranks=ranks, hosts=case.host_of(ranks))
+
+
+def _last_sighting(rank: RankResult) -> Sighting | None:
+    """The one that the rank did not get past."""
+    steps = rank.rehearsed.steps if rank.rehearsed else 0
+    recent = [each for each in rank.sightings if each.steps == steps]
+    if rank.failure:
+        message = rank.failure.message
+        causes = [each for each in recent if each.raised and each.raised.partition(": ")[2][:80] in message]
+        unchecked = [each for each in rank.sightings if not each.raised and each.kind != "empty" and "CUDA" in message]
+        empty = [each for each in recent if each.kind == "empty" and not steps]
+        return next(iter([*causes[-1:], *unchecked[-1:], *empty]), None)
+    return recent[-1] if recent and (recent[-1].raised or recent[-1].kind != "empty") else None
+
+
+def _failure(case: Case, trial: Trial) -> Finding:
+    """A launcher's own exception, and what a rank says of a peer that has gone, come last."""
+    broken = [(rank, _last_sighting(rank)) for rank in trial.ranks]
+    broken = [(rank, seen) for rank, seen in broken if seen or (rank.failure and not is_follow_on(last_words(rank)))]
+    broken = [(rank, seen) for rank, seen in broken if not (seen and is_follow_on(seen.raised or ""))]
+    broken.sort(key=lambda each: each[1].time if each[1] else each[0].failure.time if each[0].failure else 0)
+    if not broken:
+        known = known_fault(trial.output, in_program=True)
+        how = ending(trial.exit_status) if trial.exit_status else "failed"
+        lines = [
+            f"in the rehearsal, the command {how}",
+            *(["| " + known[1][:300]] if known else tail(trial.output, 12)),
+        ]
+        return finding(known[0] if known else "rank-crashed", "rehearsal", lines)
+    rank, seen = broken[0]
+    said = (seen.raised if seen else None) or last_words(rank)
+    known = known_fault(said, in_program=True)
+    if seen and seen.kind in _CODES and not (seen.kind == "size" and known and known[0].endswith("out-of-memory")):
+        return _sighted(
+            case,
+            _CODES[seen.kind],
+            [(each, its) for each, its in broken if its and its.kind == seen.kind],
+            certain=True,
+        )
+    place = seen.place if seen else rank.failure.place if rank.failure else None
+    hosts = case.host_of([rank.rank])
+    lines = [
+        f"rank {rank.rank} on {host_ranges(hosts)} failed first" + (f", in {seen.operator}" if seen else ""),
+        place or "",
+        *("| " + line[:300] for line in said.splitlines()[:3]),
+    ]
+    code = known[0] if known else "rank-crashed"
+    fix = "start from that line" if code in ("rank-crashed", "illegal-memory-access", "device-side-assert") else None
+    return finding(code, "rehearsal", lines, fix, ranks=[rank.rank], hosts=hosts)
+
+
+def _resources(case: Case, rows: Sequence[RehearsedRank]) -> Iterator[Finding]:
+    full = [
+        row for row in rows if row.gpu_peak_bytes and row.gpu_peak_bytes > _NEARLY_FULL * (row.gpu_total_bytes or 2**62)
+    ]
+    sharing = Counter((row.host, row.gpu_index) for row in rows)
+    crowded = [row for row in rows if row.gpu_index is not None and sharing[row.host, row.gpu_index] > 1]
+    on_cpu = [row for row in rows if row.device == "cpu" and case.device == "cuda"]
+    for code, culprits, what in (
+        ("gpu-out-of-memory", full, "nearly filled the GPU"),
+        ("duplicate-gpu", crowded, "shared a GPU"),
+        ("no-visible-gpu", on_cpu, "trained on the CPU"),
+    ):
+        if ranks := [row.rank for row in culprits]:
+            lines = [f"in the rehearsal, {numbered('rank', ranks)} {what}", *map(_describe, culprits[:4])]
+            fix = "move the model to the GPU, or use launchcheck --device cpu" if culprits is on_cpu else None
+            yield finding(code, "rehearsal", lines, fix, certain=False, ranks=ranks, hosts=case.host_of(ranks))

@@ -1,0 +1,114 @@
+"""--rehearse, on real programs."""
+
+import pytest
+
+TORCHRUN = "torchrun --standalone --nproc-per-node 2 train.py"
+GRAPH = """
+    import os, sys
+    import torch
+    import torch.nn.functional as F
+    fault = sys.argv[1] if os.environ.get("RANK", "1") == "1" else ""
+    features = torch.ones(10, 4)
+    edges = torch.tensor([0, 10 if fault == "index" else 9])
+    labels = torch.tensor([0, 3 if fault == "label" else 2])
+    loader = torch.utils.data.DataLoader([] if fault == "empty" else [0] * 99)
+    model = torch.nn.Linear(4, 3)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    try:
+        for _ in loader:
+            if fault == "huge":
+                torch.zeros(1, 4).expand(2**30, 4).index_select(0, edges)
+            scores = model(features[edges])
+            F.cross_entropy(scores, labels.float() if fault == "float" else labels).backward()
+            optimizer.step()
+            schedule.step()
+            print("step", file=open("steps", "a"))
+    finally:
+        open("saved", "w")
+"""
+
+
+def rehearse(job, command, options=""):
+    return job.check(command, f"--rehearse {options}")
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "severity", "said"),
+    [
+        ("index", "index-out-of-range", "error", "index 10 is outside dimension 0, of size 10\ntrain.py:16: scores"),
+        (
+            "label",
+            "index-out-of-range",
+            "error",
+            "cross_entropy on rank 0: label 3 is outside the 3 classes\ntrain.py:17",
+        ),
+        ("float", "dtype-mismatch", "error", "train.py:17"),
+        ("huge", "int32-overflow", "warning", "4,294,967,296 elements"),
+        ("empty", "data-path-missing", "error", "train.py:8"),
+    ],
+)
+def test_what_cuda_reports_late(job, fault, code, severity, said):
+    job.using("torch" if fault == "index" else "horovod-gloo").write("train.py", GRAPH)
+    assert said in rehearse(job, f"python train.py {fault}").only(code, severity)["message"]
+
+
+def test_the_first_failing_rank_under_torchrun(job):
+    job.using("torch").write("train.py", GRAPH)
+    assert rehearse(job, TORCHRUN + " index").only("index-out-of-range")["ranks"] == [1]
+
+
+def test_it_stops_after_its_steps_and_the_jobs_own_hook_runs(job, traces):
+    job.using("torch").write(
+        "train.py",
+        "import os; assert os.environ['OWN_HOOK'] == os.environ['CUDA_LAUNCH_BLOCKING'] == '1'\n"
+        + job.write("x", GRAPH).read_text(),
+    )
+    result = rehearse(job.plant("os.environ['OWN_HOOK'] = '1'"), "python train.py none", "--rehearse-steps 4").passes()
+    [rank] = result.report["rehearsal"]
+    assert (
+        (rank["steps"], rank["device"]) == (4, "cpu")
+        and rank["step_s"] > 0
+        and 0 < rank["host_peak_bytes"] < rank["host_total_bytes"]
+    )
+    assert (job.folder / "steps").read_text() == "step\n" * 3 and not (job.folder / "saved").exists()
+    assert "is real" in result.stderr and not traces.left()
+
+
+def test_horovod_on_two_hosts(job, hosts):
+    job.using("horovod-gloo").example("train_horovod.py")
+    report = hosts.check("horovodrun -np 2 -H node1:1,node3:1 python train.py", "--rehearse").passes().report
+    assert [(rank["rank"], rank["host"], rank["steps"]) for rank in report["rehearsal"]] == [
+        (0, "node1", 3),
+        (1, "node3", 3),
+    ]
+
+
+def test_any_other_exception_and_a_program_that_never_steps(job):
+    job.using("horovod-gloo").write("train.py", "import torch\ntorch.ones(2, 3) @ torch.ones(2, 3)")
+    assert "failed first, in matmul\ntrain.py:2" in rehearse(job, "python train.py").only("rank-crashed")[
+        "message"
+    ].replace("__matmul__", "matmul")
+    job.write("train.py", "import time; time.sleep(99)")
+    assert rehearse(job, "python train.py", "--timeout 8").report["verdict"] == "inconclusive"
+
+
+def test_the_gpu_that_a_rank_really_used(job):
+    job.using("torch").with_cuda(2).write(
+        "train.py",
+        "import torch\ntorch.cuda.set_device(1)\ntorch.cuda.synchronize()\nweight = torch.zeros(1, requires_grad=True)\noptimizer = torch.optim.SGD([weight], lr=1)\nwhile True: optimizer.step()",
+    )
+    [rank] = rehearse(job, "python train.py").report["rehearsal"]
+    assert (rank["device"], rank["gpu_index"], rank["gpu_peak_bytes"], rank["gpu_total_bytes"]) == (
+        "cuda:1",
+        1,
+        2**30,
+        40 * 2**30,
+    )
+
+
+def test_only_the_flag_turns_it_on(job):
+    job.using("horovod-gloo").write("train.py", "open('ran', 'w')")
+    job.write("launchcheck.toml", "rehearse = true")
+    job.check("python train.py", LAUNCHCHECK_REHEARSE="1").passes()
+    assert not (job.folder / "ran").exists()

@@ -1,0 +1,160 @@
+import gzip
+import re
+import subprocess
+
+import pytest
+
+from launchcheck.catalog.codes import CODES
+from launchcheck.catalog.signatures import SIGNATURES
+from launchcheck.logs.scan import Scanner
+from launchcheck.rules.first_cause import explain
+
+FAILED = """\
+{0}gpu1:10:10 [0] NCCL INFO NET/Plugin : libnccl-net.so: cannot open shared object file
+{1}Traceback (most recent call last):
+{0} 40%|####      | 4/10\r 50%|#####     | 5/10
+{1}  File "/work/train.py", line 41, in step
+{0}Traceback (most recent call last):
+{1}    loss = model(batch)
+{0}RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer
+{1}  File "/env/lib/python3.11/site-packages/torch/nn/functional.py", line 9, in linear
+{1}\x1b[1;35mRuntimeError\x1b[0m: CUDA out of \x1b[1mmemory\x1b[0m. Tried to allocate 2.00 GiB
+{0}Watchdog caught collective operation timeout: WorkNCCL(SeqNum=8) ran for 600026 milliseconds before timing out.
+"""
+HOROVOD = FAILED.format("[1,0]<stderr>:", "[1,3]<stderr>:")
+
+
+def explained(text, piece_bytes=10**9):
+    content = text.encode()
+    return explain(
+        list(Scanner().events("log", (content[at : at + piece_bytes] for at in range(0, len(content), piece_bytes))))
+    )
+
+
+@pytest.mark.parametrize(
+    ("prefix", "host"),
+    [
+        ("[1,{}]<stderr>:", None),
+        ("[{}]<stdout>:", None),
+        ("[rank{}]: ", None),
+        ("[default{}]:", None),
+        (" {}: ", None),
+        ("[{}] ", None),
+        ("gpu{0}: [rank{0}]: ", "gpu3"),
+    ],
+)
+def test_the_rank_host_and_line_under_each_launchers_prefix(job, prefix, host):
+    job.write("log", FAILED.format(prefix.format(0), prefix.format(3)))
+    result = job.run("explain --json log")
+    found = result.only("gpu-out-of-memory")
+    assert (found["ranks"], found["hosts"], result.report["plan"]) == ([3], [host] * bool(host), None)
+    assert "log, line 9:" in found["message"] and 'File "/work/train.py", line 41' in found["message"]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.encode("utf-16-be"),
+        lambda text: gzip.compress(text.encode("utf-16-le")),
+        lambda text: gzip.compress(text.encode() + b"x" * 10**6)[:-20],
+        lambda text: b"\xff\x00\xfe" + text.encode(),
+    ],
+)
+def test_a_log_as_people_save_it_and_on_stdin(job, save):
+    done = subprocess.run(job.command("explain -"), input=save(HOROVOD), capture_output=True)
+    assert (done.returncode, b"error[gpu-out-of-memory]" in done.stdout, b"(rank 3)" in done.stdout) == (1, True, True)
+
+
+@pytest.mark.parametrize("piece_bytes", [997, 32768, 70001])
+def test_pieces_may_end_anywhere(piece_bytes):
+    plain = re.sub(r"\x1b[^m]*m", "", HOROVOD)
+    [found] = explained("step\n" * 40000 + plain + "done\n" * 30000, piece_bytes)[1]
+    assert "line 40009:" in found.message and "line 41" in found.message
+
+
+def test_one_endless_line_and_a_flood():
+    assert (
+        explained("x" * 3_000_000 + " CUDA error: invalid device ordinal " + "y" * 3_000_000, 2**20)[1][0].code
+        == "device-ordinal-out-of-range"
+    )
+    flood = "ValueError: logged and survived\n" * 5000
+    assert (
+        explained(flood + "RuntimeError: CUDA error: device-side assert triggered")[1][0].code == "device-side-assert"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "said"),
+    [
+        ("Found 0 tasks\nRuntimeError: CUDA error: invalid device ordinal", "device-ordinal-out-of-range", ""),
+        (
+            "A100 with CUDA capability sm_80 is not compatible with the current PyTorch installation.",
+            "arch-unsupported",
+            "",
+        ),
+        ("importing the extension\nIllegal instruction\n", "cpu-instruction-unsupported", ""),
+        ("RuntimeError: CUDA error: an illegal memory access was encountered", "illegal-memory-access", "2³¹ elements"),
+        (
+            "RuntimeError: \"nll_loss_forward_reduce_cuda_kernel_2d_index\" not implemented for 'Float'",
+            "dtype-mismatch",
+            "",
+        ),
+        (
+            "[1,1]<stderr>:  what():  CUDA error: device not ready (Ready at horovod/torch/ready_event.cc:92)",
+            "event-sync-failed",
+            "rank 1",
+        ),
+        (
+            "RuntimeError: radix_sort: failed on 1st step: cudaErrorInvalidDevice: invalid device ordinal",
+            "known-bad-versions",
+            "no index is wrong",
+        ),
+        ("srun: error: gpu4: task 7: Out Of Memory", "host-out-of-memory", "rank 7 on gpu4"),
+        ("RuntimeError: No CUDA GPUs are available\nError 802: system not yet initialized", "fabric-manager-down", ""),
+        ("WARNING: ImportError: no apex, falling back\nRuntimeError: CUDA out of memory.", "gpu-out-of-memory", ""),
+    ],
+)
+def test_first_causes(text, code, said):
+    verdict, [first, *_] = explained(text)
+    assert (verdict, first.code) == ("fail", code) and said in first.message
+
+
+def test_an_unknown_failure_comes_before_the_timeouts_that_it_caused(job):
+    job.write("rank0.log", "[Rank 0] Watchdog caught collective operation timeout")
+    job.write(
+        "rank1.log",
+        'Traceback (most recent call last):\n  File "train.py", line 3, in f\n    g()\nOddity: it is Tuesday',
+    )
+    for logs in ("rank0.log rank1.log", "rank1.log rank0.log"):
+        result = job.run(f"explain {logs}")
+        assert (
+            result.status,
+            "unknown" in result.stdout,
+            "line 3, in f" in result.stdout,
+            "Tuesday" in result.stdout,
+        ) == (3, True, True, True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "gpu1:1:1 [0] NCCL INFO NET/IB : No device found.\ngpu1:1:1 [0] misc/ibvwrap.cc:63 NCCL WARN Failed to open libibverbs.so[.1]",
+        "[W socket.cpp:426] [c10d] The server socket cannot be initialized on [::]:29500 (errno: 97 - Address family not supported by protocol).",
+        'Exception ignored in: <function X.__del__>\nTraceback (most recent call last):\n  File "x.py", line 1, in __del__\nImportError: sys.meta_path is None',
+        "Validation Error: 0.12\nepoch 3 error: 0.1",
+    ],
+)
+def test_healthy_logs(text):
+    assert explained(text) == ("pass", [])
+
+
+def test_files_that_cannot_be_read(job):
+    (job.folder / "bad.gz").write_bytes(b"\x1f\x8b" + b"not gzip" * 9)
+    assert [job.run(f"explain {name}").status for name in ("absent", ".", "bad.gz", "")] == [2] * 4
+
+
+def test_every_signature_has_a_code():
+    assert {signature.code for signature in SIGNATURES} <= set(CODES)

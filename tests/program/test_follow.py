@@ -1,0 +1,234 @@
+"""The program is read, never run: each fault beside the twins that must pass."""
+
+import pytest
+
+from tests.support.gpus import smi_xml
+
+FOUNDING = """
+    import argparse, json, os
+    import torch
+
+    def find_tasks(folder):
+        return os.listdir(folder)
+
+    def main(args):
+        tasks = find_tasks(args.dataset)
+        with open(args.task_list_file) as file:
+            wanted = json.load(file)
+        os.makedirs(args.save_dir, exist_ok=True)
+        device = torch.device(f"cuda:{args.cuda}" if torch.cuda.is_available() else "cpu")
+        torch.nn.Linear(2, 2).to(device)
+
+    if __name__ == "__main__":
+        parser = argparse.ArgumentParser()
+        parser.add_argument("dataset")
+        parser.add_argument("--task-list-file")
+        parser.add_argument("--num_epochs", type=int)
+        parser.add_argument("--save-dir")
+        parser.add_argument("--cuda", type=int, default=5)
+        main(parser.parse_args())
+"""
+COMMAND = "python train.py dataset/ --task-list-file tasks.json --num_epochs 101 --save-dir models"
+HEAD = "import argparse, os, sys, torch\nimport torch.distributed as dist\n"
+TORCHRUN = "torchrun --standalone --nproc-per-node 2 train.py"
+
+
+def seen(job, source, command="python train.py", **env):
+    job.using("torch").with_gpus(2).write("train.py", HEAD + source)
+    return [(each["code"], each["severity"]) for each in job.plan(command, **env).findings]
+
+
+def test_a_device_that_is_not_there_and_no_data(job):
+    job.using("torch").with_gpus(2).write("train.py", FOUNDING)
+    job.write("tasks.json", "[]")
+    device, data = job.plan(COMMAND).findings
+    assert (device["code"], device["severity"], device["fix"]) == ("device-ordinal-out-of-range", "error", "--cuda 0")
+    assert "train.py:13 uses cuda:5" in device["message"] and "the default of --cuda (train.py:21)" in device["message"]
+    assert (data["code"], data["severity"]) == ("data-path-missing", "error") and "train.py:5 reads it" in data[
+        "message"
+    ]
+
+    (job.folder / "dataset").mkdir()
+    assert "is empty" in job.plan(COMMAND + " --cuda 0").only("data-path-missing")["message"]
+    job.write("dataset/one", "1")
+    job.plan(COMMAND + " --cuda 0").passes()
+    job.write("one.xml", smi_xml(1))
+    job.plan(COMMAND + " --cuda 1", "--inventory one.xml").only("device-ordinal-out-of-range")
+
+
+@pytest.mark.parametrize(
+    ("source", "severity"),
+    [
+        ("torch.cuda.set_device(3)", "error"),
+        ("x = torch.zeros(1, device='cuda:2')", "error"),
+        (
+            "n = 1 + 4\nclass Run:\n def __init__(self, n): self.device = 'cuda:%d' % n\n def go(self): model.to(self.device)\nRun(n).go()",
+            "error",
+        ),
+        ("torch.nn.DataParallel(model, device_ids=[0, 1, 2])", "error"),
+        ("model.cuda(int(os.environ['GPU']))", "error"),
+        ("model.cuda(1)", None),
+        ("device = torch.device('cuda:5')", None),
+        ("n = 5\nn = pick()\nmodel.cuda(n)", None),
+        ("n = 5\nif torch.cuda.device_count() < 6:\n n = 0\nmodel.cuda(n)", None),
+        ("n = 5\nfor n in others():\n pass\nmodel.cuda(n)", None),
+        ("if torch.cuda.device_count() > 5:\n model.cuda(5)", "warning"),
+        ("try:\n model.cuda(5)\nexcept RuntimeError:\n pass", "warning"),
+        ("def unused():\n model.cuda(5)", "warning"),
+        ("if dry():\n sys.exit()\nmodel.cuda(5)", "warning"),
+        ("N = 5\ndef f():\n global N\n N = 0\nf()\nmodel.cuda(N)", "warning"),
+        (
+            "p = argparse.ArgumentParser()\np.add_argument('--gpu', type=int, default=5)\na = p.parse_args()\nmerge(a)\nmodel.cuda(a.gpu)",
+            "warning",
+        ),
+    ],
+)
+def test_a_device_index(job, source, severity):
+    assert seen(job, source, GPU="7") == [("device-ordinal-out-of-range", severity)] * bool(severity)
+
+
+def test_an_argument_that_names_a_gpu_to_a_parser_that_is_not_read(job):
+    assert seen(job, "import click", "python train.py --gpu 5") == [("device-ordinal-out-of-range", "warning")]
+    assert seen(job, "os.environ['CUDA_VISIBLE_DEVICES'] = pick()", "python train.py --gpu 1") == []
+
+
+@pytest.mark.parametrize(
+    ("source", "command", "env", "expected"),
+    [
+        ("os.environ['CUDA_VISIBLE_DEVICES'] = '7'\nmodel.cuda()", "python train.py", {}, ("no-visible-gpu", "error")),
+        (
+            "os.environ['CUDA_VISIBLE_DEVICES'] = '1'\nmodel.cuda(1)",
+            "python train.py",
+            {},
+            ("device-ordinal-out-of-range", "error"),
+        ),
+        (
+            "os.environ['CUDA_VISIBLE_DEVICES'] = '1'\ntorch.cuda.set_device(pick())",
+            TORCHRUN,
+            {},
+            ("device-ordinal-out-of-range", "warning"),
+        ),
+        (
+            "os.environ['CUDA_VISIBLE_DEVICES'] = '1'\ntorch.cuda.set_device(int(os.environ['LOCAL_RANK']))",
+            TORCHRUN,
+            {},
+            ("device-ordinal-out-of-range", "error"),
+        ),
+        (
+            "os.environ['CUDA_VISIBLE_DEVICES'] = '0'\nmodel.cuda()",
+            "python train.py",
+            {"CUDA_VISIBLE_DEVICES": "1"},
+            ("device-order", "warning"),
+        ),
+        ("os.environ['CUDA_VISIBLE_DEVICES'] = '1'\nmodel.cuda(0)", "python train.py", {}, None),
+        (
+            "os.environ['CUDA_VISIBLE_DEVICES'] = os.environ['LOCAL_RANK']\ndist.init_process_group('nccl')\nmodel.cuda()",
+            TORCHRUN,
+            {},
+            None,
+        ),
+        ("dist.init_process_group('nccl')\nmodel.cuda()", TORCHRUN, {}, ("duplicate-gpu", "error")),
+        ("dist.init_process_group('gloo')\nmodel.to('cuda:0')", TORCHRUN, {}, ("duplicate-gpu", "warning")),
+        ("dist.init_process_group('nccl')\ntorch.cuda.set_device(dist.get_rank())\nmodel.cuda()", TORCHRUN, {}, None),
+        (
+            "from torch.cuda import set_device\ndist.init_process_group('nccl')\nset_device(int(os.getenv('LOCAL_RANK', 0)))\nmodel.cuda()",
+            TORCHRUN,
+            {},
+            None,
+        ),
+        ("import accelerate\ndist.init_process_group('nccl')\nmodel.cuda()", TORCHRUN, {}, None),
+    ],
+)
+def test_the_programs_own_choice_of_gpus(job, source, command, env, expected):
+    assert seen(job, source, command, **env) == [expected] * bool(expected)
+
+
+LAUNCH = "python -m torch.distributed.launch --nproc-per-node 2 train.py"
+
+
+@pytest.mark.parametrize(
+    ("declared", "parse", "command", "expected"),
+    [
+        ("'--local_rank'", "parse_args", LAUNCH, ("local-rank-argument", "error")),
+        ("'--local_rank', '--local-rank'", "parse_args", LAUNCH, None),
+        ("'--local_rank'", "parse_args", LAUNCH.replace("2 ", "2 --use-env "), None),
+        ("'--lr'", "parse_known_args", LAUNCH, None),
+        ("'--local-rank'", "parse_args", "deepspeed --num_gpus 2 train.py", ("local-rank-argument", "error")),
+        ("'--local_rank', required=True", "parse_args", TORCHRUN, ("local-rank-argument", "error")),
+        ("'--lr'); add_more(p", "parse_args", LAUNCH, None),
+        ("'--lr'", "parse_args", "python train.py --rate 1", ("bad-argument", "warning")),
+    ],
+)
+def test_the_local_rank_argument(job, declared, parse, command, expected):
+    found = seen(job, f"p = argparse.ArgumentParser()\np.add_argument({declared})\np.{parse}()", command)
+    assert found == [expected] * bool(expected)
+
+
+def test_a_local_rank_that_torchrun_never_passes(job):
+    source = "p = argparse.ArgumentParser()\np.add_argument('--local-rank', type=int, default=0)\na = p.parse_args()\ntorch.cuda.set_device(a.local_rank)\ndist.init_process_group(backend='nccl')"
+    assert (seen(job, source, TORCHRUN), seen(job, source, LAUNCH)) == ([("duplicate-gpu", "error")], [])
+
+
+@pytest.mark.parametrize(
+    ("trainer", "severity"),
+    [
+        ("devices=2, num_nodes=2", None),
+        ("devices=2, num_nodes=3", "error"),
+        ("devices=2", "warning"),
+        ("devices='auto', num_nodes=n()", None),
+    ],
+)
+def test_lightning_against_slurms_tasks(job, trainer, severity):
+    command = "srun --nodes=2 --ntasks-per-node=2 --gpus-per-node=2 python train.py"
+    assert seen(job, f"import lightning as L\nL.Trainer({trainer})", command) == [
+        ("not-enough-slots", severity)
+    ] * bool(severity)
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments", "severity"),
+    [
+        ("open('config.yaml')", "", "error"),
+        ("from pathlib import Path\n(Path(sys.argv[1]) / 'x.json').read_text()", "here", "error"),
+        ("import torchvision\ntorchvision.datasets.ImageFolder(os.path.join('data', 'train'))", "", "error"),
+        ("if training():\n open('config.yaml')", "", "warning"),
+        ("import glob\nglob.glob(f'{a.data}/*.png')", "--data ./images", "warning"),
+        ("load(a.data)", "--data ./corpus", "warning"),
+        ("os.system('make')\nopen('config.yaml')", "", "warning"),
+        ("open('result.txt', 'w')", "", None),
+        ("open('table.txt', 'w')\nopen('table.txt')", "", None),
+        ("if os.path.exists('a.yaml'):\n open('a.yaml')", "", None),
+        ("torch.load(a.resume)", "--resume ./last.pt", None),
+        ("load(a.data)", "--data org/name", None),
+        ("open(a.data)", "--data s3://bucket/x.json", None),
+        ("load(a.data)", "--data './shards/*.tar'", None),
+        ("load(a.data)", "--data ./text", None),
+        ("MNIST(a.data, download=True)", "--data ./mnist", None),
+        ("os.chdir('..')\nopen('config.yaml')", "", None),
+    ],
+)
+def test_paths(job, source, arguments, severity):
+    job.write("text.bin", "a prefix of Megatron's kind")
+    parser = "p = argparse.ArgumentParser()\np.add_argument('--data')\np.add_argument('--resume')\na, _ = p.parse_known_args()\n"
+    assert seen(job, parser + source, f"python train.py {arguments}") == [("data-path-missing", severity)] * bool(
+        severity
+    )
+
+
+def test_nothing_is_executed(job):
+    assert (
+        seen(job, "open('ran', 'w'); __import__('os').system('touch ran'); x = 'a' * 10**12; y = '%999999999999d' % 1")
+        == []
+    )
+    assert not (job.folder / "ran").exists()
+
+
+def test_a_module_that_the_jobs_python_lacks(job):
+    job.using("torch").write("train.py", "import json\nimport helper\ntry:\n import apex\nexcept ImportError:\n pass")
+    job.write("helper.py", "import os\nimport not_installed")
+    assert (
+        "helper.py:2 imports not_installed"
+        in job.check("python train.py", "--level static").only("import-failed")["message"]
+    )
+    job.write("helper.py", "import sys; sys.path.append('..')\nimport not_installed")
+    job.check("python train.py", "--level static").passes()

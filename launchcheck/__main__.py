@@ -1,5 +1,6 @@
 """The entry point: shields launchcheck from the job's import path, then runs the command line."""
 
+import gc
 import os
 import sys
 
@@ -22,6 +23,7 @@ def _leave_the_jobs_path() -> None:
 
 
 def main() -> int:
+    gc.set_threshold(100_000)  # imports and a large plan make many objects and no garbage
     try:
         _leave_the_jobs_path()
     except FileNotFoundError:
@@ -29,7 +31,9 @@ def main() -> int:
         return 2
     from launchcheck.cli.main import run
 
-    return run(sys.argv[1:])
+    status = run(sys.argv[1:])
+    gc.freeze()  # or Python would walk them all once more on its way out
+    return status
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 """Splits launchcheck's own command line from the job's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from launchcheck.model.errors import InputError
+from launchcheck.model.records import dataclass, field
 
 COMMANDS = ("check", "plan", "snapshot", "explain", "prolog", "report", "codes")
 _TAKES_A_JOB = (None, "check", "plan")

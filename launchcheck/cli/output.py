@@ -2,11 +2,11 @@
 
 import os
 import sys
-from dataclasses import replace
 
 from launchcheck.cli.arguments import Invocation
 from launchcheck.cli.streams import say, wants_colour, write
 from launchcheck.model.errors import InputError
+from launchcheck.model.records import replace
 from launchcheck.model.report import Report
 from launchcheck.model.settings import Settings
 from launchcheck.report.formats import as_json, format_for

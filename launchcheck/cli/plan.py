@@ -1,10 +1,9 @@
 """`launchcheck plan`: the ranks that a command would start, with nothing started."""
 
-from dataclasses import replace
-
 from launchcheck.cli.arguments import Invocation
 from launchcheck.cli.job import check_job
 from launchcheck.cli.output import present, settings_of
+from launchcheck.model.records import replace
 from launchcheck.report.layout import render_layout
 
 

@@ -38,6 +38,7 @@ class Relay:
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
         self._line = Line()
+        self._greeting: Message | None = None
         self._kept = Kept(talk_on=self._line)
         try:
             self._kept.start(argv, env, self._kept.scratch, {})
@@ -46,10 +47,15 @@ class Relay:
             raise
 
     def wait_until_ready(self, timeout_s: float) -> Message:
-        return self._receive(timeout_s)
+        if self._greeting is None:
+            self._greeting = self._receive(timeout_s)
+        return self._greeting
 
     def ask(self, messages: Messages, timeout_s: float) -> Messages:
-        return self._receive(timeout_s + _RELAY_S, {"messages": messages, "timeout_s": timeout_s}) if messages else {}
+        if not messages:
+            return {}
+        self.wait_until_ready(_RELAY_S)
+        return self._receive(timeout_s + _RELAY_S, {"messages": messages, "timeout_s": timeout_s})
 
     def _receive(self, timeout_s: float, after: Message | None = None) -> Message:
         try:

@@ -9,8 +9,7 @@ from collections.abc import Mapping, Sequence
 from launchcheck.engines.connection import Relay
 from launchcheck.model.plan import Reach
 from launchcheck.node.agent import Message
-from launchcheck.node.bundle import UNPACK
-from launchcheck.node.processes import own_python
+from launchcheck.node.bundle import UNPACK, own_python
 
 READY = "launchcheck is ready"
 _BOOT = f"""

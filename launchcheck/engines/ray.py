@@ -12,7 +12,8 @@ import time
 from collections.abc import Mapping, Sequence
 
 from launchcheck.engines.connection import Connection, Messages, Relay
-from launchcheck.node.processes import ProcessError, own_python
+from launchcheck.node.bundle import own_python
+from launchcheck.node.processes import ProcessError
 
 _PRIVATE = {
     "RAY_AUTH_MODE": "token",

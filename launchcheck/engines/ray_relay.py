@@ -1,6 +1,7 @@
 """Ray's driver: pins an agent to each host as an actor, and relays messages to them."""
 
 import functools
+import gc
 import socket
 import sys
 from collections.abc import Callable
@@ -80,6 +81,7 @@ class _Actors:
 
 
 def _start() -> tuple[Message, Callable[[Messages, float], Messages]]:
+    gc.set_threshold(100_000)  # importing Ray makes many objects and no garbage
     role, address = sys.argv[1:]
     options = private_options() if role == "start" else {}
     import ray

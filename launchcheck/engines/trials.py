@@ -3,10 +3,10 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 
 from launchcheck.engines.connection import Connection, Messages
 from launchcheck.model.codec import decode, encode
+from launchcheck.model.records import replace
 from launchcheck.model.trial import (
     GROUP_STAGES,
     STAGES,

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from launchcheck.model.codec import decode, encode
 from launchcheck.model.errors import InputError
 from launchcheck.model.node import NodeFacts
+from launchcheck.model.records import replace
 from launchcheck.model.report import SCHEMA
 
 
@@ -22,6 +22,6 @@ def read_snapshot(document: Mapping[str, Any], path: str) -> list[NodeFacts]:
     if not isinstance(nodes, list) or not nodes:
         raise InputError(f"{path} lists no hosts")
     try:
-        return [replace(decode(NodeFacts, node, f"nodes[{index}]"), busy_ports=()) for index, node in enumerate(nodes)]
+        return [replace(node, busy_ports=()) for node in decode(tuple[NodeFacts, ...], nodes, "nodes")]
     except InputError as error:
         raise InputError(f"{path} is damaged: {error}") from error

@@ -20,6 +20,7 @@ def signature_of(line: str) -> Signature | None:
     return None if is_chatter(line) else next((row for pattern, row in _compiled() if pattern.search(line)), None)
 
 
+@functools.lru_cache(maxsize=256)  # thousands of ranks may say the same
 def known_fault(text: str, in_program: bool = False) -> tuple[str, str] | None:
     """The finding code, and the line that shows it. The probe runs none of the program, so it cannot meet those faults."""
     lines = [line[:2000] for line in text.splitlines() if line.strip() and not is_chatter(line)]

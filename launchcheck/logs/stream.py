@@ -4,13 +4,15 @@ import codecs
 import contextlib
 import gzip
 import io
+import queue
 import re
+import threading
 import zlib
 from collections.abc import Iterator
 
 from launchcheck.model.errors import InputError
 
-_PIECE_BYTES = 2 * 2**20
+_PIECE_BYTES = 2**19
 _COLOURS_BY_REPLACE = 4
 _ESCAPES = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -18,11 +20,32 @@ _ESCAPES = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 def pieces(path: str) -> Iterator[bytes]:
     """`-` is stdin. A compressed file that was cut short is read as far as it goes."""
     try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file, contextlib.suppress(EOFError):
+        with contextlib.suppress(EOFError):
+            # Not closed here: that would wait for the thread, which may be waiting for a pipe.
+            file = open(0 if path == "-" else path, "rb", closefd=path != "-")  # noqa: SIM115
             stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            yield from _plain(_raw(stream))
+            yield from _ahead(_plain(_raw(stream)))
     except (OSError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _ahead(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Prepares the next piece in a thread, while RE2 searches this one without the interpreter's lock."""
+    ready: queue.Queue[bytes | Exception | None] = queue.Queue(2)
+
+    def prepare() -> None:
+        try:
+            for piece in pieces:
+                ready.put(piece)
+            ready.put(None)
+        except Exception as error:
+            ready.put(error)
+
+    threading.Thread(target=prepare, daemon=True).start()
+    while (piece := ready.get()) is not None:
+        if isinstance(piece, Exception):
+            raise piece
+        yield piece
 
 
 def _raw(stream: io.BufferedIOBase) -> Iterator[bytes]:

@@ -1,11 +1,11 @@
 """Everything that a verdict rests on."""
 
-from dataclasses import dataclass
-from typing import Iterator, Optional, Tuple
+from typing import Dict, Iterator, Optional, Tuple
 
 from launchcheck.model.network import Absence, Sweep
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import Plan
+from launchcheck.model.records import cached, dataclass
 from launchcheck.model.trial import RankResult, TorchBuild, Trial
 
 
@@ -40,7 +40,11 @@ class Evidence:
     cwd: str = ""
 
     def node(self, host: str) -> Optional[NodeFacts]:
-        return next((node for node in self.nodes if node.host == host), None)
+        return self._nodes_by_host.get(host)
+
+    @cached
+    def _nodes_by_host(self) -> Dict[str, NodeFacts]:
+        return {node.host: node for node in reversed(self.nodes)}
 
     @property
     def job_trial(self) -> Optional[Trial]:

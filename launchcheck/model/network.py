@@ -1,7 +1,8 @@
 """What the agents found when they called each other."""
 
-from dataclasses import dataclass
 from typing import Optional, Tuple
+
+from launchcheck.model.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """What is known about a host. What was not measured is None."""
 
-from dataclasses import dataclass, field
 from typing import Dict, Optional, Tuple
+
+from launchcheck.model.records import dataclass, field
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """What a command would start."""
 
-from dataclasses import dataclass, field
 from typing import Dict, Optional, Sequence, Tuple
+
+from launchcheck.model.records import cached, dataclass, field
 
 PROBE = "<probe>"
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -202,7 +203,7 @@ class Plan:
     interfaces: Tuple[str, ...] = ()  # named by an option of the launcher's
     host_env: Dict[str, Dict[str, str]] = field(default_factory=dict)  # `env` on the other hosts that were asked
 
-    @property
+    @cached
     def hosts(self) -> Tuple[str, ...]:
         return tuple(dict.fromkeys(rank.host for rank in self.ranks))
 
@@ -211,10 +212,10 @@ class Plan:
             return rank.env[name]
         if rank.host in self.host_env:
             return self.host_env[rank.host].get(name)
-        left_behind = self.reach and rank.host != self.reach.origin and not self.reach.passes(name)
+        left_behind = name in self.env and self.reach and rank.host != self.reach.origin and not self.reach.passes(name)
         return None if left_behind else self.env.get(name)
 
-    @property
+    @cached
     def other_hosts(self) -> Tuple[str, ...]:
         """Those that the launcher would reach from here."""
         return tuple(host for host in self.hosts if host != self.reach.origin) if self.reach else ()

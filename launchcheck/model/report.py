@@ -1,12 +1,13 @@
 """The judged result, and its public JSON."""
 
-from dataclasses import dataclass
 from typing import Any, Dict, Optional, Tuple
 
 from launchcheck.model.codec import encode
 from launchcheck.model.evidence import Evidence
+from launchcheck.model.records import dataclass
 
 SCHEMA = 1
+_MOST_HOSTS_IN_FULL = 8
 
 
 @dataclass(frozen=True)
@@ -89,22 +90,23 @@ class Report:
 
     def to_dict(self) -> Dict[str, Any]:
         """The JSON report."""
-        evidence = encode(self.evidence)
-        plan = evidence["plan"]
+        plan = self.evidence.plan
         gpu_keys = ("index", "uuid", "name", "pci", "memory_total_mib", "memory_free_mib")
         return {
             "schema": SCHEMA,
             "verdict": self.verdict,
             "device": self.device,
             "engine": self.evidence.engine,
-            "plan": {key: plan[key] for key in ("launcher", "world_size", "ranks")} if plan["argv"] else None,
+            "plan": {"launcher": plan.launcher, "world_size": plan.world_size, "ranks": encode(plan.ranks)}
+            if plan.argv
+            else None,
             "nodes": [
                 {
-                    "host": node["host"],
-                    "driver": node["driver"],
-                    "gpus": [{key: gpu[key] for key in gpu_keys} for gpu in node["gpus"]],
+                    "host": node.host,
+                    "driver": node.driver,
+                    "gpus": [{key: getattr(gpu, key) for key in gpu_keys} for gpu in node.gpus],
                 }
-                for node in evidence["nodes"]
+                for node in self.evidence.nodes
             ],
             "placements": encode(self.placements),
             "checks": encode(self.checks),
@@ -112,5 +114,5 @@ class Report:
             "bandwidth": encode(self.bandwidth),
             "pairs": encode(self.pairs),
             "rehearsal": encode(self.rehearsal),
-            "evidence": evidence,
+            "evidence": encode(self.evidence, compact=len(self.evidence.nodes) > _MOST_HOSTS_IN_FULL),
         }

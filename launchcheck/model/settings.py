@@ -1,8 +1,9 @@
 """The options, after flags, variables and files have been merged."""
 
 import math
-from dataclasses import dataclass
 from typing import Optional, Tuple
+
+from launchcheck.model.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """A trial: some ranks, started once, and what each of them measured."""
 
-from dataclasses import dataclass, field, replace
-from typing import Dict, Optional, Sequence, Tuple
+from typing import Dict, Optional, Sequence, Set, Tuple
 
 from launchcheck.model.plan import Import, Rank
+from launchcheck.model.records import cached, dataclass, field, replace
 
 # In the order that they run. A rank needs no peer for the local ones.
 LOCAL_STAGES = ("start", "packages", "driver", "import", "extensions", "device", "kernel", "memory", "events")
@@ -275,13 +275,17 @@ class Trial:
     changes: Dict[str, str] = field(default_factory=dict)
 
     def passed(self, stage: str) -> bool:
-        return all(stage in rank.passed for rank in self.ranks)
+        return all(stage in passed for passed in self._passed)
 
-    @property
+    @cached
+    def _passed(self) -> Set[Tuple[str, ...]]:
+        return {rank.passed for rank in self.ranks}
+
+    @cached
     def finished(self) -> bool:
         return all(rank.finished for rank in self.ranks)
 
-    @property
+    @cached
     def hosts(self) -> Tuple[str, ...]:
         return tuple(dict.fromkeys(rank.host for rank in self.ranks))
 

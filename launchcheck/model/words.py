@@ -5,6 +5,7 @@ import signal
 from typing import Dict, Iterable, List, Sequence, Tuple
 
 MIB = 2**20
+_MOST_SPANS = 12
 
 
 def count(number: int, noun: str) -> str:
@@ -25,7 +26,9 @@ def spans(numbers: Iterable[int]) -> str:
 def numbered(noun: str, numbers: Iterable[int]) -> str:
     """'rank 1', 'ranks 2-3'"""
     distinct = set(numbers)
-    return f"{noun}{'' if len(distinct) == 1 else 's'} {spans(distinct)}"
+    runs = spans(distinct).split(", ")
+    shown = runs if len(runs) <= _MOST_SPANS else [*runs[:_MOST_SPANS], f"… ({len(distinct)} in all)"]
+    return f"{noun}{'' if len(distinct) == 1 else 's'} {', '.join(shown)}"
 
 
 def listed(words: Sequence[str], most: int = 6) -> str:

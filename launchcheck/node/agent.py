@@ -41,9 +41,10 @@ class Agent:
         return {"env": env, "limits": current_limits()}
 
     def do_facts(self, env: Dict[str, str], timeout_s: float) -> Message:
-        from launchcheck.node.facts import nvml_share_s, read_facts
+        from launchcheck.node.facts import read_facts
+        from launchcheck.node.nvml_reading import NvmlReading, nvml_share_s
 
-        return {"facts": encode(read_facts(env, nvml_share_s(timeout_s)))}
+        return {"facts": encode(read_facts(NvmlReading(env, nvml_share_s(timeout_s))))}
 
     def do_look_up(self, paths: Dict[str, bool], master: str) -> Message:
         """`paths` says of each whether its digest is wanted."""

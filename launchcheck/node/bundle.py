@@ -1,7 +1,8 @@
 """launchcheck's own source, for a host or an interpreter that lacks it."""
 
 import os
-from typing import Dict
+import sys
+from typing import Dict, List
 
 # The folder that holds the package; or the zip, for an agent that has travelled.
 HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -49,3 +50,11 @@ def pack() -> str:
         if pynvml and pynvml.origin and not pynvml.submodule_search_locations:
             archive.writestr("pynvml.py", _read(pynvml.origin))
     return base64.b64encode(content.getvalue()).decode()
+
+
+def own_python(module: str) -> List[str]:
+    """A command that calls `module.main()` with this process's import path, whatever the environment says."""
+    this_copy = (
+        f"import sys; sys.path.append({HOME!r}); import launchcheck; sys.path[:] = {list(filter(None, sys.path))!r}"
+    )
+    return [sys.executable, "-I", "-S", "-c", f"{this_copy}; import {module} as m; m.main()"]

@@ -8,7 +8,7 @@ from typing import Any, Dict, Optional
 
 from launchcheck.model.codec import decode, encode
 from launchcheck.model.trial import RankResult
-from launchcheck.node.binaries import read_library
+from launchcheck.node.library_cache import cached_library
 from launchcheck.node.processes import read_tail
 
 
@@ -91,5 +91,5 @@ class JournalReader:
 
 def _with_libraries(package: Dict[str, Any]) -> Dict[str, Any]:
     """The probe lists a package's files, and the agent reads them."""
-    libraries = (read_library(path, scan_code=package["built_on_site"]) for path in package.get("files", ()))
+    libraries = (cached_library(path, package["built_on_site"]) for path in package.get("files", ()))
     return dict(package, libraries=[encode(library) for library in libraries if library])

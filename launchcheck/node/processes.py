@@ -7,25 +7,16 @@ import resource
 import selectors
 import socket
 import subprocess
-import sys
 import time
-from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
+from typing import Any, Dict, Mapping, Optional, Sequence, Tuple
 
-from launchcheck.node.bundle import HOME
+from launchcheck.node.bundle import own_python
 
 _LONGEST_MESSAGE_BYTES = 64 * 2**20
 
 
 class ProcessError(Exception):
     """A helper process of launchcheck's did not start, ended or did not answer. Never the job's fault."""
-
-
-def own_python(module: str) -> List[str]:
-    """A command that calls `module.main()` with this process's import path, whatever the environment says."""
-    this_copy = (
-        f"import sys; sys.path.append({HOME!r}); import launchcheck; sys.path[:] = {list(filter(None, sys.path))!r}"
-    )
-    return [sys.executable, "-I", "-S", "-c", f"{this_copy}; import {module} as m; m.main()"]
 
 
 def current_limits() -> Dict[str, Tuple[int, ...]]:

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launchcheck.model.plan import VISIBLE, Rank
+from launchcheck.model.records import replace
 from launchcheck.plan import torchrun
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.hosts import read_launcher_file

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
 from typing import Any
 
 from launchcheck.model.plan import (
@@ -18,6 +17,7 @@ from launchcheck.model.plan import (
     Rank,
     in_place_of_probe,
 )
+from launchcheck.model.records import field_names, replace
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.launchers import read_launcher, recognise
 from launchcheck.plan.nesting import nest
@@ -223,7 +223,7 @@ def _launcher(base: Plan, launch: Launch, start: int, context: Context) -> Plan:
     runs_a_command = launch.python is None and launch.program_at < len(argv)
     program = None if runs_a_command else find_program(argv, launch, inner)
     launch.mistakes += misplaced_options(argv, launch, program)
-    shared = {field.name: getattr(launch, field.name) for field in fields(Plan) if hasattr(launch, field.name)}
+    shared = {name: getattr(launch, name) for name in field_names(Plan) if hasattr(launch, name)}
     frozen: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value for name, value in shared.items()
     }

@@ -4,10 +4,10 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import UNKNOWN, Group, Master, Mistake, Port, Rank, RankCount, Reach
+from launchcheck.model.records import dataclass, field
 
 
 def unknown(text: str) -> str:

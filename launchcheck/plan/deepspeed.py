@@ -3,9 +3,9 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launchcheck.model.plan import VISIBLE, Group, Mistake, Port, Reach
+from launchcheck.model.records import replace
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.hosts import Seat, host_name, read_launcher_file, seat_ranks
 from launchcheck.plan.interpreter import launcher_python

@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launchcheck.model.plan import PROBE, VISIBLE, Rank, Reach
+from launchcheck.model.records import replace
 from launchcheck.model.words import count
 from launchcheck.plan import mpi
 from launchcheck.plan.context import Context, Launch, Refused

@@ -1,9 +1,9 @@
 """The options and layout of Hydra, which starts MPICH and Intel MPI. Source: `mpiexec --help` of MPICH 4.3."""
 
 import re
-from dataclasses import replace
 
 from launchcheck.model.plan import Reach
+from launchcheck.model.records import replace
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.hosts import Slots, fill, host_name, read_launcher_file
 from launchcheck.plan.options import Options, Parsed, within_limit

@@ -1,9 +1,9 @@
 """mpirun and mpiexec: what Open MPI and Hydra have in common. Their layouts are in open_mpi.py and hydra.py."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launchcheck.model.plan import PROBE
+from launchcheck.model.records import replace
 from launchcheck.plan import hydra, mpi, open_mpi
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.hosts import seat_ranks
@@ -30,7 +30,9 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     ranks = seat_ranks(
         [host for hosts, _ in layouts for host in hosts], lambda seat: mpi.rank_variables(flavour, seat), context
     )
-    launch.ranks = [replace(rank, env=env | rank.env) for rank, env in zip(ranks, variables, strict=True)]
+    launch.ranks = [
+        replace(rank, env=env | rank.env) if env else rank for rank, env in zip(ranks, variables, strict=True)
+    ]
     if leaves_this_host(launch, context):
         own, dropped = dialect.HOSTS_WORDS
         relaunch = command_with(argv, start, first, own, *dropped) if len(parts) == 1 else ()

@@ -1,10 +1,10 @@
 """Puts a launcher's tasks together with what each of them runs: a program, or another launcher."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import PROBE, Plan, Rank, in_place_of_probe
+from launchcheck.model.records import replace
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.groups import join
 from launchcheck.plan.reach import master_at

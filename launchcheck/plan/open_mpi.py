@@ -3,9 +3,9 @@
 import os
 import re
 from collections import Counter
-from dataclasses import replace
 
 from launchcheck.model.plan import Mistake, Reach
+from launchcheck.model.records import replace
 from launchcheck.model.words import count
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.hosts import Slots, deal, fill, host_name, merged, own_host_first, read_launcher_file

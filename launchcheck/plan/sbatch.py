@@ -3,10 +3,10 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import Mistake
+from launchcheck.model.records import replace
 from launchcheck.plan import slurm
 from launchcheck.plan.context import Context, Launch, Refused, unknown
 from launchcheck.plan.hosts import read_launcher_file

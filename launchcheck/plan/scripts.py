@@ -4,9 +4,9 @@ import itertools
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from launchcheck.model.plan import UNKNOWN, Mistake
+from launchcheck.model.records import dataclass
 from launchcheck.plan.context import Context, Refused
 from launchcheck.plan.hosts import read_launcher_file
 from launchcheck.plan.interpreter import is_python, shebang

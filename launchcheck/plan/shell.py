@@ -4,9 +4,9 @@ import functools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
+from launchcheck.model.records import dataclass, replace
 from launchcheck.plan.context import Context, Refused, unknown
 from launchcheck.plan.hosts import read_launcher_file
 from launchcheck.plan.shell_words import Variables, text_of

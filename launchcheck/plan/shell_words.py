@@ -5,10 +5,10 @@ import operator
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 from launchcheck.model.plan import UNKNOWN
+from launchcheck.model.records import dataclass, field
 from launchcheck.plan.context import unknown
 
 _BREAK = "\0"  # between the fields of one word

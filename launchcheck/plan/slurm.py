@@ -3,9 +3,9 @@
 import itertools
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from launchcheck.model.plan import UNKNOWN
+from launchcheck.model.records import dataclass
 from launchcheck.plan.context import Context
 from launchcheck.plan.hosts import Slots
 from launchcheck.plan.options import Given, Parsed, within_limit

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launchcheck.model.plan import PROBE, Rank
+from launchcheck.model.records import replace
 from launchcheck.model.words import count
 from launchcheck.plan import slurm
 from launchcheck.plan.context import Context, Launch, Refused

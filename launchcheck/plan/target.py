@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launchcheck.model.plan import UNKNOWN, Mistake, Program
+from launchcheck.model.records import replace
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.interpreter import is_python, read_python_command, script_python, shebang
 

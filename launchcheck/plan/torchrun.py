@@ -3,9 +3,9 @@
 import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launchcheck.model.plan import UNKNOWN, Group, Mistake, Port
+from launchcheck.model.records import replace
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.hosts import Seat, seat_ranks
 from launchcheck.plan.interpreter import installed_file_has, launcher_python

@@ -1,16 +1,30 @@
 """One rank's way through the stages."""
 
+import contextlib
+import gc
 import os
 import platform
 import resource
-from typing import Any, Dict, Optional
+from typing import Any, Dict, Iterator, Optional
 
 from .journal import ImportFailed, Journal, Skip, import_package
 
 
+@contextlib.contextmanager
+def _collector_off() -> Iterator[None]:
+    """While torch loads, the collector would walk a million new objects again and again, and free none."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def import_torch() -> Any:
-    import_package("torch")
-    return import_package("torch.distributed")
+    with _collector_off():
+        import_package("torch")
+        return import_package("torch.distributed")
 
 
 class Probe:
@@ -77,7 +91,8 @@ class Probe:
 
     def stage_import(self) -> None:
         try:
-            self._import_if_there("torch")
+            with _collector_off():
+                self._import_if_there("torch")
         except Skip as reason:
             self._without_torch = f"no torch: {reason}"
             raise Skip(self._without_torch) from reason

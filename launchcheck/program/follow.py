@@ -5,11 +5,11 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
 from launchcheck.model.plan import UNKNOWN, VISIBLE, Program, Use
+from launchcheck.model.records import replace
 from launchcheck.program import paths
 from launchcheck.program.arguments import Parser, with_rank
 from launchcheck.program.device_choice import sets_visible_devices

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 
 from launchcheck.model.plan import Program
+from launchcheck.model.records import replace
 from launchcheck.program.device_choice import find_device_choice
 from launchcheck.program.follow import follow
 from launchcheck.program.sources import read_sources

@@ -5,9 +5,9 @@ import glob
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 from launchcheck.model.plan import Import, Program
+from launchcheck.model.records import dataclass, field
 
 _STACK = ("torch", "horovod", "mpi4py")  # never the job's own source, wherever they lie
 _SUBMODULES = ("horovod.torch", "torch.distributed")  # that matter also as `from torch import distributed`

@@ -4,10 +4,10 @@ import ast
 import operator
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any
 
+from launchcheck.model.records import dataclass, field, replace
 from launchcheck.program.sources import Source
 
 _LONGEST_TEXT = 4096

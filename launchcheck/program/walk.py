@@ -8,10 +8,10 @@ import builtins
 import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any, Protocol
 
+from launchcheck.model.records import replace
 from launchcheck.program.sources import Source, is_main_guard, locate
 from launchcheck.program.values import OPERATORS, Known, Outside, Own, Scope, computed, doubted
 

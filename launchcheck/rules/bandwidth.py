@@ -1,7 +1,6 @@
 """Latency, algbw and busbw, as nccl-tests defines them."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from launchcheck.catalog.links import (
     ONE_STREAM_MEGABITS,
@@ -9,6 +8,7 @@ from launchcheck.catalog.links import (
     SOCKET_SHARE_THAT_WARNS,
     expected_busbw_gbps,
 )
+from launchcheck.model.records import replace
 from launchcheck.model.report import Bandwidth, Check, Finding
 from launchcheck.model.words import listed, size
 from launchcheck.rules.case import Case

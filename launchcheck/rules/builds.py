@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from launchcheck.catalog.cuda import version
 from launchcheck.catalog.known_bad import KNOWN_BAD
+from launchcheck.model.records import replace
 from launchcheck.model.report import Finding
 from launchcheck.model.trial import Package, TorchBuild
 from launchcheck.rules.case import Case

@@ -1,15 +1,16 @@
 """The evidence, with what every rule derives from it worked out once."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.node import Gpu, NodeFacts
 from launchcheck.model.plan import GPU_FRAMEWORKS, UNKNOWN, Rank
+from launchcheck.model.records import cached, dataclass
+from launchcheck.model.report import Placement
 from launchcheck.model.trial import DeviceSeen, DriverView, Package
 from launchcheck.rules.expectation import why_gpus_are_expected
-from launchcheck.rules.visibility import ORDER_VARIABLE, VARIABLE, Visible, as_the_driver_says, visible_gpus
+from launchcheck.rules.visibility import ORDER_VARIABLE, VARIABLE, Visible, as_the_driver_says, find_gpu, visible_gpus
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Landing:
     visible: Visible
     ordinal: int
 
-    @property
+    @cached
     def gpu(self) -> Gpu | None:
         return self.visible.gpus[self.ordinal] if self.ordinal < len(self.visible.gpus) else None
 
@@ -57,6 +58,27 @@ class Case:
             for node, ranks in hosts
             if node.gpus_known or self._listed(node.host) is not None
         }
+
+    @cached_property
+    def placements(self) -> list[Placement]:
+        """What a rank saw for itself takes the place of the prediction."""
+        placed = {}
+        for result in self.trial.ranks if self.trial else ():
+            seen = result.device
+            if seen and (seen.uuid or seen.pci):
+                node = self.evidence.node(result.host)
+                gpu = find_gpu(node, seen) if node else None
+                index = gpu.index if gpu else None
+                placed[result.rank] = Placement(
+                    result.rank, result.host, seen.ordinal, index, seen.uuid, seen.pci, True
+                )
+        for landing in (
+            each for landings in self.landings.values() for each in landings if each.rank.rank not in placed
+        ):
+            rank, gpu = landing.rank, landing.gpu
+            identity = (gpu.index, gpu.uuid, gpu.pci) if gpu else (None, None, None)
+            placed[rank.rank] = Placement(rank.rank, rank.host, landing.ordinal, *identity)
+        return [placed[rank] for rank in sorted(placed)]
 
     @cached_property
     def _driver_views(self) -> dict[str, DriverView]:

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
+from launchcheck.model.records import replace
 from launchcheck.model.report import Check, Finding
 from launchcheck.model.trial import TORCH_GROUP_STAGES
 from launchcheck.rules import crashes, differences, hangs, hosts, isolation, limits, network

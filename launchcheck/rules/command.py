@@ -1,8 +1,8 @@
 """What the command shows by itself, and what kept launchcheck from checking it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
+from launchcheck.model.records import replace
 from launchcheck.model.report import Check, Finding
 from launchcheck.model.words import count, listed, numbered
 from launchcheck.rules.case import Case

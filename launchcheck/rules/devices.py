@@ -10,27 +10,10 @@ from launchcheck.model.words import count, listed, numbered
 from launchcheck.rules.case import Case, Landing
 from launchcheck.rules.findings import finding
 from launchcheck.rules.stages import stage_check
-from launchcheck.rules.visibility import ORDER_VARIABLE, VARIABLE, find_gpu, has_mixed_cards, visible_gpus
+from launchcheck.rules.visibility import ORDER_VARIABLE, VARIABLE, has_mixed_cards, visible_gpus
 
 _MOST_RANKS_SHOWN = 16
 _ON_CPU = "--device cpu, if the job is to run on the CPU"
-
-
-def placements(case: Case) -> list[Placement]:
-    """What a rank saw for itself takes the place of the prediction."""
-    placed = {}
-    for landing in (landing for landings in case.landings.values() for landing in landings):
-        rank, gpu = landing.rank, landing.gpu
-        identity = (gpu.index, gpu.uuid, gpu.pci) if gpu else (None, None, None)
-        placed[rank.rank] = Placement(rank.rank, rank.host, landing.ordinal, *identity)
-    for result in case.trial.ranks if case.trial else ():
-        seen = result.device
-        if seen and (seen.uuid or seen.pci):
-            node = case.evidence.node(result.host)
-            gpu = find_gpu(node, seen) if node else None
-            index = gpu.index if gpu else None
-            placed[result.rank] = Placement(result.rank, result.host, seen.ordinal, index, seen.uuid, seen.pci, True)
-    return [placed[rank] for rank in sorted(placed)]
 
 
 def table(pairs: Sequence[tuple[int, int | None]]) -> str:
@@ -51,7 +34,7 @@ def checks(case: Case) -> Iterator[Check]:
         other = next((node.other_gpus for node in case.evidence.nodes if node.other_gpus), None)
         yield Check("devices", "skipped", f"{other} GPUs cannot be checked" if other else "the job has no GPUs")
         return
-    placed = placements(case)
+    placed = case.placements
     shown = table([(place.rank, place.index) for place in placed if place.host == placed[0].host])
     if case.trial is None and placed:
         yield Check("devices", "pass", f"{shown}  (predicted)")
@@ -230,7 +213,7 @@ def _cut_short(landings: list[Landing]) -> Finding:
 
 
 def _shared_gpus(case: Case) -> Iterator[Finding]:
-    placed = placements(case)
+    placed = case.placements
     sharers: dict[object, list[Placement]] = defaultdict(list)
     for place in placed:
         if place.uuid or place.index is not None:

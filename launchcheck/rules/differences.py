@@ -22,7 +22,8 @@ _MEMLOCK = "the limit on locked memory"
 def _software(case: Case) -> dict[str, dict[str, str]]:
     """By host. What the job's ranks loaded takes the place of what the inspection found."""
     found: dict[str, dict[str, str]] = {}
-    for rank in (rank for rank in case.evidence.results() if not rank.rehearsed):
+    trials = [trial for trial in case.evidence.trials if trial.purpose in ("inspect", "job")]
+    for rank in (rank for trial in trials for rank in {each.host: each for each in trial.ranks}.values()):
         loaded = {
             "Python": rank.python,
             "torch": rank.torch and rank.torch.version,

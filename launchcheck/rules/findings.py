@@ -1,9 +1,9 @@
 """How a rule makes a finding."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from launchcheck.catalog.codes import CODES
+from launchcheck.model.records import replace
 from launchcheck.model.report import Finding
 
 

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launchcheck.catalog.codes import CODES
 from launchcheck.catalog.signatures import CAUSE, HINT, PROGRAM, SYMPTOM
 from launchcheck.logs.classify import is_follow_on, is_from_jobs_stack
 from launchcheck.logs.scan import ENDING, EXCEPTION, WHEREABOUTS, Event
+from launchcheck.model.records import replace
 from launchcheck.model.report import Finding
 from launchcheck.model.words import host_ranges, numbered
 from launchcheck.rules.findings import finding

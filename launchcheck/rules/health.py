@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from launchcheck.catalog.cuda import INIT_ERRORS
 from launchcheck.catalog.xids import HARDWARE_XIDS
 from launchcheck.model.node import Gpu, NodeFacts
+from launchcheck.model.records import replace
 from launchcheck.model.report import Check, Finding
 from launchcheck.model.words import count, listed, numbered
 from launchcheck.rules.case import Case
@@ -46,7 +46,8 @@ def gpu_faults(gpu: Gpu, node: NodeFacts, stale: bool = False) -> Iterator[Fault
         yield Fault(
             _HARDWARE, False, f"its clocks are cut ({', '.join(reasons)})", "have its cooling and power supply examined"
         )
-    yield from _link_faults(gpu, [other for other in node.gpus if other.name == gpu.name])
+    if health.pcie_width or health.nvlinks is not None:
+        yield from _link_faults(gpu, [other for other in node.gpus if other.name == gpu.name])
     for xid in node.xids or ():
         if xid.pci == gpu.pci and xid.number in HARDWARE_XIDS:
             yield Fault(

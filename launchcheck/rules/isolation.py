@@ -1,15 +1,14 @@
 """What the trials after the job's own say: which host, GPU or link is at fault, and what works around it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from launchcheck.catalog.codes import CODES
+from launchcheck.model.records import replace
 from launchcheck.model.report import Check, Finding, Pair
 from launchcheck.model.trial import Trial
 from launchcheck.model.words import count, host_ranges, listed, numbered
 from launchcheck.rules.blame import lies_between_ranks
 from launchcheck.rules.case import Case
-from launchcheck.rules.devices import placements
 from launchcheck.rules.findings import finding
 from launchcheck.rules.pairing import Pairing
 from launchcheck.rules.relaunch import WHICH_END, without_hosts
@@ -171,7 +170,7 @@ def _parts_at_fault(case: Case, isolation: Isolation, symptom: Finding) -> Itera
 
 
 def _gpus(case: Case, ranks: Sequence[int]) -> str:
-    indexes = [place.index for place in placements(case) if place.rank in ranks and place.index is not None]
+    indexes = [place.index for place in case.placements if place.rank in ranks and place.index is not None]
     return numbered("GPU", indexes) if len(indexes) == len(ranks) else f"the GPU of {numbered('rank', ranks)}"
 
 

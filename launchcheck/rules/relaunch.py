@@ -3,9 +3,9 @@
 import shlex
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import replace
 
 from launchcheck.model.plan import Plan
+from launchcheck.model.records import replace
 from launchcheck.model.report import Finding
 from launchcheck.model.words import host_ranges
 

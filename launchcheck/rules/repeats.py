@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
+from launchcheck.model.records import replace
 from launchcheck.model.report import Finding
 from launchcheck.model.words import host_ranges
 
@@ -33,16 +33,17 @@ def _merged(group: list[Finding]) -> Finding:
 
 def without_echoes(found: Sequence[Finding]) -> list[Finding]:
     """Of a fault that is both predicted and seen in the probe, keeps the more certain finding, else the prediction."""
-    by_code: dict[str, list[Finding]] = {}
+    by_code: dict[str, dict[object, list[Finding]]] = {}
     for each in found:
-        by_code.setdefault(each.code, []).append(each)
+        by_code.setdefault(each.code, {}).setdefault((each.check, each.stage), []).append(each)
 
     def is_echo(one: Finding) -> bool:
         return one.code != "check-incomplete" and any(
-            (other.check, other.stage) != (one.check, one.stage)
-            and (other.severity == "error", other.stage is None) > (one.severity == "error", one.stage is None)
+            (other.severity == "error", other.stage is None) > (one.severity == "error", one.stage is None)
             and (not one.hosts or not other.hosts or not set(one.hosts).isdisjoint(other.hosts))
-            for other in by_code[one.code]
+            for where, others in by_code[one.code].items()
+            if where != (one.check, one.stage)
+            for other in others
         )
 
     return [each for each in found if not is_echo(each)]

@@ -1,9 +1,9 @@
 """Runs every rule, and weighs what they find."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launchcheck.model.evidence import Evidence
+from launchcheck.model.records import replace
 from launchcheck.model.report import Check, Finding, Report
 from launchcheck.rules import (
     architectures,
@@ -79,7 +79,7 @@ def judge(evidence: Evidence) -> Report:
         checks=tuple(checks),
         findings=tuple(with_way_round(each, case.plan) for each in found),
         bandwidth=tuple(bandwidth.measured(case)),
-        placements=tuple(devices.placements(case)),
+        placements=tuple(case.placements),
         evidence=evidence,
         rehearsal=tuple(rehearsal.measured(case)),
         pairs=tuple(isolation.Isolation(case).pairs()),

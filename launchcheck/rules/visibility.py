@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 from launchcheck.catalog.cuda import version
 from launchcheck.model.node import Gpu, MigInstance, NodeFacts
+from launchcheck.model.records import dataclass, replace
 from launchcheck.model.trial import DeviceSeen
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"

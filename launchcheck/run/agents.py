@@ -3,8 +3,7 @@
 import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
-from dataclasses import replace
+from contextlib import closing, suppress
 
 from launchcheck.engines import ray
 from launchcheck.engines.connection import Connection, InProcess, Messages, Relay
@@ -12,6 +11,7 @@ from launchcheck.engines.trials import Runner
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.network import Absence
 from launchcheck.model.plan import VISIBLE, Reach
+from launchcheck.model.records import replace
 from launchcheck.model.settings import Settings
 from launchcheck.model.trial import Setting, TrialSpec
 from launchcheck.model.words import count
@@ -44,6 +44,7 @@ class Agents:
         self._progress = progress
         self._fleet: Fleet | None = None
         self._ray: Relay | None = None
+        self._starting: ray.Private | None = None
 
     def left_s(self) -> float:
         return max(0.0, self._deadline - time.monotonic() - _CLEAN_UP_S)
@@ -58,14 +59,22 @@ class Agents:
             if self._fleet:
                 self._fleet.close(in_order=interruption is None)
 
+    def warm_up(self) -> None:
+        """For one host: the engine starts while the job's Python is looked at. A failure is met again when it is needed."""
+        with suppress(ProcessError, OSError):
+            if not self._wants_ray:
+                self._fleet = Fleet(self._plan, self._here, self._settings[self._here], self.left_s)
+            elif not self._ray_address:
+                self._starting = ray.Private()
+
     def _direct(self) -> Fleet:
         self._fleet = self._fleet or Fleet(self._plan, self._here, self._settings[self._here], self.left_s)
         return self._fleet
 
     def _drop_ray(self) -> None:
-        if self._ray:
-            self._ray.close()
-        self._ray, self._wants_ray = None, False
+        if relay := self._ray or (self._starting and self._starting.relay):
+            relay.close()
+        self._ray, self._starting, self._wants_ray = None, None, False
 
     def _ray_start_s(self) -> float:
         return min(_LONGEST_RAY_START_S + len(self._plan.hosts) / 8, self.left_s() / 2)
@@ -82,7 +91,7 @@ class Agents:
         addresses = {host: address for host, (_, address) in working(Case(evidence)).items()} if others else {}
         if not addresses.keys() >= set(others):
             raise ProcessError("a host has no address")
-        private = ray.Private(
+        private = self._starting or ray.Private(
             addresses.get(self._here) or _address_toward(addresses[others[0]]) if others else "127.0.0.1"
         )
         self._ray = private.relay

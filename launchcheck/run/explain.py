@@ -1,10 +1,10 @@
 """Logs → events → the first cause."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from launchcheck.logs.scan import Scanner
 from launchcheck.logs.stream import pieces
+from launchcheck.model.records import replace
 from launchcheck.model.report import Report
 from launchcheck.rules.first_cause import explain
 from launchcheck.run.outside import report_without_plan

@@ -2,13 +2,13 @@
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 
 from launchcheck.engines import direct
 from launchcheck.engines.connection import Messages, Relay
 from launchcheck.logs.classify import is_unreachable
 from launchcheck.model.network import Absence
 from launchcheck.model.plan import VISIBLE, Plan, Reach
+from launchcheck.model.records import replace
 from launchcheck.model.trial import Setting
 from launchcheck.node.agent import Message
 from launchcheck.node.processes import ProcessError
@@ -25,11 +25,6 @@ class Fleet:
         self._slurm_names = {rank.host: rank.env.get("SLURMD_NODENAME", rank.host) for rank in plan.ranks}
         self._present: list[str] = []
         self.relay: Relay = direct.start()
-        try:
-            self.relay.wait_until_ready(20)
-        except BaseException:
-            self.relay.close()
-            raise
 
     def _connect(self, reach: Reach, hosts: Sequence[str], connect_s: float, timeout_s: float) -> Messages:
         pythons = self._plan.program.interpreter[:1] if self._plan.program else ()

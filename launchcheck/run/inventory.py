@@ -2,11 +2,11 @@
 
 import socket
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launchcheck.inventory.nvidia_smi import read_xml
 from launchcheck.inventory.snapshot import read_snapshot
 from launchcheck.model.node import NodeFacts
+from launchcheck.model.records import replace
 from launchcheck.store.files import read_user_file
 from launchcheck.store.saved import parse_document
 

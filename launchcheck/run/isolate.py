@@ -1,8 +1,8 @@
 """Which trials would find the part at fault when the job's own has failed or is slow. A pure function."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
+from launchcheck.model.records import replace
 from launchcheck.model.trial import Trial, TrialSpec
 from launchcheck.rules.bandwidth import looks_slow
 from launchcheck.rules.case import Case

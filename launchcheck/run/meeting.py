@@ -8,13 +8,13 @@ import contextlib
 import socket
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from launchcheck.model.codec import decode, encode
 from launchcheck.model.errors import InputError
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.plan import Rank
+from launchcheck.model.records import replace
 from launchcheck.model.report import Report
 from launchcheck.model.trial import STAGES, Store, Trial, merge_trials
 from launchcheck.model.words import numbered

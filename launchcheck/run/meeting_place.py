@@ -5,9 +5,9 @@ import os
 import re
 import socket
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from launchcheck.model.plan import Plan
+from launchcheck.model.records import dataclass
 from launchcheck.node.files import read_text
 from launchcheck.plan.slurm import expand_hosts
 from launchcheck.plan.tasks import Task, own_task

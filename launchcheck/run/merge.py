@@ -1,11 +1,11 @@
 """Makes one job's evidence out of that of its copies. Pure functions."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import Rank
+from launchcheck.model.records import replace
 from launchcheck.plan.groups import join
 from launchcheck.rules.visibility import VARIABLE, visible_gpus
 

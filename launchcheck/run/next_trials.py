@@ -2,11 +2,13 @@
 
 import re
 import sys
-from dataclasses import replace
+from collections.abc import Mapping
 
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.plan import Import, Plan, Program, Rank
+from launchcheck.model.records import replace
 from launchcheck.model.trial import TORCH_GROUP_STAGES, Order, TrialSpec
+from launchcheck.plan.tasks import own_task
 from launchcheck.rules.case import Case
 from launchcheck.rules.interfaces import probe_variables, working
 from launchcheck.rules.rehearsal import is_due
@@ -42,6 +44,15 @@ def next_trials(evidence: Evidence, with_ranks: bool = True) -> list[TrialSpec]:
     # No rank will load torch. One process does, so that all that is wrong with the software is told at once.
     once = len(evidence.trials) == 1 and evidence.trials[0].finished and not errors & _DRIVER_KNOWS
     return [_loading(case, program)] if once else []
+
+
+def needs_agents(evidence: Evidence, env: Mapping[str, str]) -> bool:
+    """Copies inside a job must meet even to say that one of them has a mistake."""
+    plan = evidence.plan
+    if evidence.request.level == "plan":
+        return False
+    may_have_peers = own_task(env) or (plan.group and plan.group.most_hosts > 1)
+    return bool(may_have_peers or next_trials(evidence) or (plan.reach and wants_survey(evidence)))
 
 
 def wants_survey(evidence: Evidence) -> bool:

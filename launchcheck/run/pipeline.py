@@ -1,44 +1,37 @@
-"""Command → plan → facts → trials → report."""
+"""Command → plan → facts → trials → report. Each step imports what it needs, so that a mistake is told at once."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from launchcheck.model.evidence import Evidence
-from launchcheck.model.report import Report
+from launchcheck.model.records import replace
 from launchcheck.model.settings import Settings
-from launchcheck.rules.verdict import judge
-from launchcheck.run.agents import Agents
-from launchcheck.run.meeting_place import find_place
-from launchcheck.run.next_trials import next_trials, wants_survey
-from launchcheck.run.secrets import without_secrets
-from launchcheck.run.static import static_evidence
+from launchcheck.node.nvml_reading import NvmlReading, nvml_share_s
 
-_SHORTEST_ROUND_S = 9.0  # with less, a slow start could pass for a hang
+if TYPE_CHECKING:
+    from launchcheck.model.report import Report
 
 
 def check_launch(
     argv: Sequence[str], env: Mapping[str, str], cwd: str, settings: Settings, progress: Callable[[str], None]
-) -> Report:
+) -> "Report":
     started = time.monotonic()
-    evidence = static_evidence(argv, env, cwd, settings)
-    deadline = started + settings.timeout_s(len(evidence.plan.hosts))
-    place = find_place(evidence.plan, env) if evidence.request.level in ("quick", "full") else None
-    seal: Callable[[Evidence], Evidence] = functools.partial(without_secrets, env=env)
-    with Agents(
-        evidence, settings, env, deadline, progress if place is None or place.leads else lambda _: None
-    ) as agents:
-        if place is None and evidence.plan.reach and wants_survey(evidence):
-            evidence = agents.add_survey(evidence, evidence.plan.reach)
-        while specs := next_trials(evidence, with_ranks=place is None):
-            if specs[0].members and agents.left_s() < _SHORTEST_ROUND_S:
-                break
-            evidence = agents.add_trials(evidence, specs)
-        if place:
-            from launchcheck.run.meeting import Meeting
+    nvml = None if settings.inventory else NvmlReading(env, nvml_share_s(settings.timeout_s()))
+    with contextlib.closing(nvml) if nvml else contextlib.nullcontext():
+        from launchcheck.rules.verdict import judge
+        from launchcheck.run.next_trials import needs_agents
+        from launchcheck.run.secrets import without_secrets
+        from launchcheck.run.static import static_evidence
 
-            report = Meeting(place, evidence, agents, env, deadline, seal).hold()
-        else:
-            report = judge(seal(evidence))
+        evidence = static_evidence(argv, env, cwd, settings, nvml)
+    seal = functools.partial(without_secrets, env=env)
+    if needs_agents(evidence, env):
+        from launchcheck.run.trials import try_and_judge
+
+        deadline = started + settings.timeout_s(len(evidence.plan.hosts))
+        report = try_and_judge(evidence, settings, env, deadline, progress, seal)
+    else:
+        report = judge(seal(evidence))
     return replace(report, evidence=replace(report.evidence, seconds=time.monotonic() - started))

@@ -1,11 +1,12 @@
 """Keeps tokens, keys and passwords out of the evidence, which is meant to be shared."""
 
+import functools
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import fields, is_dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from launchcheck.model.evidence import Evidence
+from launchcheck.model.records import field_names, replace
 
 _SECRET_NAME = re.compile(
     r"(^|[^a-z])(\w*token|\w*secret|\w*passw(or)?d|pass|pwd|\w*key|credentials?|auth|cookie|jwt)($|[^a-z])",
@@ -50,7 +51,7 @@ def without_secrets(evidence: Evidence, env: Mapping[str, str]) -> Evidence:
     plan = evidence.plan
     words = [*plan.argv, *plan.launcher_argv, *plan.wrappers, *plan.rehearsal_argv]  # also what a script exports
     variables = {**env, **(plan.reach.adds if plan.reach else {}), **(plan.ranks[0].env if plan.ranks else {})}
-    result: Evidence = _hide(evidence, _pattern(variables, words))
+    result: Evidence = _hide(evidence, functools.cache(functools.partial(_pattern(variables, words).sub, HIDDEN)))
     return result
 
 
@@ -61,20 +62,12 @@ _STRUCTURE = frozenset({
 })  # fmt: skip
 
 
-def _hide(value: Any, pattern: re.Pattern[str]) -> Any:
+def _hide(value: Any, hidden: Callable[[str], str]) -> Any:
     if isinstance(value, str):
-        return pattern.sub(HIDDEN, value)
+        return hidden(value)
     if isinstance(value, tuple):
-        return tuple(_hide(item, pattern) for item in value)
+        return tuple(_hide(item, hidden) for item in value)
     if isinstance(value, dict):
-        return {key: _hide(item, pattern) for key, item in value.items()}
-    if is_dataclass(value) and not isinstance(value, type):
-        return replace(
-            value,
-            **{
-                field.name: _hide(getattr(value, field.name), pattern)
-                for field in fields(value)
-                if field.name not in _STRUCTURE
-            },
-        )
-    return value
+        return {key: _hide(item, hidden) for key, item in value.items()}
+    names = [name for name in field_names(type(value)) if name not in _STRUCTURE and getattr(value, name)]
+    return replace(value, **{name: _hide(getattr(value, name), hidden) for name in names}) if names else value

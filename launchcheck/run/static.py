@@ -1,24 +1,26 @@
 """The evidence that needs no trial: the plan, the program's source and the hosts' facts."""
 
-import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from launchcheck.model.evidence import Evidence, Request
 from launchcheck.model.node import Gpu, NodeFacts
 from launchcheck.model.plan import Plan
+from launchcheck.model.records import replace
 from launchcheck.model.settings import Settings
-from launchcheck.node.facts import nvml_share_s, read_facts
+from launchcheck.node.facts import read_facts
 from launchcheck.node.network import busy_port
+from launchcheck.node.nvml_reading import NvmlReading
 from launchcheck.node.paths import path_states
 from launchcheck.plan.command import make_plan
 from launchcheck.plan.context import Context
 from launchcheck.program.reader import read_program
 from launchcheck.rules.visibility import VARIABLE, visible_gpus
-from launchcheck.run.ask_slurm import ask_slurm
 
 
-def static_evidence(argv: Sequence[str], env: Mapping[str, str], cwd: str, settings: Settings) -> Evidence:
+def static_evidence(
+    argv: Sequence[str], env: Mapping[str, str], cwd: str, settings: Settings, nvml: NvmlReading | None
+) -> Evidence:
+    """`nvml` is None with an inventory."""
     request = Request(
         settings.level,
         settings.device,
@@ -28,17 +30,17 @@ def static_evidence(argv: Sequence[str], env: Mapping[str, str], cwd: str, setti
         settings.ignore,
         rehearse_steps=settings.rehearse_steps * settings.rehearse,
     )
-    if settings.inventory:
+    if nvml is None:
         from launchcheck.run.inventory import load_inventory, nodes_for
 
-        inventory = load_inventory(settings.inventory)
+        inventory = load_inventory(settings.inventory or "")
         plan = _plan(argv, env, cwd, inventory[0], None)
         request = replace(request, inventory=True, level="plan" if settings.level == "plan" else "static")
         paths = _paths(plan)
         return Evidence(
             plan, tuple(replace(node, paths=paths) for node in nodes_for(plan.hosts, inventory)), request, cwd=cwd
         )
-    node = read_facts(env, nvml_share_s(settings.timeout_s()))
+    node = read_facts(nvml)
     plan = _plan(argv, env, cwd, node, None if settings.level == "plan" else settings.timeout_s())
     if plan.port and settings.level != "plan" and not plan.container:
         node = replace(node, busy_ports=tuple(filter(None, [busy_port(plan.port.number)])))
@@ -65,8 +67,12 @@ def _plan(
             return len(listed.split(","))  # as Slurm would set it, perhaps on another host
         return len(visible_gpus(node, listed).gpus) if node.gpus_known else None
 
-    ask = functools.partial(ask_slurm, env=env, cwd=cwd, timeout_s=slurm_timeout_s) if slurm_timeout_s else None
-    plan = make_plan(argv, Context(env, cwd, node, count_gpus, ask))
+    def ask(words: Sequence[str]) -> tuple[int, str] | None:
+        from launchcheck.run.ask_slurm import ask_slurm
+
+        return ask_slurm(words, env, cwd, slurm_timeout_s or 0)
+
+    plan = make_plan(argv, Context(env, cwd, node, count_gpus, ask if slurm_timeout_s else None))
     if plan.program is None:
         return plan
     first = plan.ranks[0].env if plan.ranks else {}

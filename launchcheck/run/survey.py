@@ -3,13 +3,13 @@
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 
 from launchcheck.engines.connection import Messages
 from launchcheck.model.codec import decode
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.network import MasterCall, Miss, Rate, Sweep
 from launchcheck.model.node import NodeFacts, is_loopback
+from launchcheck.model.records import replace
 from launchcheck.model.trial import Setting
 from launchcheck.rules.case import Case
 from launchcheck.rules.interfaces import addresses_to_try, working

@@ -1,9 +1,12 @@
+import os
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from launchcheck.node import library_cache
 from launchcheck.node.binaries import read_library
-from tests.support.binaries import build_extension
+from tests.support.binaries import build_extension, build_library
 
 
 @pytest.fixture(scope="module")
@@ -32,3 +35,15 @@ def test_a_damaged_file_is_read_or_passed_over(library, data):
     damaged.write_bytes(content[: data.draw(st.sampled_from([None, None, 0, 40, fatbin + 30]))])
     read = read_library(str(damaged), scan_code=True)
     assert read is None or all(code.size_bytes >= 0 for code in read.gpu_code)
+
+
+def test_a_binary_is_read_again_only_when_it_has_changed(job, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(job.folder / "cache"))
+    monkeypatch.setattr(library_cache, "_WORTH_KEEPING_S", 0)
+    path = build_library(job.folder / "libone.so")
+    first, status = library_cache.cached_library(str(path), False), path.stat()
+    path.write_bytes(bytes(status.st_size))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert first and library_cache.cached_library(str(path), False) == first
+    os.utime(path)
+    assert library_cache.cached_library(str(path), False) is None

@@ -1,0 +1,182 @@
+"""The table of scripts/bench: each figure beside its baseline, from one run."""
+
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.bench import scale
+from tests.bench.measure import peak_pss_mb, seconds, side_by_side
+from tests.support.gpus import build_libraries
+from tests.support.job import Job
+
+BARE = """
+    import os, torch, torch.distributed as dist
+    on_gpu = torch.cuda.is_available()
+    if on_gpu:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("nccl" if on_gpu else "gloo")
+    tensor = torch.ones(1, device="cuda" if on_gpu else "cpu")
+    dist.all_reduce(tensor)
+    tensor.item()
+    dist.destroy_process_group()
+"""
+BARE_HOROVOD = "import torch, horovod.torch as hvd\nhvd.init()\nhvd.allreduce(torch.ones(1))\n"
+CAREFUL_LOOP = """
+    import sys, time, torch, torch.distributed as dist
+    dist.init_process_group("gloo")
+    tensor = torch.zeros(int(sys.argv[1]) // 4)
+    for repeats in (3, 30):  # the first round warms up
+        dist.barrier()
+        began = time.perf_counter()
+        for _ in range(repeats):
+            dist.all_reduce(tensor)
+        slowest = torch.tensor([(time.perf_counter() - began) / repeats])
+        dist.all_reduce(slowest, op=dist.ReduceOp.MAX)
+    if dist.get_rank() == 0:
+        print(int(sys.argv[1]) / slowest.item() / 1e9)
+    dist.destroy_process_group()
+"""
+LOG_LINES = (
+    "[1,{0}]<stdout>:epoch 3 step {1} loss 0.{1} lr 0.0003 grad_norm 1.{0}\n",
+    "gpu{0}:4242:4242 [{0}] NCCL INFO Channel 0{0}/0 : 0[0] -> 1[1] via P2P/CUMEM\n",
+    "\x1b[32m 4{0}%|####      | {1}/9565 [00:19<50:33:46, 19.03s/it]\x1b[0m\r",
+)
+
+
+def row(what, ours, baseline, unit, most=None, least=None):
+    """With a baseline, the bounds are on the ratio."""
+    figure = ours / baseline if baseline else ours
+    met = (most is None or figure <= most) and (least is None or figure >= least)
+    target = " and ".join(f"{sign} {bound:g}" for sign, bound in (("≥", least), ("≤", most)) if bound is not None)
+    beside = f"{baseline:.3g} {unit} | {figure:.2f}" if baseline else " | "
+    print(
+        f"| {what} | {ours:.3g} {unit} | {beside} | {target} | {'' if not target else 'met' if met else '**missed**'} |",
+        flush=True,
+    )
+
+
+def torchrun(ranks, program="train.py"):
+    return ["torchrun", "--standalone", "--nproc-per-node", str(ranks), *program.split()]
+
+
+def start_up(job):
+    job.using("torch").with_gpus(8).example("train_ddp.py")
+    commands = {
+        "`--help`": (job.command("--help"),),
+        "`plan`": (job.command(["plan", *torchrun(4)]),),
+        "a mistake in the command": (job.command(torchrun(9)), 125),
+        "`prolog`, 8 stand-in GPUs": (job.command("prolog"),),
+    }
+    python, *times = side_by_side(job, 21, ([sys.executable, "-c", "pass"],), *commands.values())
+    for what, taken in zip(commands, times, strict=True):
+        row(what, taken * 1000, python * 1000, "ms", most=10)
+    row("`prolog`, memory", max(peak_pss_mb(job, job.command("prolog"), 0) for _ in range(5)), None, "MB", most=50)
+
+
+def checks(job):
+    job.using("torch").write("train.py", BARE)
+    direct, default = (job.command(["check", "--engine", engine, *torchrun(4)]) for engine in ("direct", "ray"))
+    baseline, *ours = side_by_side(job, 5, (torchrun(4),), (direct,), (default,))
+    row("torchrun, 4 ranks, `--engine direct`", ours[0], baseline, "s", most=0.4)
+    row("torchrun, 4 ranks, Ray", ours[1], baseline, "s", most=0.8)
+
+
+def sixteen(job):
+    job.using("torch").write("train.py", BARE)
+    check = job.command(["check", *torchrun(16)])
+    row("torchrun, 16 ranks, Ray", *side_by_side(job, 2, (check,), (torchrun(16),)), "s", most=0.3)
+    row("the same, memory", *(peak_pss_mb(job, argv, 0.2) / 1000 for argv in (check, torchrun(16))), "GB", most=1)
+
+
+def horovod(job):
+    job.using("horovod").write("train.py", BARE_HOROVOD)
+    command = ["horovodrun", "-np", "2", "python", "train.py"]
+    row(
+        "horovodrun, 2 ranks, Ray",
+        *side_by_side(job, 5, (job.command(["check", *command]),), (command,)),
+        "s",
+        most=1.5,
+    )
+
+
+def bandwidth(job):
+    job.using("torch").write("loop.py", CAREFUL_LOOP)
+    ours, plain = [], []
+    for _ in range(7):
+        measured = next(each for each in job.check(" ".join(torchrun(2))).report["bandwidth"] if each["bytes"] == 2**23)
+        ours.append(measured["algbw_gbps"])
+        plain.append(
+            float(
+                subprocess.run(torchrun(2, f"loop.py {2**23}"), cwd=job.folder, env=job.env, capture_output=True).stdout
+            )
+        )
+    row("all-reduce of 8 MiB, 2 ranks", statistics.median(ours), statistics.median(plain), "GB/s", least=0.9, most=1.1)
+
+
+def large(_job):
+    jobs = [scale.large_job(hosts) for hosts in (2048, 205)]
+    whole, tenth = map(
+        statistics.median, zip(*([scale.plan_rules_and_report_s(each) for each in jobs] for _ in range(5)), strict=True)
+    )
+    row("plan, rules, text and JSON for 16,384 ranks", whole, None, "s", most=2)
+    row("the same, against a tenth of it", whole, tenth, "s", most=12)
+
+
+def isolation(_job):
+    for faults in (1, 2, 10):
+        rounds, missed, blamed = map(max, zip(*(scale.simulate(2048, faults, seed) for seed in range(3)), strict=True))
+        row(
+            f"healthy hosts blamed, with {faults} of 2,048 faulty ({rounds} rounds, {missed} missed)",
+            blamed,
+            None,
+            "hosts",
+            most=0,
+        )
+
+
+def explain(job):
+    block = "".join(LOG_LINES[number % 3].format(number % 8, number) for number in range(150_000))
+    for name, text in (("a 1 GB log", block), ("1 GB on one line", block.replace("\n", " ").replace("\r", " "))):
+        with open(job.folder / "log", "w", newline="") as log:
+            log.writelines([text] * (10**9 // len(text)) + ["RuntimeError: CUDA error: invalid device ordinal\n"])
+        taken = min(seconds(job, job.command("explain log"), 1) for _ in range(2))
+        row(f"`explain`, {name}", (job.folder / "log").stat().st_size / 1e6 / taken, None, "MB/s", least=100)
+        row("the same, memory", peak_pss_mb(job, job.command("explain log"), 0.1), None, "MB", most=100)
+
+
+def gpu(job):
+    if not shutil.which("nvidia-smi"):
+        return
+    job.using("torch").write("train.py", BARE)
+    job.env.pop("CUDA_VISIBLE_DEVICES", None)
+    check = job.command(["check", "--json", "--engine", "direct", *torchrun(1)])
+    ours, baseline = side_by_side(job, 5, (check,), (torchrun(1),))
+    row("one GPU, `--engine direct`, more than the baseline", ours - baseline, None, "s", most=2)
+    evidence = json.loads(subprocess.run(check, cwd=job.folder, env=job.env, capture_output=True).stdout)["evidence"]
+    before_mib, rank = evidence["nodes"][0]["gpus"][0]["memory_free_mib"], evidence["trials"][-1]["ranks"][0]
+    row(
+        "GPU memory that a rank holds before its all-reduce",
+        before_mib - rank["memory"]["gpu_free_bytes"] / 2**20,
+        None,
+        "MiB",
+    )
+
+
+def main():
+    sections = {
+        each.__name__: each for each in (start_up, checks, sixteen, horovod, bandwidth, large, isolation, explain, gpu)
+    }
+    if unknown := set(sys.argv[1:]) - set(sections):
+        sys.exit(f"bench: no section is called {unknown.pop()}; there are {', '.join(sections)}")
+    print("| what | launchcheck | baseline | ratio | target | |\n|---|---|---|---|---|---|")
+    for name in sys.argv[1:] or sections:
+        with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+            sections[name](Job(Path(folder), lambda: build_libraries(Path(folder)) or Path(folder)))
+
+
+if __name__ == "__main__":
+    main()

@@ -33,6 +33,28 @@ class InProcess:
         self._agent.close()
 
 
+class HeadStart:
+    """Runs the launcher from this process while Ray still starts. Its ranks wait for the agent there to take them over."""
+
+    STARTER = "(launcher)"
+
+    def __init__(self, connect: Callable[[], Connection]) -> None:
+        self._connect, self._starter = connect, InProcess()
+        self._agents: Connection | None = None
+
+    def ask(self, messages: Messages, timeout_s: float) -> Messages:
+        others = {host: message for host, message in messages.items() if host != self.STARTER}
+        if any(message["do"] == "prepare" for message in others.values()):
+            self._agents = self._connect()
+        answers = self._agents.ask(others, timeout_s) if self._agents else {}
+        return answers | self._starter.ask(
+            {host: messages[host] for host in messages.keys() - others.keys()}, timeout_s
+        )
+
+    def close(self) -> None:
+        self._starter.close()
+
+
 class Relay:
     """A process tree of its own, which passes messages on to the agents. The message "connect" puts one on a host."""
 

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from launchcheck.engines.connection import Connection, Messages
+from launchcheck.engines.connection import Connection, HeadStart, Messages
 from launchcheck.model.codec import decode, encode
 from launchcheck.model.records import replace
 from launchcheck.model.trial import (
@@ -195,6 +195,9 @@ class Runner:
                     "setting": setting,
                     "scratch_name": name,
                 }
+        starts = {host: {"do": "start"} for watch in watches for host in watch.starters}
+        if self._here == HeadStart.STARTER:
+            self.ask({self._here: orders.pop(self._here)})
+            self.ask({self._here: starts.pop(self._here)})
         self.ask(orders, _LONG_ANSWER_S)
-        if not self.lost:
-            self.ask({host: {"do": "start"} for watch in watches for host in watch.starters})
+        self.ask({} if self.lost else starts)

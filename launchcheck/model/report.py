@@ -4,7 +4,7 @@ from typing import Any, Dict, Optional, Tuple
 
 from launchcheck.model.codec import encode
 from launchcheck.model.evidence import Evidence
-from launchcheck.model.records import dataclass
+from launchcheck.model.records import dataclass, replace
 
 SCHEMA = 1
 _MOST_HOSTS_IN_FULL = 8
@@ -91,6 +91,8 @@ class Report:
     def to_dict(self) -> Dict[str, Any]:
         """The JSON report."""
         plan = self.evidence.plan
+        compact = len(self.evidence.nodes) > _MOST_HOSTS_IN_FULL
+        evidence = replace(self.evidence, plan=replace(plan, ranks=())) if compact else self.evidence  # `plan` has them
         gpu_keys = ("index", "uuid", "name", "pci", "memory_total_mib", "memory_free_mib")
         return {
             "schema": SCHEMA,
@@ -114,5 +116,5 @@ class Report:
             "bandwidth": encode(self.bandwidth),
             "pairs": encode(self.pairs),
             "rehearsal": encode(self.rehearsal),
-            "evidence": encode(self.evidence, compact=len(self.evidence.nodes) > _MOST_HOSTS_IN_FULL),
+            "evidence": encode(evidence, compact),
         }

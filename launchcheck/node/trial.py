@@ -41,8 +41,9 @@ class RunningTrial:
             self._ranks = [JournalReader(scratch, str(rank.rank)) for rank in spec.order.ranks]
             _copy_probe(scratch)
             inherited = {name: value for name, value in setting.env.items() if name.endswith(("RANK", "ID"))}
-            with open(os.path.join(scratch, "order.json"), "w", encoding="utf-8") as file:
+            with open(os.path.join(scratch, "order"), "w", encoding="utf-8") as file:
                 json.dump(dict(encode(spec.order), python_flags=spec.interpreter[1:], inherited=inherited), file)
+            os.rename(file.name, file.name + ".json")  # whole, for tasks that are waiting for it
         except BaseException:
             self.close()
             raise
@@ -72,11 +73,7 @@ class RunningTrial:
         while True:
             exit_status = self._kept.exit_status(0.01)
             self._catch_up()
-            if (
-                time.monotonic() > until
-                or exit_status is not None
-                or (self._ranks and all(rank.ended for rank in self._ranks))
-            ):
+            if time.monotonic() > until or exit_status is not None or all(rank.ended for rank in self._ranks):
                 break
         return Progress(
             stages=tuple(rank.stage or self._shared.stage for rank in self._ranks),

@@ -23,7 +23,7 @@ def sweep(group: Group, thorough: bool) -> List[Dict[str, Any]]:
         estimate_s = _time_s(group, tensor, 1)
         seconds = _time_s(group, tensor, max(2, min(_MOST_REPEATS, int(budget_s / estimate_s))))
         timings.append({"size_bytes": size_bytes, "seconds": seconds})
-        if size_bytes >= 2**20 and seconds * 8 > budget_s:
+        if size_bytes >= 2**20 and seconds * 16 > budget_s:  # the next size runs four times at least
             break
     return timings
 

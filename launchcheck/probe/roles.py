@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import sys
+import time
 from typing import Any, Dict, List, NoReturn, Optional, Tuple
 
 from .journal import SHARED, Journal, flush_output
@@ -126,12 +127,18 @@ def _serve_as_task(order: Dict[str, Any], scratch: str) -> NoReturn:
 
 
 def _own_folder(scratch: str, rank: int) -> Tuple[str, Dict[str, Any]]:
-    """Where hosts share /tmp, this host's folder may lie beside the one that the launcher names."""
-    for folder in (scratch, *glob.glob(glob.escape(scratch) + "-*")):
-        order = _read_order(folder) if os.lstat(folder).st_uid == os.getuid() else {"ranks": ()}
-        if any(each["rank"] == rank for each in order["ranks"]):
-            return folder, order
-    sys.exit(f"launchcheck's probe did not expect rank {rank} on this host")
+    """This host's folder may lie beside the one that the launcher names: hosts may share /tmp, or Ray may come later."""
+    while True:
+        waits = not _read_order(scratch)["ranks"]
+        for folder in (scratch, *glob.glob(glob.escape(scratch) + "-*")):
+            with contextlib.suppress(FileNotFoundError):
+                order = _read_order(folder) if os.lstat(folder).st_uid == os.getuid() else {"ranks": ()}
+                if any(each["rank"] == rank for each in order["ranks"]):
+                    return folder, order
+                waits = waits and not order["ranks"]
+        if not waits:
+            sys.exit(f"launchcheck's probe did not expect rank {rank} on this host")
+        time.sleep(0.02)
 
 
 def _rank_from_launcher(inherited: Dict[str, str]) -> Optional[int]:

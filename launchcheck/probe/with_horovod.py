@@ -1,5 +1,6 @@
 """The job's own Horovod, under the job's own launcher."""
 
+import inspect
 import sys
 from typing import Any
 
@@ -44,10 +45,22 @@ def _verify_ready_events(hvd: Any, device: Any, journal: Journal, rounds: int) -
             raise WrongValues(f"Horovod's all-reduce{when}: {fault[0]}", fault[1] or [hvd.rank()])
 
 
+def _descent() -> Any:
+    """SGD at a rate of 1. torch's own would import its compiler, which takes a second."""
+
+    def step(optimizer: Any, closure: Any = None) -> None:
+        for weight in optimizer.param_groups[0]["params"]:
+            weight.data.sub_(weight.grad.data)
+
+    base = torch.optim.Optimizer
+    methods = {"__init__": lambda optimizer, weights: base.__init__(optimizer, weights, {}), "step": step}
+    return type("Descent", (base,), dict(methods, add_param_group=inspect.unwrap(base.add_param_group)))
+
+
 def _verify_optimizer_step(hvd: Any, device: Any, journal: Journal) -> None:
     journal.step()
     weight = torch.zeros(64, device=device.place, requires_grad=True)
-    optimizer = hvd.DistributedOptimizer(torch.optim.SGD([weight], lr=1.0), named_parameters=[("weight", weight)])
+    optimizer = hvd.DistributedOptimizer(_descent()([weight]), named_parameters=[("weight", weight)])
     device.keep_busy()
     (weight * (hvd.rank() + 1)).sum().backward()
     optimizer.step()

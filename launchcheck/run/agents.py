@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 
 from launchcheck.engines import ray
-from launchcheck.engines.connection import Connection, InProcess, Messages, Relay
+from launchcheck.engines.connection import Connection, HeadStart, InProcess, Messages, Relay
 from launchcheck.engines.trials import Runner
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.network import Absence
@@ -179,10 +179,16 @@ class Agents:
             return replace(evidence, interrupted=str(error))
 
     def _run_on_ray(self, evidence: Evidence, specs: Sequence[TrialSpec]) -> Evidence:
-        if not self._ray:
-            self._start_ray(evidence)
-        assert self._ray
-        evidence, lost = self._run(replace(evidence, engine="ray"), self._ray, specs)
+        def connected() -> Connection:
+            if not self._ray:
+                self._start_ray(evidence)
+            assert self._ray
+            return self._ray
+
+        if self._starting and not self._ray and specs[0].launcher_argv:
+            with closing(HeadStart(connected)) as agents:
+                return self._with_losses(*self._run(replace(evidence, engine="ray"), agents, specs))
+        evidence, lost = self._run(replace(evidence, engine="ray"), connected(), specs)
         if (
             lost
             and self._fleet
@@ -213,7 +219,8 @@ class Agents:
     ) -> tuple[Evidence, dict[str, str]]:
         """Also returns the hosts that were lost. `share` is the part of the time left that the trials may take."""
         doing = _DOING.get(specs[0].purpose, f"probing {count(specs[0].order.size, 'rank')}")
-        runner = Runner(agents, self._here, self._settings)
+        starter = HeadStart.STARTER if isinstance(agents, HeadStart) else self._here
+        runner = Runner(agents, starter, self._settings | {starter: self._settings[self._here]})
         trials = runner.run(
             specs,
             self.left_s() * share,

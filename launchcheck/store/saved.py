@@ -6,6 +6,8 @@ from typing import Any
 from launchcheck.model.codec import decode
 from launchcheck.model.errors import InputError
 from launchcheck.model.evidence import Evidence
+from launchcheck.model.plan import Rank
+from launchcheck.model.records import replace
 from launchcheck.model.report import SCHEMA
 from launchcheck.store.files import read_user_file
 
@@ -35,6 +37,10 @@ def load_evidence(path: str) -> Evidence:
     if "evidence" not in document:
         raise InputError(f"{path} holds no evidence, so it is not a whole report")
     try:
-        return decode(Evidence, document["evidence"], "evidence")
+        evidence, public = decode(Evidence, document["evidence"], "evidence"), document.get("plan")
+        if evidence.plan.ranks or not isinstance(public, dict):
+            return evidence
+        ranks = decode(tuple[Rank, ...], public.get("ranks", []), "plan.ranks")  # a large report has them only once
+        return replace(evidence, plan=replace(evidence.plan, ranks=ranks))
     except InputError as error:
         raise InputError(f"{path} is damaged: {error}") from error

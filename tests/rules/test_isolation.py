@@ -5,14 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from launchcheck.model.codec import decode
-from launchcheck.model.evidence import Evidence
 from launchcheck.model.network import Miss, Sweep
 from launchcheck.model.node import FabricPort, HostMemory, Interface
 from launchcheck.model.words import host_ranges
 from launchcheck.report.formats import as_json
 from launchcheck.report.text import render
 from launchcheck.rules.verdict import judge
+from launchcheck.store.saved import load_evidence
 from tests.support.evidence import gpu, judged, node
 from tests.support.faulty_cluster import isolated, many_hosts
 
@@ -134,10 +133,13 @@ def test_hosts_fold_into_ranges():
     assert host_ranges(["a1", "b"]) == "a1 and b"
 
 
-def test_a_large_failure_is_one_screen_and_its_evidence_is_stored_once():
+def test_a_large_failure_is_one_screen_and_its_evidence_is_stored_once(job):
     start = many_hosts(300, ranks_each=2, gpus=2)
     odd = [replace(each, gpus=each.gpus[:1]) if place % 2 else each for place, each in enumerate(start.nodes)]
     report = judge(replace(start, nodes=tuple(odd)))
     text, stored = render(report), json.loads(as_json(report))["evidence"]
     assert text.count("\n") < 24 and max(map(len, text.splitlines())) < 200 and "node[4,6," in text
-    assert json.dumps(stored).count("550.54.15") == 1 and decode(Evidence, stored) == report.evidence
+    assert (
+        json.dumps(stored).count("550.54.15") == 1
+        and load_evidence(str(job.write("report.json", as_json(report)))) == report.evidence
+    )

@@ -14,7 +14,8 @@ from tests.support.job import Job  # noqa: E402
 from tests.support.traces import Traces  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
-settings.load_profile("seeded")
+settings.register_profile("fuzz", deadline=None, max_examples=int(os.environ.get("FUZZ_EXAMPLES", 1)), database=None)
+settings.load_profile("fuzz" if "FUZZ_EXAMPLES" in os.environ else "seeded")
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from launchcheck.model.errors import InputError
 from launchcheck.model.records import dataclass, field
 
-COMMANDS = ("check", "plan", "snapshot", "explain", "prolog", "report", "codes")
+COMMANDS = ("check", "plan", "snapshot", "explain", "prolog", "report", "codes", "completion", "schema")
 _TAKES_A_JOB = (None, "check", "plan")
 # Flag, its value's name (None for a switch), and its help.
 OPTIONS = (
@@ -24,7 +24,8 @@ OPTIONS = (
     ("--warn-only", None, "keep the verdict, but start the job or exit 0"),
     ("--strict", None, "do not start the job when the check is inconclusive"),
     ("--json", None, "print the report as JSON (not in front of a job)"),
-    ("--output", "FILE", "also write the report there, as .json or .txt"),
+    ("--output", "FILE", "also write the report there, as .json, .html, .md, .prom or .txt"),
+    ("--no-history", None, "do not compare with earlier runs, or keep this one"),
     ("--config", "FILE", "read options from this TOML file"),
     ("--version", None, "print the version"),
     ("--help", None, "print this text"),
@@ -40,6 +41,8 @@ usage: launchcheck [OPTIONS] [--] COMMAND...    check, then become COMMAND (125 
        launchcheck prolog [OPTIONS]               check a node for Slurm (69 if the node is at fault)
        launchcheck report [OPTIONS] FILE          judge and show a saved JSON report again
        launchcheck codes [CODE]                   list the finding codes, or explain one
+       launchcheck completion bash|zsh|fish       print the shell's completion script
+       launchcheck schema                         print the JSON Schema of the report
 
 example: launchcheck horovodrun -np 2 python train.py
 """

@@ -3,8 +3,11 @@
 import os
 import signal
 import sys
+import threading
 import time
 from typing import Any
+
+from launchcheck.model.words import ending
 
 _SMALLEST_OBJECT_STORE_BYTES = 80 * 2**20
 _IDLE = '/bin/sh -c "exec sleep 1000000"'  # the raylet adds arguments, and ends when an agent does
@@ -29,6 +32,12 @@ def private_options() -> dict[str, Any]:
     }
 
 
+def _end_with(process: Any, name: str) -> None:
+    """Ray would wait for it for half a minute."""
+    os.write(2, f"Ray's {name} {ending(process.wait())}\n".encode())
+    os._exit(1)
+
+
 def _leave_out_helpers() -> None:
     """Ray has no switch for these processes. The dashboard's is the one that calls outside, and the agents listen."""
     from ray._private import services
@@ -50,7 +59,10 @@ def _leave_out_helpers() -> None:
         if kind == "raylet":
             flags = {word.partition("=")[0]: word for word in command}
             command = list((flags | {flag: f"{flag}={value}" for flag, value in changes.items()}).values())
-        return start_process(command, kind, *arguments, **options)
+        started = start_process(command, kind, *arguments, **options)
+        if kind in ("raylet", "gcs_server"):
+            threading.Thread(target=_end_with, args=(started.process, kind), daemon=True).start()
+        return started
 
     services.start_ray_process = without_agents
 

@@ -2,6 +2,7 @@
 
 from typing import Dict, Iterator, Optional, Tuple
 
+from launchcheck.model.history import PastRun
 from launchcheck.model.network import Absence, Sweep
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import Plan
@@ -38,6 +39,7 @@ class Evidence:
     absences: Tuple[Absence, ...] = ()
     sweep: Optional[Sweep] = None
     cwd: str = ""
+    history: Tuple[PastRun, ...] = ()
 
     def node(self, host: str) -> Optional[NodeFacts]:
         return self._nodes_by_host.get(host)

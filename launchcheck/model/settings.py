@@ -21,6 +21,7 @@ class Settings:
     warn_only: bool = False
     strict: bool = False
     output: Optional[str] = None
+    history: bool = True
     rehearse: bool = False
     rehearse_steps: int = 3
 

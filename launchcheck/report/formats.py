@@ -1,12 +1,12 @@
 """The formats of --output, by extension."""
 
+import importlib
 import json
 import os
 from collections.abc import Callable
 
 from launchcheck.model.errors import InputError
 from launchcheck.model.report import Report
-from launchcheck.report.text import render
 
 _MOST_RANKS_INDENTED = 256  # indenting takes several times as long
 
@@ -22,11 +22,17 @@ def as_json(report: Report) -> str:
     )
 
 
-_FORMATS: dict[str, Callable[[Report], str]] = {".json": as_json, ".txt": render, ".log": render}
+# Each is imported when it is asked for.
+_FORMATS = {
+    ".json": "formats.as_json", ".txt": "text.render", ".log": "text.render", ".prom": "prometheus.as_prometheus",
+    ".md": "markdown.as_markdown", ".html": "page.as_page", ".htm": "page.as_page",
+}  # fmt: skip
 
 
 def format_for(path: str) -> Callable[[Report], str]:
     extension = os.path.splitext(path)[1].lower()
     if extension not in _FORMATS:
         raise InputError(f"--output {path}: the name must end in one of {', '.join(_FORMATS)}")
-    return _FORMATS[extension]
+    module, name = _FORMATS[extension].split(".")
+    render: Callable[[Report], str] = getattr(importlib.import_module(f"launchcheck.report.{module}"), name)
+    return render

@@ -38,7 +38,7 @@ def render(report: Report, colour: bool = False, ending: str | None = None, body
     paint = Painter(colour)
     if not report.evidence.plan.argv:
         return render_findings(report.findings, colour) + _WITHOUT_A_LAUNCH.get(report.verdict, "")
-    lines = [paint("bold", "launchcheck") + "  " + paint("", " · ".join(_heading(report)))]
+    lines = [paint("bold", "launchcheck") + "  " + paint("", " · ".join(heading(report)))]
     if body:
         lines += ["", body]
     elif report.verdict != "fail":
@@ -62,7 +62,7 @@ def summary(report: Report, words: str | None = None) -> str:
     return f"{words or _VERDICTS[report.verdict]} ({report.evidence.seconds:.1f} s{place})"
 
 
-def _heading(report: Report) -> Iterator[str]:
+def heading(report: Report) -> Iterator[str]:
     evidence, plan, torch = report.evidence, report.evidence.plan, report.evidence.torch
     yield plan.launcher or "unknown launcher"
     if plan.ranks:

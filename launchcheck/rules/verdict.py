@@ -16,6 +16,7 @@ from launchcheck.rules import (
     devices,
     differences,
     health,
+    history,
     hosts,
     imports,
     isolation,
@@ -52,6 +53,7 @@ _SUBJECTS = (
     transports,
     bandwidth,
     isolation,
+    history,
     rehearsal,
 )
 _CHECK_ORDER = (

@@ -28,10 +28,12 @@ def check_launch(
         evidence = static_evidence(argv, env, cwd, settings, nvml)
     seal = functools.partial(without_secrets, env=env)
     if needs_agents(evidence, env):
+        from launchcheck.run.history import with_history
         from launchcheck.run.trials import try_and_judge
 
         deadline = started + settings.timeout_s(len(evidence.plan.hosts))
         report = try_and_judge(evidence, settings, env, deadline, progress, seal)
+        report = with_history(report, env) if settings.history else report
     else:
         report = judge(seal(evidence))
     return replace(report, evidence=replace(report.evidence, seconds=time.monotonic() - started))

@@ -9,18 +9,19 @@ from launchcheck.model.evidence import Evidence
 from launchcheck.model.records import field_names, replace
 
 _SECRET_NAME = re.compile(
-    r"(^|[^a-z])(\w*token|\w*secret|\w*passw(or)?d|pass|pwd|\w*key|credentials?|auth|cookie|jwt)($|[^a-z])",
+    r"(token|secret|passw(or)?d|passphrase|key|(^|[^a-z])(pass|pwd|credentials?|auth|authorization|cookie|jwt))($|[^a-z])",
     re.IGNORECASE,
 )
 _NOT_SECRET = re.compile(r"^(OLD)?PWD$|(FILE|PATH|DIR|SOCK|MODE|URL)$", re.IGNORECASE)
 _ASSIGNMENT = re.compile(
-    r"""([\w.-]+)(?:=|["']?: *)["']?([^\s"',;&]+)|(?<!\S)(--?[\w-]+) +["']?([^\s"',;&-][^\s"',;&]*)"""
+    r"""(?<![\w.-])([\w.-]+)(?:=|["']?: *)["']?([^\s"',;&]+)|(?<!\S)(--?[\w-]+) +["']?([^\s"',;&-][^\s"',;&]*)"""
 )
 _IN_ANY_TEXT = r"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)|\b(?:hf_|gh[pousr]_|sk-|xox[bp]-|AKIA)[\w-]{16,}"
 _SHORTEST = 6  # shorter values, such as 1 or true, would blank out harmless text everywhere
 HIDDEN = "***"
 
 
+@functools.cache
 def _is_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name)) and not _NOT_SECRET.search(name)
 
@@ -51,8 +52,18 @@ def without_secrets(evidence: Evidence, env: Mapping[str, str]) -> Evidence:
     plan = evidence.plan
     words = [*plan.argv, *plan.launcher_argv, *plan.wrappers, *plan.rehearsal_argv]  # also what a script exports
     variables = {**env, **(plan.reach.adds if plan.reach else {}), **(plan.ranks[0].env if plan.ranks else {})}
-    result: Evidence = _hide(evidence, functools.cache(functools.partial(_pattern(variables, words).sub, HIDDEN)))
-    return result
+    pattern = _pattern(variables, words)
+    hidden = functools.cache(lambda text: _ASSIGNMENT.sub(_without_value, pattern.sub(HIDDEN, text)))
+    result: Evidence = _hide(evidence, hidden)
+    nodes = [replace(node, paths={hidden(path): state for path, state in node.paths.items()}) for node in result.nodes]
+    return replace(result, nodes=tuple(nodes))
+
+
+def _without_value(match: re.Match[str]) -> str:
+    """A short secret is not looked for everywhere, but it is hidden where it stands beside its name."""
+    value = 2 if match[1] else 4
+    is_named = _is_secret(match[1] or match[3]) and (value == 4 or match.string[match.end(1)] == "=")
+    return match.string[match.start() : match.start(value)] + HIDDEN if is_named else match[0]
 
 
 # Fields whose text is ours or names the hardware. A secret that happens to equal "python" must not blank those.
@@ -66,8 +77,17 @@ def _hide(value: Any, hidden: Callable[[str], str]) -> Any:
     if isinstance(value, str):
         return hidden(value)
     if isinstance(value, tuple):
-        return tuple(_hide(item, hidden) for item in value)
+        follows_flag = [
+            type(before) is str and before[:1] == "-" and "=" not in before and _is_secret(before)
+            for before in ("", *value)
+        ]
+        return tuple(
+            HIDDEN if named and item[:1] != "-" else _hide(item, hidden)
+            for item, named in zip(value, follows_flag, strict=False)
+        )
     if isinstance(value, dict):
-        return {key: _hide(item, hidden) for key, item in value.items()}
+        return {
+            key: HIDDEN if type(item) is str and _is_secret(key) else _hide(item, hidden) for key, item in value.items()
+        }
     names = [name for name in field_names(type(value)) if name not in _STRUCTURE and getattr(value, name)]
     return replace(value, **{name: _hide(getattr(value, name), hidden) for name in names}) if names else value

@@ -27,6 +27,8 @@ _READERS: dict[str, Callable[[object], object]] = {
     "warn_only": values.switch,
     "strict": values.switch,
     "output": values.text,
+    "history": values.switch,
+    "no_history": values.switch,
     "rehearse": values.switch,
     "rehearse_steps": values.whole_number,
 }
@@ -51,6 +53,7 @@ def load_settings(flags: Mapping[str, object], env: Mapping[str, str], cwd: str,
     merged: dict[str, Any] = {}
     for name, value, where in given:
         read = _read(name, value, where)
+        name, read = ("history", not read) if name == "no_history" else (name, read)
         merged[name] = tuple(dict.fromkeys(merged.get(name, ()) + read)) if name == "ignore" else read
     return Settings(**merged)
 

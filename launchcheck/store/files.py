@@ -35,7 +35,9 @@ def write_whole(path: str, text: str) -> None:
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             draft = target = path
-        with open(draft, "wb") as file:
+        # A pipe with no reader is refused, and not waited for.
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK, 0o666)) as file:
+            os.set_blocking(file.fileno(), True)
             file.write(content)
         if draft != target:
             os.replace(draft, target)

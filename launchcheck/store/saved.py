@@ -38,6 +38,8 @@ def load_evidence(path: str) -> Evidence:
         raise InputError(f"{path} holds no evidence, so it is not a whole report")
     try:
         evidence, public = decode(Evidence, document["evidence"], "evidence"), document.get("plan")
+        if not evidence.nodes or any(not trial.ranks and trial.purpose != "rehearsal" for trial in evidence.trials):
+            raise InputError("it lists no host, or a trial with no rank")
         if evidence.plan.ranks or not isinstance(public, dict):
             return evidence
         ranks = decode(tuple[Rank, ...], public.get("ranks", []), "plan.ranks")  # a large report has them only once

@@ -125,3 +125,60 @@ def test_direct_takes_over_with_a_note(job, ray, reason):
     report = job.run("check --json -- python train.py").passes().report
     assert (report["engine"], [finding["code"] for finding in report["findings"]]) == ("direct", ["engine-fallback"])
     assert reason in report["findings"][0]["message"]
+
+
+STRANGER = """if True:
+    import grpc, json, os, sys
+    methods = ["CoreWorkerService/PushTask", "NodeManagerService/RequestWorkerLease", "ActorInfoGcsService/RegisterActor"]
+    methods += ["InternalKVGcsService/InternalKVPut", "ObjectManagerService/Push"]
+    os.setgid(65534)
+    os.setuid(65534)
+    ports, paths = json.loads(sys.argv[1])
+    answers = []
+    for port in ports:
+        for method in methods:
+            try:
+                grpc.insecure_channel(f"127.0.0.1:{port}").unary_unary("/ray.rpc." + method)(b"", timeout=10)
+                answers.append("OK")
+            except grpc.RpcError as error:
+                answers.append(error.code().name)
+    print(json.dumps([answers, [path for path in paths if os.access(path, os.R_OK)]]))
+"""
+
+
+def test_on_two_hosts_it_sends_to_those_alone_and_serves_no_other_user(job, hosts):
+    job.using("horovod-gloo").plant(PAUSE.replace('group")', 'group", on_rank=0)')).write("train.py", "import torch")
+    trace = [
+        need_program("strace"),
+        "-f",
+        "--seccomp-bpf",
+        "-e",
+        "trace=connect,sendto,sendmsg,sendmmsg",
+        "-o",
+        "trace",
+    ]
+    command = job.command("check --json -- mpirun -np 2 -H node1,node3 -x PATH python train.py")
+    with subprocess.Popen([*hosts.on("node1", job), *trace, *command], env=job.env, stdout=subprocess.PIPE) as process:
+        try:
+            wait_for((job.folder / "rank.json").exists)
+            listeners = re.findall(r":(\d+) .*?\(\(\"([^\"]+)\",pid=(\d+)", hosts.do("node1", "ss -Hltnp"))
+            ours = [(port, name, pid) for port, name, pid in listeners if name not in ("sshd", "mpirun")]
+            assert {name[:4] for _, name, _ in ours} == {"gcs_", "rayl", "ray:", "pyth"}, ours
+            secrets = [f"/proc/{pid}/environ" for _, _, pid in ours] + hosts.do("node1", "ls -d /tmp/lc-*").split()
+            argv = [
+                *hosts.on("node1", job),
+                sys.executable,
+                "-c",
+                STRANGER,
+                json.dumps([[port for port, _, _ in ours], secrets]),
+            ]
+            answers, readable = json.loads(subprocess.check_output(argv))
+            assert (set(answers), readable) == ({"UNAUTHENTICATED", "UNIMPLEMENTED"}, [])
+            assert answers.count("UNAUTHENTICATED") >= len(ours)
+        finally:
+            job.write("go", "")
+        assert json.load(process.stdout)["engine"] == "ray"
+    addresses = set(
+        re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"(?:::ffff:)?([^"]+)"', (job.folder / "trace").read_text())
+    )
+    assert "10.88.0.3" in addresses and addresses <= {"10.88.0.1", "10.88.0.3", "127.0.0.1", "::1"}

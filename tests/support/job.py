@@ -56,6 +56,8 @@ class Job:
         self.env = {
             "PATH": "/usr/bin:/bin",
             "HOME": str(folder / "home"),
+            "XDG_STATE_HOME": str(folder / "state"),
+            "XDG_CACHE_HOME": str(folder / "cache"),
             "LANG": "C.UTF-8",
             "OMPI_ALLOW_RUN_AS_ROOT": "1",
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",

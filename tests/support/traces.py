@@ -12,9 +12,11 @@ def descendants(root=None):
     children = {}
     for folder in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            state, parent = (folder / "stat").read_text().rpartition(")")[2].split()[:2]
+            state, parent = (folder / "stat").read_text(errors="replace").rpartition(")")[2].split()[:2]
             if state != "Z":
-                children.setdefault(int(parent), []).append((int(folder.name), (folder / "cmdline").read_text()))
+                children.setdefault(int(parent), []).append(
+                    (int(folder.name), (folder / "cmdline").read_text(errors="replace"))
+                )
     found = list(children.get(root or os.getpid(), ()))
     for pid, _ in found:
         found += children.get(pid, ())

@@ -1,0 +1,13 @@
+"""An earlier run on the same hosts."""
+
+from typing import Dict, Tuple
+
+from launchcheck.model.records import dataclass, field
+from launchcheck.model.trial import Timing
+
+
+@dataclass(frozen=True)
+class PastRun:
+    time: float
+    timings: Tuple[Timing, ...]
+    versions: Dict[str, str] = field(default_factory=dict)  # "the driver": "550.54.15"

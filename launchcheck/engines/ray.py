@@ -7,6 +7,7 @@ its host's direct agent, which ends it when the pipe closes or falls silent.
 
 import importlib.util
 import os
+import resource
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -23,12 +24,17 @@ _PRIVATE = {
     "RAY_enable_metrics_collection": "0",
     "RAY_prestart_worker_first_driver": "0",
 }
+_LEAST_LIMIT = 256
 _NO_STATISTICS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
 
 
 def _relay(env: Mapping[str, str], *arguments: str) -> Relay:
     if importlib.util.find_spec("ray") is None:
         raise ProcessError("Ray is not installed beside launchcheck")
+    limits = {"-n": resource.RLIMIT_NOFILE} | ({"-u": resource.RLIMIT_NPROC} if os.geteuid() else {})
+    for flag, name in limits.items():
+        if 0 <= (limit := resource.getrlimit(name)[0]) < _LEAST_LIMIT:  # Ray would hang, not fail
+            raise ProcessError(f"ulimit {flag} is {limit}, too low for Ray")
     return Relay([*own_python("launchcheck.engines.ray_relay"), *arguments], {**env, **_NO_STATISTICS})
 
 

@@ -18,7 +18,7 @@ from launchcheck.model.plan import (
     in_place_of_probe,
 )
 from launchcheck.model.records import field_names, replace
-from launchcheck.plan.context import Context, Launch, Refused
+from launchcheck.plan.context import Context, Launch, Refused, Unreadable
 from launchcheck.plan.launchers import read_launcher, recognise
 from launchcheck.plan.nesting import nest
 from launchcheck.plan.reach import master_at
@@ -81,7 +81,7 @@ def _read(argv: Sequence[str], context: Context) -> Plan:
 def _refused(base: Plan, refusal: Refused, context: Context) -> Plan:
     """A refusal that rests on a value or a file which could not be known is none."""
     if UNKNOWN in str(refusal) or (
-        str(refusal).startswith("cannot read") and (context.container or context.left_out or UNKNOWN in context.cwd)
+        isinstance(refusal, Unreadable) and (context.container or context.left_out or UNKNOWN in context.cwd)
     ):
         subject = re.search(rf"(?<=cannot read )[^:]*|(-\S+[ =])?\S*{UNKNOWN}\S*", str(refusal))
         return replace(base, not_understood=(*base.not_understood, subject[0] if subject else str(refusal)))

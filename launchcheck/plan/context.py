@@ -86,3 +86,7 @@ class Refused(Exception):
     def __init__(self, message: str, fix: str, code: str = "launcher-failed", certain: bool = True) -> None:
         super().__init__(message)
         self.mistake = Mistake(code, message, fix, certain)
+
+
+class Unreadable(Refused):
+    """A file that the launcher needs. Where an earlier command may make it, that is no refusal."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from launchcheck.model.errors import InputError
 from launchcheck.model.plan import UNKNOWN, Rank
 from launchcheck.model.records import dataclass
-from launchcheck.plan.context import Context, Refused
+from launchcheck.plan.context import Context, Refused, Unreadable
 
 _LARGEST_FILE_BYTES = 16 * 2**20
 _HOST_NAME = re.compile(r"(\w[\w.-]*@)?\w[\w.-]*", re.ASCII)
@@ -45,14 +45,14 @@ def read_launcher_file(name: str, context: Context, missing_ok: bool = False) ->
         or os.path.normpath(context.path(name)) in context.written
         or UNKNOWN in name
     ):
-        raise Refused(f"cannot read {name}: the job will see another file than this one", "")
+        raise Unreadable(f"cannot read {name}: the job will see another file than this one", "")
     try:
         with open(context.path(name), "rb") as file:
             content = file.read(_LARGEST_FILE_BYTES + 1)
     except OSError as error:
         if missing_ok:
             return None
-        raise Refused(f"cannot read {name}: {error.strerror}", "correct the path") from error
+        raise Unreadable(f"cannot read {name}: {error.strerror}", "correct the path") from error
     if len(content) > _LARGEST_FILE_BYTES:
         raise InputError(f"{name} is larger than {_LARGEST_FILE_BYTES // 2**20} MiB")
     return os.fsdecode(content)

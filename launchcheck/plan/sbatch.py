@@ -8,7 +8,7 @@ from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import Mistake
 from launchcheck.model.records import replace
 from launchcheck.plan import slurm
-from launchcheck.plan.context import Context, Launch, Refused, unknown
+from launchcheck.plan.context import Context, Launch, Refused, Unreadable, unknown
 from launchcheck.plan.hosts import read_launcher_file
 from launchcheck.plan.options import Options, Parsed
 from launchcheck.plan.partition import check_request
@@ -64,7 +64,7 @@ def _read_script(words: Sequence[str], context: Context) -> Script:
     try:
         text = read_launcher_file(words[0], context) or ""
     except Refused as refusal:
-        raise Refused(str(refusal), refusal.mistake.fix, "program-not-found") from refusal
+        raise Unreadable(str(refusal), refusal.mistake.fix, "program-not-found") from refusal
     if not text.startswith("#!"):
         cause = "it begins with a byte-order mark" if text.startswith("\ufeff") else "it does not begin with #!"
         raise Refused(f"sbatch refuses {words[0]}, line 1: {cause}", "make #!/bin/bash its very first bytes")

@@ -5,12 +5,12 @@ from functools import cached_property
 
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.node import Gpu, NodeFacts
-from launchcheck.model.plan import GPU_FRAMEWORKS, UNKNOWN, Rank
+from launchcheck.model.plan import GPU_FRAMEWORKS, UNKNOWN, VISIBLE, Rank
 from launchcheck.model.records import cached, dataclass
 from launchcheck.model.report import Placement
 from launchcheck.model.trial import DeviceSeen, DriverView, Package
 from launchcheck.rules.expectation import why_gpus_are_expected
-from launchcheck.rules.visibility import ORDER_VARIABLE, VARIABLE, Visible, as_the_driver_says, find_gpu, visible_gpus
+from launchcheck.rules.visibility import ORDER_VARIABLE, Visible, as_the_driver_says, find_gpu, visible_gpus
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,7 @@ class Case:
     def landings(self) -> dict[str, list[Landing]]:
         """By host, where GPUs are expected and known."""
         hosts = self.hosts if self.device == "cuda" else []
-        hosts = [
-            (node, ranks) for node, ranks in hosts if UNKNOWN not in (self.plan.variable(ranks[0], VARIABLE) or "")
-        ]
+        hosts = [(node, ranks) for node, ranks in hosts if UNKNOWN not in (self.plan.variable(ranks[0], VISIBLE) or "")]
         return {
             node.host: self._land(node, ranks)
             for node, ranks in hosts
@@ -108,7 +106,7 @@ class Case:
         return program.imports_any(("torch.distributed",)) or not program.imports_any(("horovod", "mpi4py"))
 
     def _land(self, node: NodeFacts, ranks: list[Rank]) -> list[Landing]:
-        values = [self.plan.variable(rank, VARIABLE) for rank in ranks]
+        values = [self.plan.variable(rank, VISIBLE) for rank in ranks]
         order = self.plan.variable(ranks[0], ORDER_VARIABLE)
         views = {value: visible_gpus(node, value, order) for value in set(values)}
         listed = self._listed(node.host)

@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from launchcheck.model.node import Gpu, NodeFacts
+from launchcheck.model.plan import VISIBLE
 from launchcheck.model.report import Check, Finding, Placement
 from launchcheck.model.words import count, listed, numbered
 from launchcheck.rules.case import Case, Landing
 from launchcheck.rules.findings import finding
 from launchcheck.rules.stages import stage_check
-from launchcheck.rules.visibility import ORDER_VARIABLE, VARIABLE, has_mixed_cards, visible_gpus
+from launchcheck.rules.visibility import ORDER_VARIABLE, has_mixed_cards, visible_gpus
 
 _MOST_RANKS_SHOWN = 16
 _ON_CPU = "--device cpu, if the job is to run on the CPU"
@@ -53,7 +54,7 @@ def findings(case: Case) -> Iterator[Finding]:
         return
     if case.plan.gpu_flag and not (case.plan.ranks or case.plan.static_because) and case.evidence.nodes[0].gpus_known:
         node = case.evidence.nodes[0]
-        yield _no_gpu(case, node, case.plan.env.get(VARIABLE), None, [])
+        yield _no_gpu(case, node, case.plan.env.get(VISIBLE), None, [])
     for landings in case.landings.values():
         blind = [landing for landing in landings if not landing.visible.gpus]
         if len(blind) == len(landings):
@@ -68,19 +69,19 @@ def findings(case: Case) -> Iterator[Finding]:
 
 
 def _gpus_hidden(case: Case) -> Iterator[Finding]:
-    value = case.plan.env.get(VARIABLE)
+    value = case.plan.env.get(VISIBLE)
     if value is None or case.request.device != "auto" or "SLURM_JOB_ID" in case.plan.env:
         return
     for node, _ in case.hosts:
         if node.gpus and case.plan.uses("torch"):
             lines = [
-                f"{VARIABLE}={shlex.quote(value)} hides the {count(len(node.gpus), 'GPU')} of {node.host}, so the job runs on the CPU"
+                f"{VISIBLE}={shlex.quote(value)} hides the {count(len(node.gpus), 'GPU')} of {node.host}, so the job runs on the CPU"
             ]
             yield finding(
                 "no-visible-gpu",
                 "devices",
                 lines,
-                f"unset {VARIABLE}\nlaunchcheck {_ON_CPU}",
+                f"unset {VISIBLE}\nlaunchcheck {_ON_CPU}",
                 certain=False,
                 hosts=[node.host],
             )
@@ -88,7 +89,7 @@ def _gpus_hidden(case: Case) -> Iterator[Finding]:
 
 def _no_gpu(case: Case, node: NodeFacts, value: str | None, surprise: str | None, landings: list[Landing]) -> Finding:
     if node.gpus:
-        cause = f"{'CUDA' if value is None else f'{VARIABLE}={shlex.quote(value)}'} shows none of the host's {count(len(node.gpus), 'GPU')}"
+        cause = f"{'CUDA' if value is None else f'{VISIBLE}={shlex.quote(value)}'} shows none of the host's {count(len(node.gpus), 'GPU')}"
         cause += f": {surprise}." if surprise else "."
         usable = [gpu for gpu in node.gpus if gpu.mig is None and not gpu.health.lost] or [
             gpu for gpu in node.gpus if gpu.mig
@@ -119,7 +120,7 @@ def _showing(gpus: Sequence[Gpu], node: NodeFacts) -> str:
     """The variables that show just these GPUs on this host."""
     indexes = {gpu.index for gpu in gpus}
     numbers = ",".join(str(position) for position, gpu in enumerate(node.gpus) if gpu.index in indexes)
-    return f"{ORDER_VARIABLE}=PCI_BUS_ID " * has_mixed_cards(node) + f"{VARIABLE}={numbers}"
+    return f"{ORDER_VARIABLE}=PCI_BUS_ID " * has_mixed_cards(node) + f"{VISIBLE}={numbers}"
 
 
 def _with_ranks(case: Case, ranks: int, node: NodeFacts) -> str:
@@ -138,7 +139,7 @@ def _out_of_range(case: Case, landings: list[Landing]) -> Finding:
         shows = "A process sees one MIG instance"
     elif first.listed is not None:
         shows = (
-            f"{VARIABLE}={shlex.quote(first.listed)} shows {len(visible)} of the host's {count(len(node.gpus), 'GPU')}"
+            f"{VISIBLE}={shlex.quote(first.listed)} shows {len(visible)} of the host's {count(len(node.gpus), 'GPU')}"
         )
     asked = f"{plan.rank_count.words if plan.rank_count else 'the command'} puts {count(len(landings), 'rank')} there"
     fixes = list(_fewer_ranks_or_more_gpus(case, landings))
@@ -193,7 +194,7 @@ def _other_order(case: Case, landings: list[Landing]) -> Iterator[Finding]:
     chooses = first.listed is not None and 0 < len(as_nvidia_smi) < len(first.node.gpus)
     if chooses and has_mixed_cards(first.node) and (differs or first.visible.order_guessed):
         lines = [
-            f"{VARIABLE}={shlex.quote(first.listed or '')} {'may' if first.visible.order_guessed else 'does'} not mean nvidia-smi's {numbered('GPU', [gpu.index for gpu in as_nvidia_smi])} on {first.node.host}",
+            f"{VISIBLE}={shlex.quote(first.listed or '')} {'may' if first.visible.order_guessed else 'does'} not mean nvidia-smi's {numbered('GPU', [gpu.index for gpu in as_nvidia_smi])} on {first.node.host}",
             "The cards differ, and CUDA numbers them fastest first.",
             _landing_table(landings),
         ]
@@ -204,7 +205,7 @@ def _other_order(case: Case, landings: list[Landing]) -> Iterator[Finding]:
 def _cut_short(landings: list[Landing]) -> Finding:
     first = landings[0]
     lines = [
-        f"{VARIABLE}={shlex.quote(first.listed or '')} shows {count(len(first.visible.gpus), 'GPU')} on {first.node.host}",
+        f"{VISIBLE}={shlex.quote(first.listed or '')} shows {count(len(first.visible.gpus), 'GPU')} on {first.node.host}",
         f"Every rank has one, but {first.visible.surprise}.",
         _landing_table(landings),
     ]
@@ -235,5 +236,5 @@ def _shared_gpus(case: Case) -> Iterator[Finding]:
             doubt and f"Only a warning: {doubt}.",
         ]
         by_command = not all(place.confirmed for place in places)
-        fix = f"name each host once, and give no two ranks the same {VARIABLE} and local rank" if by_command else None
+        fix = f"name each host once, and give no two ranks the same {VISIBLE} and local rank" if by_command else None
         yield finding("duplicate-gpu", "devices", lines, fix, certain=not doubt, ranks=ranks, hosts=[host])

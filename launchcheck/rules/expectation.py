@@ -2,7 +2,7 @@
 
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.node import NodeFacts
-from launchcheck.rules.visibility import VARIABLE
+from launchcheck.model.plan import VISIBLE
 
 _NO_GPUS = ("", "-1", "NoDevFiles")
 _SLURM_LISTS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
@@ -18,7 +18,7 @@ def why_gpus_are_expected(evidence: Evidence) -> str | None:
         return plan.gpu_flag
     # deepspeed and accelerate set the variable also where they run on the CPU.
     sets_it = plan.launcher in ("deepspeed", "accelerate") or not plan.ranks
-    listed = env.get(VARIABLE) if sets_it else plan.variable(plan.ranks[0], VARIABLE)
+    listed = env.get(VISIBLE) if sets_it else plan.variable(plan.ranks[0], VISIBLE)
     if evidence.request.inventory and any(node.gpus for node in evidence.nodes):
         return "--inventory"
     if "SLURM_JOB_ID" in env:
@@ -34,7 +34,7 @@ def why_gpus_are_expected(evidence: Evidence) -> str | None:
     if any(node.other_gpus and not has_nvidia(node) for node in evidence.nodes):
         return None  # ROCm reads CUDA_VISIBLE_DEVICES too
     if listed is not None:
-        return f"{VARIABLE}={listed}"
+        return f"{VISIBLE}={listed}"
     if "PBS_JOBID" in env or "LSB_JOBID" in env:
         return "the scheduler's allocation" if env.get("NGPUS", "0") != "0" or "PBS_GPUFILE" in env else None
     # A pod sees the host's PCI devices and driver even when it was given no GPU.

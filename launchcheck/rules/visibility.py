@@ -8,7 +8,6 @@ from launchcheck.model.node import Gpu, MigInstance, NodeFacts
 from launchcheck.model.records import dataclass, replace
 from launchcheck.model.trial import DeviceSeen
 
-VARIABLE = "CUDA_VISIBLE_DEVICES"
 ORDER_VARIABLE = "CUDA_DEVICE_ORDER"
 _Choice = tuple[Gpu | None, str | None]  # the entry's GPU, or None where the list ends; and a remark
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.node import NodeFacts
-from launchcheck.model.plan import Rank
+from launchcheck.model.plan import VISIBLE, Rank
 from launchcheck.model.records import replace
 from launchcheck.plan.groups import join
-from launchcheck.rules.visibility import VARIABLE, visible_gpus
+from launchcheck.rules.visibility import visible_gpus
 
 
 def merge_evidence(copies: Sequence[Evidence], starter: str, complete: bool) -> tuple[Evidence, list[list[Rank]]]:
@@ -57,7 +57,7 @@ def _nodes(copies: Sequence[Evidence]) -> dict[str, NodeFacts]:
 
 def _own_variables(copy: Evidence, rank: Rank, nodes: dict[str, NodeFacts], common: dict[str, str]) -> dict[str, str]:
     env = {name: value for name, value in copy.plan.env.items() if common.get(name) != value} | rank.env
-    node, listed = copy.nodes[0], copy.plan.variable(rank, VARIABLE)
-    if len(node.gpus) != len(nodes[node.host].gpus) or (listed is None and VARIABLE in common):
-        env[VARIABLE] = ",".join(gpu.uuid or "" for gpu in visible_gpus(node, listed).gpus)
+    node, listed = copy.nodes[0], copy.plan.variable(rank, VISIBLE)
+    if len(node.gpus) != len(nodes[node.host].gpus) or (listed is None and VISIBLE in common):
+        env[VISIBLE] = ",".join(gpu.uuid or "" for gpu in visible_gpus(node, listed).gpus)
     return env

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 
 from launchcheck.model.node import NodeFacts
+from launchcheck.model.plan import VISIBLE
 from launchcheck.model.records import replace
 from launchcheck.model.report import Finding
 from launchcheck.node.facts import read_facts
@@ -14,7 +15,7 @@ from launchcheck.rules.drain import node_faults
 
 def allocated_gpus(env: Mapping[str, str]) -> list[str] | None:
     """None when there is no job, as in a health check."""
-    visible, numbers = env.get("CUDA_VISIBLE_DEVICES", ""), env.get("SLURM_JOB_GPUS", "")
+    visible, numbers = env.get(VISIBLE, ""), env.get("SLURM_JOB_GPUS", "")
     if not (visible or numbers or "SLURM_JOB_ID" in env):
         return None
     listed = visible if visible.startswith(("GPU-", "MIG-")) or not numbers else numbers

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from launchcheck.model.evidence import Evidence, Request
 from launchcheck.model.node import Gpu, NodeFacts
-from launchcheck.model.plan import Plan
+from launchcheck.model.plan import VISIBLE, Plan
 from launchcheck.model.records import replace
 from launchcheck.model.settings import Settings
 from launchcheck.node.facts import read_facts
@@ -14,7 +14,7 @@ from launchcheck.node.paths import path_states
 from launchcheck.plan.command import make_plan
 from launchcheck.plan.context import Context
 from launchcheck.program.reader import read_program
-from launchcheck.rules.visibility import VARIABLE, visible_gpus
+from launchcheck.rules.visibility import visible_gpus
 
 
 def static_evidence(
@@ -62,8 +62,8 @@ def _plan(
     argv: Sequence[str], env: Mapping[str, str], cwd: str, node: NodeFacts, slurm_timeout_s: float | None
 ) -> Plan:
     def count_gpus(variables: Mapping[str, str]) -> int | None:
-        listed = variables.get(VARIABLE)
-        if listed and "SLURM_PROCID" in variables and listed != env.get(VARIABLE):
+        listed = variables.get(VISIBLE)
+        if listed and "SLURM_PROCID" in variables and listed != env.get(VISIBLE):
             return len(listed.split(","))  # as Slurm would set it, perhaps on another host
         return len(visible_gpus(node, listed).gpus) if node.gpus_known else None
 

@@ -128,7 +128,7 @@ def test_direct_takes_over_with_a_note(job, ray, reason):
 
 
 STRANGER = """if True:
-    import grpc, json, os, sys
+    import grpc._channel, json, os, sys
     methods = ["CoreWorkerService/PushTask", "NodeManagerService/RequestWorkerLease", "ActorInfoGcsService/RegisterActor"]
     methods += ["InternalKVGcsService/InternalKVPut", "ObjectManagerService/Push"]
     os.setgid(65534)

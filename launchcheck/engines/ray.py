@@ -7,6 +7,7 @@ its host's direct agent, which ends it when the pipe closes or falls silent.
 
 import importlib.util
 import os
+import re
 import resource
 import sys
 import time
@@ -24,6 +25,7 @@ _PRIVATE = {
     "RAY_enable_metrics_collection": "0",
     "RAY_prestart_worker_first_driver": "0",
 }
+_SET_BY_RAY = re.compile(r"RAY_|\w+_VISIBLE_DEVICES$|OMP_NUM_THREADS$")
 _LEAST_LIMIT = 256
 _NO_STATISTICS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
 
@@ -47,7 +49,10 @@ def join(address: str, hosts: Sequence[str], here: str, timeout_s: float) -> tup
     try:
         relay.wait_until_ready(timeout_s)
         messages = {host: {"do": "connect", "name": host, "travels": host != here} for host in hosts}
-        return relay, _greeted(relay.ask(messages, deadline - time.monotonic()))
+        greetings = _greeted(relay.ask(messages, deadline - time.monotonic()))
+        for greeting in greetings.values():
+            greeting["env"] = {name: value for name, value in greeting["env"].items() if not _SET_BY_RAY.match(name)}
+        return relay, greetings
     except BaseException:
         relay.close()
         raise

@@ -37,8 +37,7 @@ class Agent:
 
     def do_greet(self) -> Message:
         """What a process that is started this way inherits."""
-        env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-        return {"env": env, "limits": current_limits()}
+        return {"env": dict(os.environ), "limits": current_limits()}
 
     def do_facts(self, env: Dict[str, str], timeout_s: float) -> Message:
         from launchcheck.node.facts import read_facts

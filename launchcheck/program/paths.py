@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
 from launchcheck.model.plan import UNKNOWN
-from launchcheck.program.values import Known, Outside
+from launchcheck.program.calls import Call, Note
+from launchcheck.program.values import Known
 
 # read: it must exist. list: a folder. load: it must not be empty either. search: finding nothing is no error.
 _READERS = {
@@ -27,63 +27,90 @@ _NOT_INPUT = re.compile(
     r"resume|ckpt|checkpoint|restore|out(put)?s?\b|out(put)?[-_d]|save|\blog|[-_]log|cache|result|dump|export|te?mp\b|te?mp[-_]|work[-_]?dir|dest|exp[-_]|run[-_]|snapshot|tensorboard",
     re.IGNORECASE,
 )
-INPUT = re.compile(
+_INPUT = re.compile(
     r"data|config|cfg|corpus|annotation|manifest|vocab|images?|input|(train|val|valid|validation|eval|test|list)[-_](file|dir|path|root)",
     re.IGNORECASE,
 )
 
 
-def as_path(value: Any) -> str | None:
-    """None for a URL, a pattern, and what is no text."""
-    text = str(value.value) if isinstance(value, Known) and isinstance(value.value, str | PurePosixPath) else ""
-    return None if not text or re.search(rf"://|[*?\[{{$~\0\n{UNKNOWN}]|^/(dev|proc|sys)/|^-$", text) else text
+_COPES = re.compile(r"exists|is_?(file|dir)|mkdir|makedirs|open|save|write|to_\w+|touch|dump")
+_WRITES = re.compile(r"(^|\.)(open|save\w*|write_\w+)$")
 
 
-def is_output(flag: str, path: str) -> bool:
-    """By the argument's name; by the path's own only where that has none."""
-    return bool(_NOT_INPUT.search(flag or os.path.basename(path.rstrip("/"))))
+def _is_within(path: str, folder: str) -> bool:
+    return (path + "/").startswith(folder + "/")
 
 
-def looks_like_input(flag: str, text: str) -> bool:
-    """`org/name` and a bare word may be a hub's id or a data set's name."""
-    shaped = (
-        text.startswith(("/", "./", "../"))
-        or text.endswith("/")
-        or re.search(r"\.(json|jsonl|ya?ml|toml|csv|tsv|txt|parquet|np[yz]|h5|pkl)$", text)
-    )
-    return bool(
-        shaped
-        and "," not in text
-        and " " not in text
-        and not _NOT_INPUT.search(flag)
-        and INPUT.search(flag if flag.startswith("-") else flag + text)
-    )
-
-
-def read_by(
-    callee: Any, method: str, owner: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]
-) -> tuple[str, Any] | None:
+def _read_by(call: Call) -> tuple[str | None, Any]:
     """How the call reads a path, and the path."""
-    name = callee.name if isinstance(callee, Outside) else ""
-    on_path = isinstance(owner, Known) and isinstance(owner.value, PurePosixPath)
-    path, *rest = (
-        [owner, *arguments]
-        if on_path
-        else arguments or [next((keywords[each] for each in _PATH_KEYWORDS if each in keywords), None)]
-    )
-    if name in _OPENERS or (on_path and method == "open"):
-        mode = rest[0] if rest else keywords.get("mode", Known("r"))
+    on_path = isinstance(call.owner, Known) and isinstance(call.owner.value, PurePosixPath)
+    path, *rest = [call.owner, *call.arguments] if on_path else call.arguments or [call.first(*_PATH_KEYWORDS)]
+    if call.name in _OPENERS or (on_path and call.method == "open"):
+        mode = rest[0] if rest else call.keywords.get("mode", Known("r"))
+        reads = isinstance(mode, Known) and str(mode.value).startswith("r") and "**" not in call.keywords
+        return "read" if reads else None, path
+    if call.name in ("glob.glob", "glob.iglob") and isinstance(path, Known) and path.flag:
+        return "search", Known(os.path.dirname(re.split(r"[*?\[]", str(path.value))[0]), False, path.origin, path.flag)
+    return _PATH_METHODS.get(call.method) if on_path else _READERS.get(call.name), path
+
+
+class Paths:
+    def __init__(self, note: Note, cwd: str) -> None:
+        self._note, self._cwd = note, cwd
+        self._coped_with: set[str] = set()  # written, made or tested for
+        self._handed_on: set[str] = set()  # to code that is not followed
+        self._may_have_made_files = self._moved = False
+
+    def _absolute(self, value: Any) -> str | None:
+        """None for a URL, a pattern, and what is no text."""
+        text = str(value.value) if isinstance(value, Known) and isinstance(value.value, str | PurePosixPath) else ""
+        if not text or re.search(rf"://|[*?\[{{$~\0\n{UNKNOWN}]|^/(dev|proc|sys)/|^-$", text):
+            return None
+        return None if self._moved and not os.path.isabs(text) else os.path.join(self._cwd, text)
+
+    def see(self, call: Call) -> None:
+        kind, value = _read_by(call)
+        if kind and (path := self._absolute(value)):
+            plain = os.path.normpath(path)
+            is_output = _NOT_INPUT.search(value.flag or os.path.basename(plain))
+            if not is_output and not any(
+                _is_within(plain, each) or _is_within(each, plain) for each in self._coped_with
+            ):
+                may_exist_by_then = self._may_have_made_files or any(
+                    _is_within(plain, each) for each in self._handed_on
+                )
+                self._note(
+                    "list" if kind == "search" else kind,
+                    path,
+                    call.node,
+                    value,
+                    kind != "search" and not may_exist_by_then,
+                )
+        elif not kind and not call.only_looks:
+            name = call.name or call.method
+            given = {
+                os.path.normpath(each)
+                for each in map(self._absolute, (call.owner, *call.arguments, *call.keywords.values()))
+                if each
+            }
+            makes_files = bool(_MAKES_FILES.search(name)) or "download" in call.keywords
+            (self._coped_with if makes_files or _COPES.search(name) else self._handed_on).update(given)
+            self._may_have_made_files |= makes_files or bool(_WRITES.search(name) and not given)
+            self._moved |= name == "os.chdir"
+
+    def named_by(self, argument: Known) -> str | None:
+        """An argument that looks like input. `org/name` and a bare word may be a hub's id or a data set's name."""
+        flag, text, path = argument.flag, str(argument.value), self._absolute(argument)
+        shaped = re.search(
+            r"^\.{0,2}/|/$|\.(json|jsonl|ya?ml|toml|csv|tsv|txt|parquet|np[yz]|h5|pkl)$", text
+        ) and not re.search("[, ]", text)
+        named = not _NOT_INPUT.search(flag) and _INPUT.search(flag if flag.startswith("-") else flag + text)
         return (
-            ("read", path)
-            if isinstance(mode, Known) and str(mode.value).startswith("r") and "**" not in keywords
+            path
+            if path
+            and shaped
+            and named
+            and os.path.normpath(path) not in self._coped_with
+            and not self._may_have_made_files
             else None
         )
-    if name in ("glob.glob", "glob.iglob") and isinstance(path, Known) and isinstance(path.value, str):
-        folder = os.path.dirname(re.split(r"[*?\[]", path.value)[0])
-        return ("search", Known(folder, False, path.origin, path.flag)) if path.flag and folder else None
-    kind = _PATH_METHODS.get(method) if on_path else _READERS.get(name)
-    return (kind, path) if kind else None
-
-
-def may_make_files(name: str, keywords: Mapping[str, Any]) -> bool:
-    return bool(_MAKES_FILES.search(name)) or "download" in keywords

@@ -8,9 +8,9 @@ from contextlib import closing, suppress
 from launchcheck.engines import ray
 from launchcheck.engines.connection import Connection, HeadStart, InProcess, Messages, Relay
 from launchcheck.engines.trials import Runner
+from launchcheck.logs.classify import is_unreachable
 from launchcheck.model.evidence import Evidence
-from launchcheck.model.network import Absence
-from launchcheck.model.plan import VISIBLE, Reach
+from launchcheck.model.plan import Reach
 from launchcheck.model.records import replace
 from launchcheck.model.settings import Settings
 from launchcheck.model.trial import Setting, TrialSpec
@@ -23,7 +23,6 @@ from launchcheck.run.fleet import Fleet, inherited
 _CLEAN_UP_S = 0.4
 _LONGEST_RAY_START_S = 30.0
 _SURVEY_ANSWER_S = 30.0
-_SET_BY_RAY = (VISIBLE, "OMP_NUM_THREADS")
 _DOING = {"inspect": "looking at the job's Python", "rehearsal": "rehearsing the program", "retry": "trying a workaround", "host": "trying each host", "hosts": "trying pairs of hosts", "gpus": "trying pairs of GPUs"}  # fmt: skip
 
 
@@ -115,12 +114,8 @@ class Agents:
             greetings: Messages = {}
             if self._wants_ray and self._ray_address:
                 try:
-                    greetings = {
-                        host: each
-                        | {"env": {name: value for name, value in each["env"].items() if name not in _SET_BY_RAY}}
-                        for host, each in self._start_ray(evidence).items()
-                        if host != self._here
-                    }
+                    greetings = self._start_ray(evidence)
+                    del greetings[self._here]
                 except (ProcessError, OSError) as error:
                     evidence = self._without_ray(evidence, error)
             self._progress(f"asking {count(len(evidence.plan.other_hosts), 'other host')}")
@@ -156,7 +151,9 @@ class Agents:
             return evidence
         if reach is None or self._here in lost:
             raise ProcessError(next(iter(lost.values())))
-        absences: list[Absence] = self._direct().look_for(reach, lost)
+        absences = self._direct().look_for(reach, lost)
+        if self._ray_address and self._ray:  # the user's cluster may have no sshd at all
+            absences = [replace(each, refused=each.refused and is_unreachable(each.reason)) for each in absences]
         return replace(evidence, absences=(*evidence.absences, *absences))
 
     def add_trials(self, evidence: Evidence, specs: Sequence[TrialSpec]) -> Evidence:
@@ -189,13 +186,7 @@ class Agents:
             with closing(HeadStart(connected)) as agents:
                 return self._with_losses(*self._run(replace(evidence, engine="ray"), agents, specs))
         evidence, lost = self._run(replace(evidence, engine="ray"), connected(), specs)
-        if (
-            lost
-            and self._fleet
-            and all(
-                "lost" not in each for each in self._fleet.relay.ask(dict.fromkeys(lost, {"do": "greet"}), 2).values()
-            )
-        ):
+        if lost and self._fleet and self._fleet.all_answer(lost):
             raise ProcessError(next(iter(lost.values())))  # the hosts are there, so it is Ray that failed
         return self._with_losses(evidence, lost)
 

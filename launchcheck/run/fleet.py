@@ -1,7 +1,7 @@
 """The direct agents on the job's hosts: how they get there, what they inherit, and why one is missing."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from launchcheck.engines import direct
 from launchcheck.engines.connection import Messages, Relay
@@ -43,6 +43,9 @@ class Fleet:
         greetings = {host: answer for host, answer in answers.items() if "lost" not in answer}
         self._present = list(greetings)
         return greetings, self._absences(reach, {host: answers[host] for host in hosts if host not in greetings})
+
+    def all_answer(self, hosts: Iterable[str]) -> bool:
+        return all("lost" not in each for each in self.relay.ask(dict.fromkeys(hosts, {"do": "greet"}), 2).values())
 
     def look_for(self, reach: Reach, lost: Mapping[str, str]) -> list[Absence]:
         """A host that lets us in again has lost only its agent, which may be launchcheck's own fault."""

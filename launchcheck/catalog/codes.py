@@ -266,6 +266,24 @@ CODES: dict[str, Code] = {
         "check, CUDA, NCCL, Gloo, MPI or Horovod may be launchcheck's own, and makes the verdict inconclusive.",
         "start from the last frame of the stack",
     ),
+    "syntax-error": Code(
+        "program",
+        "The job's Python cannot parse the script.",
+        "The script has a mistake, or is written for a newer Python.",
+        "correct that line",
+    ),
+    "disk-full": Code(
+        "program",
+        "A file system, or the user's quota on it, is full.",
+        "Checkpoints, caches in the home folder, /tmp and /dev/shm are the usual places.",
+        "free some space there, or write elsewhere",
+    ),
+    "time-limit": Code(
+        "program",
+        "The scheduler ended the job at its time limit.",
+        "If the output had stopped long before, the job hung.",
+        "ask for more time, or resume from a checkpoint",
+    ),
     "illegal-memory-access": Code(
         "program",
         "A kernel touched memory that is not its own.",

@@ -26,6 +26,7 @@ SIGNATURES = tuple(Signature(*row) for row in (
     ("not-enough-slots", CAUSE, r"No slot '\d+' specified on host|Num nodes is >1 but no extra nodes available|in Lightning, but the number of (tasks per node|nodes) configured in SLURM|in your SLURM bash script, but this variable is not supported", "deepspeed, Lightning"),
     ("local-rank-argument", CAUSE, r"(unrecognized arguments|arguments are required|[Nn]o such option|Unknown command line flag|not used by the HfArgumentParser|Could not consume arg|Unrecognized options?|unexpected keyword argument|unknown option):? .*local[-_]rank|LexerNoViableAltException: --local[-_]rank", "argparse, click, absl, transformers, fire, hydra"),
     ("local-rank-argument", PROGRAM, r"KeyError: 'LOCAL_RANK'|'Namespace' object has no attribute 'local_rank'", "Python"),
+    ("bad-argument", PROGRAM, r"error: (unrecognized arguments: |the following arguments are required: |argument -\S+: )", "argparse"),
     ("program-not-found", PROGRAM, r"python[\d.]*: (can't open file|No module named)|unable to (find|launch) the specified (executable|application)|execvp error on file|execve\(\): .*No such file|(python[\d.]*|horovodrun|torchrun|mpirun|deepspeed|accelerate|orted|hydra_pmi_proxy): (command )?not found", "Python, Open MPI, MPICH, Slurm, the shell"),
     ("duplicate-node-rank", CAUSE, r"(rank|Rank) \d+ (has )?(already (been )?(registered|checked in)|checked in twice)|of \d+ ranks has already checked in", "NCCL"),
     # Builds
@@ -73,9 +74,11 @@ SIGNATURES = tuple(Signature(*row) for row in (
     ("dtype-mismatch", PROGRAM, r"not implemented for '\w+'|[Ee]xpected (object of )?(scalar type|dtype|type) [\w.:]+ (for \S+ )?but (found|got)|Found dtype \w+ but expected|to have (the same type as tensor|one of the following scalar types|scalar type|the same dtype)|must have the same dtype|Input type \([^)]*\) and (weight|bias) type \([^)]*\) should be the same|tensors used as indices must be long|[Ee]xpected dtype int(32/int)?64 for index|result type \w+ can't be cast to the desired output type|Expected floating point type for target|expected target dtype to be Long|to have the same dtype, but got|Unsupported data type for NCCL|Mismatched data types|flatten tensors with uniform dtype", "torch, Horovod"),
     ("import-failed", PROGRAM, r"\b(ModuleNotFoundError|ImportError): |error while loading shared libraries|OSError: \S+\.so[\d.]*: cannot open shared object file|Error building extension '", "Python, the loader, torch"),
     ("data-path-missing", PROGRAM, r"FileNotFoundError: (\[Errno 2\] No such file|Couldn't find|Found no valid file|Unable to find)|num_samples should be a positive integer value, but got num_samples=0|Found 0 (files|images) in subfolders|Dataset not found", "Python, torch, torchvision"),
+    ("disk-full", PROGRAM, r"Error.*(No space left on device|Disk quota exceeded)", "Python, torch"),
     # What is left when the cause printed nothing
     ("rendezvous-timeout", SYMPTOM, r"client socket has (timed out|failed to connect to any network address)|Rendezvous(Timeout|Connection)Error|Timed out (after \d+ seconds waiting for clients|initializing process group)|connect\(\) timed out|(Error|what\(\)): +(Socket Timeout|connect\(\)|Connection timed out|No route to host)|wait timeout after \d+ms|DistStoreError|Timed out waiting for (tasks|mpirun|all hosts|Horovod tasks)|retrieving ncclUniqueId from.*(imeout|timed out)|Wait timeout for key|HTTP (GET|PUT) request failed|connectFullMesh failed|unable to reliably start one or more daemons", "torch, Horovod, Gloo, Open MPI"),
     ("collective-timeout", SYMPTOM, r"[Cc]aught collective operation timeout|milliseconds before timing out|Timed out waiting \d+ms for (send|recv)|NCCL operations have failed or timed out|watchdog got stuck|Heartbeat monitor timed out|failed to pass monitoredBarrier|Operation timed out|ranks? (are|is) stalled for longer than|[Ss]talled (ranks|ops)|waiting for remainder of ranks|Got completion (from peer \S+ )?with (error|status=) ?12", "torch, Gloo, Horovod, NCCL"),
+    ("time-limit", SYMPTOM, r"DUE TO TIME LIMIT|job killed: walltime|TERM_RUNLIMIT", "Slurm, PBS, LSF"),
     ("shm-too-small", SYMPTOM, r"Bus error|Signal 7 \(SIGBUS\)|with signal SIGBUS|Signals\.SIGBUS|(exitcode ?:|return code =) -7\b", "the shell, torchrun, deepspeed"),
     ("host-out-of-memory", SYMPTOM, r"Signal 9 \(SIGKILL\)|with signal SIGKILL|Signals\.SIGKILL|(exitcode ?:|return code =) -9\b|on signal 9 \(Killed\)|Killed \(signal 9\)|line \d+: +\d+ Killed|exit code:? 137\b", "torchrun, deepspeed, Open MPI, MPICH, the shell"),
 ))  # fmt: skip
@@ -97,7 +100,7 @@ FOLLOW_ON = (
 FAILURE = (
     r"Segmentation fault|core dumped|terminate called|Fatal Python error|failed \(exitcode|exited on signal|BAD TERMINATION"
     r"|exited with non-zero status|non-zero exit code|srun: error|sbatch: error|slurmstepd[\w.-]*: error|exits with return code"
-    r"|MPI_ABORT was invoked|Fatal error in P?MPI|: error: (unrecognized arguments|the following arguments|argument )|FATAL\b"
+    r"|MPI_ABORT was invoked|Fatal error in P?MPI|FATAL\b"
     r"|NCCL (failure|error)|Test (NCCL|CUDA) failure|nccl\w+ failed: |nccl[A-Z]\w+Error: |Killing subprocess|command not found"
 )
 # An exception that names one of these comes from the job's stack, and not from a slip in the probe.

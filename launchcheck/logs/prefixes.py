@@ -8,14 +8,14 @@ _PREFIX = re.compile(
     r"(?:(?:\w{3} \w{3} +\d+ [\d:]{8} \d{4})?\[(?:[\w.@-]+,)?(?P<tagged>\d{1,9})\]<std(?:out|err)>: ?"
     r"|\[rank(?P<torch>\d{1,9})\]: ?|\[(?:default|trainer)(?P<local>\d{1,9})(?:\|\d+)?\]:|\[(?P<hydra>\d{1,9})\] (?!\S+:\d+ NCCL|NCCL)"
     r"| {0,5}(?P<srun>\d{1,6}):(?: |$)|\((?:\w+ )?pid=\d+(?:, ip=(?P<ray>[\d.]+))?\) ?"
-    r"|(?!(?:srun|sbatch|salloc|slurmstepd|ssh|bash|sh|python|mpirun|pdsh|libibverbs|wandb|usage|error|warning|fatal|info|note|nccl|cuda|torch\.)\w*[\w.-]*:)"
+    r"|(?![\w.-]+\.(?:py|sh):|(?:srun|sbatch|salloc|slurmstepd|ssh|bash|sh|python|mpirun|pdsh|libibverbs|wandb|usage|error|warning|fatal|info|note|nccl|cuda|torch\.)\w*[\w.-]*:)"
     r"(?P<host>[a-z][a-z0-9-]*(?:\.[a-z0-9-]+)*|[\d.]{7,15}):(?: |$))"
 )
 _RANK = re.compile(
-    r"\bRank (\d{1,9})\]|process rank (\d{1,9}) |: tasks? (\d{1,9})\b|-- Process (\d{1,9}) terminated|Duplicate GPU detected : rank (\d{1,9})"
+    r"\bRank (\d{1,9})\]|process rank (\d{1,9}) |: tasks? (\d{1,9})\b|failed \(exitcode: -?\d+\) local_rank: (\d{1,9})|-- Process (\d{1,9}) terminated|Duplicate GPU detected : rank (\d{1,9})"
 )
 _HOST = re.compile(
-    r"([\w.-]+):\d+:\d+ \[\d+\] |on node ([\w.-]+)|srun: error: ([\w.-]+): task|slurmstepd-([\w.-]+):|\d ON ([\w.-]+) CANCELLED"
+    r"([\w.-]+):\d+:\d+ \[\d+\] |on node ([\w.-]+)|srun: error: ([\w.-]+): task|slurmstepd-([\w.-]+):"
     r"|(?:for|to) host ([\w.-]+)|resolve hostname ([\w.-]+)|Node failure on ([\w.-]+)|^\[([\w.-]+):\d+\]"
 )
 

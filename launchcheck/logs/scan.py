@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from launchcheck.catalog.signatures import BARE_ENDINGS, FAILURE, SIGNATURES
+from launchcheck.catalog.signatures import BARE_ENDINGS, FAILURE, HINT, SIGNATURES
 from launchcheck.logs.classify import is_chatter, signature_of
 from launchcheck.logs.prefixes import Speaker, speaker_of, split_prefix
 from launchcheck.model.records import dataclass
@@ -139,7 +139,10 @@ def _read_line(file: str, line: int, whole: str, text: bytes, start: int, end: i
         is_logged = signature.code in ("import-failed", "data-path-missing") and re.search(
             r"\bW(ARN|arn)|\bINFO\b|\bDEBUG\b", whole
         )
-        found = event("hint" if is_logged else signature.weight, signature.code)
+        is_survived = signature.code.endswith("out-of-memory") and re.search(
+            "(?i)retry|falling back|skipping|recover", words
+        )
+        found = event(HINT if is_logged or is_survived else signature.weight, signature.code)
         yield from [found] * (not any("Exception ignored" in each for each in found.traceback))
     elif words in BARE_ENDINGS:
         yield event(*reversed(BARE_ENDINGS[words]))

@@ -40,6 +40,7 @@ class Order:
     thorough: bool = False
     variables: Dict[str, str] = field(default_factory=dict)  # set just before the group is formed
     steps: int = 0  # of a rehearsal
+    script: Optional[str] = None  # to be parsed by the job's Python, where launchcheck's could not
 
 
 @dataclass(frozen=True)
@@ -213,7 +214,7 @@ class Rehearsed:
 class Sighting:
     """Something wrong that the rehearsal's hook saw go into an operator or a data loader."""
 
-    kind: str  # index, dtype, size, empty; or raised, when only the operator's exception was seen
+    kind: str  # index, dtype, size, empty, exit; or raised, when only the operator's exception was seen
     operator: str
     text: str
     place: str
@@ -242,6 +243,7 @@ class RankResult:
     python: Optional[str] = None
     packages: Tuple[Package, ...] = ()
     versions: Dict[str, str] = field(default_factory=dict)
+    syntax_error: Optional[str] = None
     driver: Optional[DriverView] = None
     torch: Optional[TorchBuild] = None
     runtimes: Tuple[Runtime, ...] = ()

@@ -126,3 +126,14 @@ def versions() -> Dict[str, str]:
             )
             found[label] = stated.group(1) if stated else "unknown" if spec else "none"
     return found
+
+
+def syntax_error(script: str) -> Optional[str]:
+    try:
+        with open(script, "rb") as file:
+            compile(file.read(), script, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        return f"{os.path.basename(script)}:{error.lineno}: {error.msg}"
+    except (OSError, ValueError, RecursionError):
+        pass
+    return None

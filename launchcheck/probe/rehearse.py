@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import traceback
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, List, NoReturn, Optional
 
 from .journal import Journal
 from .roles import RANK_VARIABLES
@@ -32,6 +32,8 @@ class Rehearsal:
         with open(os.path.join(scratch, "order.json"), encoding="utf-8") as file:
             order = json.load(file)
         self._wanted, self._inherited = order["steps"], order["inherited"]
+        own = [name for name in ("RANK", *RANK_VARIABLES) if os.environ.get(name) != self._inherited.get(name)]
+        self.is_a_rank = bool(own) or order["size"] == 1  # and not the launcher
         self._pid = 0
         self._step_ends: Dict[int, List[float]] = {}  # by optimizer
         self._sightings: List[Dict[str, Any]] = []
@@ -175,6 +177,11 @@ def begin(scratch: str) -> None:
         rehearsal.on_uncaught(error)
         show(kind, error, frames)
 
-    sys.excepthook = record_and_show
+    def record_and_exit(status: Any = None) -> NoReturn:
+        if status and rehearsal.is_a_rank:
+            rehearsal.see("exit", "sys.exit", str(status)[:300])
+        raise SystemExit(status)
+
+    sys.excepthook, sys.exit = record_and_show, record_and_exit
     threading.Thread(target=rehearsal.end_with_the_rehearsal, daemon=True).start()
     _after_import("torch", rehearsal.attach)

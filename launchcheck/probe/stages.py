@@ -83,6 +83,8 @@ class Probe:
 
         self._journal.measure("packages", packages.describe(self._order["imports"]))
         self._journal.measure("versions", packages.versions())
+        if self._order["script"]:
+            self._journal.measure("syntax_error", packages.syntax_error(self._order["script"]))
 
     def stage_driver(self) -> None:
         from . import driver

@@ -74,11 +74,10 @@ class Paths:
             plain = os.path.normpath(path)
             is_output = _NOT_INPUT.search(value.flag or os.path.basename(plain))
             if not is_output and not any(
-                _is_within(plain, each) or _is_within(each, plain) for each in self._coped_with
+                _is_within(plain, each) or _is_within(each, plain) or plain.startswith(each + ".")
+                for each in self._coped_with
             ):
-                may_exist_by_then = self._may_have_made_files or any(
-                    _is_within(plain, each) for each in self._handed_on
-                )
+                may_exist_by_then = self._may_have_made_files or any(plain.startswith(each) for each in self._handed_on)
                 self._note(
                     "list" if kind == "search" else kind,
                     path,

@@ -179,9 +179,13 @@ class Walk:
     def escape(self, value: Any) -> None:
         """Code that is not followed has it, and may change it."""
         if isinstance(value, Scope):
-            value.names.update({name: doubted(each) for name, each in value.names.items()})
+            value.names.update({name: doubted(each) for name, each in value.names.items() if not name.startswith("__")})
         elif hasattr(value, "whole"):
             value.whole = False
+
+    def _escape_all(self, scope: Scope) -> None:
+        for holder in (scope, *_scopes_above(scope)):
+            self.escape(holder)
 
     def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
         level = getattr(node, "level", 0)
@@ -202,6 +206,7 @@ class Walk:
             dotted = ".".join(filter(None, (node.module, alias.name)))
             module = load(node.module or "")
             if alias.name == "*":
+                self.escape(None if module else scope)
                 scope.names.update(
                     {name: each for name, each in (module.names if module else {}).items() if name[0] != "_"}
                 )
@@ -244,6 +249,10 @@ class Walk:
             )
             return computed(lambda *passed: passed[0], parts[last::-1])
         if isinstance(node, ast.Lambda | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
+            for name in (
+                each.id for each in ast.walk(node) if isinstance(each, ast.Name) and _is_handed_on(each, node)
+            ):
+                self.escape(scope.find(name))
             return None
         return self._combine(
             node,
@@ -252,6 +261,8 @@ class Walk:
         )
 
     def _combine(self, node: ast.AST, parts: list[Any], scope: Scope) -> Any:
+        for part in parts if isinstance(node, ast.List | ast.Dict | ast.Set | ast.Starred) else ():
+            self.escape(part)
         if isinstance(node, ast.Tuple | ast.List):
             return computed(lambda *items: list(items) if isinstance(node, ast.List) else items, parts) or (
                 tuple(parts) if isinstance(node, ast.Tuple) else None
@@ -276,6 +287,7 @@ class Walk:
         if isinstance(owner, Outside):
             return Outside(f"{owner.name}.{name}")
         if isinstance(owner, Scope):
+            self.escape(owner if name == "__dict__" else None)
             found = owner.find(name)
             return replace(found, bound_to=owner) if isinstance(found, Own) and name not in owner.names else found
         is_path = (
@@ -295,6 +307,10 @@ class Walk:
         if any(isinstance(each, ast.Starred) for each in node.args):
             arguments, keywords = [None], keywords | {"**": None}
         self.calls[node] = self.calls.get(node, 0) + 1
+        if isinstance(callee, Outside) and callee.name in ("exec", "globals", "locals"):
+            self._escape_all(scope)
+        if isinstance(owner, Known) and isinstance(owner.value, list) and isinstance(node.func, ast.Attribute):
+            self._assign(node.func.value, None, scope)  # append, pop and the like
         if (
             isinstance(callee, Own)
             and len(self._returns) < _DEEPEST_CALL
@@ -368,4 +384,12 @@ def _may_leave(node: ast.AST) -> bool:
     return any(
         isinstance(each, ast.Return) or _is_exit(each) or getattr(each, "id", "") == "SystemExit"
         for each in ast.walk(node)
+    )
+
+
+def _is_handed_on(name: ast.Name, within: ast.AST) -> bool:
+    """Whether more is done with it than reading an attribute."""
+    called = {each.func for each in ast.walk(within) if isinstance(each, ast.Call)}
+    return not any(
+        isinstance(each, ast.Attribute) and each.value is name and each not in called for each in ast.walk(within)
     )

@@ -80,7 +80,9 @@ def suspects(case: Case) -> Iterator[Finding]:
         groups.setdefault(tuple(lines), []).append(host)
     for differences, hosts in groups.items():
         headline = f"{host_ranges(hosts)} {'differs' if len(hosts) == 1 else 'differ'} from the other hosts"
-        found = finding("hosts-differ", "hosts", [headline, *differences], certain=False, hosts=hosts)
+        mtu = re.fullmatch(r"the MTU is \d+, and (\d+) on .*", "\n".join(differences))
+        fix = mtu and f"as root on {host_ranges(hosts)}: ip link set INTERFACE mtu {mtu[1]}"
+        found = finding("hosts-differ", "hosts", [headline, *differences], fix or None, certain=False, hosts=hosts)
         harmless = all(line.startswith(_MEMLOCK) for line in differences)  # where it is not, limits.py says so
         yield as_note(found) if harmless else found
 

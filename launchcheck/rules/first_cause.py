@@ -44,7 +44,9 @@ def explain(events: Sequence[Event]) -> tuple[str, list[Finding]]:
         return "fail", [_known(first, events), *later]
     if rest and rest[0].kind == SYMPTOM:
         return "fail", [_known(rest[0], events)]
-    failures = rest or [event for event in events if event.kind in (EXCEPTION, ENDING)]
+    failures = rest or sorted(
+        (event for event in events if event.kind in (EXCEPTION, ENDING)), key=lambda event: is_follow_on(event.text)
+    )
     if failures and hints and not rest and any(is_from_jobs_stack(event.text) for event in failures):
         return "fail", [_known(hints[0], events)]
     warnings = [
@@ -107,12 +109,16 @@ def _known(first: Event, events: Sequence[Event]) -> Finding:
 
 
 def _unknown(first: Event, events: Sequence[Event]) -> Finding:
-    ranks, hosts = _speakers([first], events)
+    is_summed_up = "local_rank:" in first.text and any(event.text.startswith("rank ") for event in events)
+    ranks, hosts = _speakers([] if is_summed_up else [first], events)
     where = _where(ranks, hosts)
     lines = [
         "the job failed, for a reason unknown to launchcheck" + (f" ({where})" if where else ""),
         f"{first.file}, line {first.line}:",
         *(f"| {line[:300]}" for line in (*first.traceback[-_MOST_TRACEBACK_LINES:], first.text)),
     ]
-    fix = "run it again with NCCL_DEBUG=INFO, or with launchcheck in front" if not _is_own(first) else None
+    fix = (
+        None if first.traceback else "read the lines before that one\nrun it again with launchcheck --rehearse in front"
+    )
+    fix = "run it again with NCCL_DEBUG=INFO, or with launchcheck in front" if "nccl" in first.text.lower() else fix
     return finding("rank-crashed", "log", lines, fix, certain=False, ranks=ranks, hosts=hosts)

@@ -35,6 +35,13 @@ def findings(case: Case) -> Iterator[Finding]:
     program = case.plan.program
     if program is None:
         return
+    for rank in [rank for trial in case.evidence.trials[:1] for rank in trial.ranks if rank.syntax_error][:1]:
+        yield finding(
+            "syntax-error",
+            "program",
+            [f"Python {rank.python} cannot parse {rank.syntax_error}"],
+            certain=not case.plan.left_out,
+        )
     yield from _arguments(case, program)
     yield from _lightning(case, program)
     for landings in case.landings.values():
@@ -67,6 +74,8 @@ def source_of(use: Use) -> str | None:
 
 
 def _use_another(use: Use) -> str:
+    if use.origin.startswith("devices="):
+        return f"give Lightning no more devices than are visible, at {use.place}"
     if not use.flag.startswith("-"):
         return f"change {use.place} to a GPU that is visible: they are numbered from 0"
     return f"{use.flag} {'cuda:0' if use.spelled_out else 0}"

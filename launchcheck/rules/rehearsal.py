@@ -1,5 +1,6 @@
 """What the real program did in its first steps."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -141,7 +142,11 @@ def _last_sighting(rank: RankResult) -> Sighting | None:
     if rank.failure:
         message = rank.failure.message
         causes = [each for each in recent if each.raised and each.raised.partition(": ")[2][:80] in message]
-        unchecked = [each for each in rank.sightings if not each.raised and each.kind != "empty" and "CUDA" in message]
+        unchecked = [
+            each
+            for each in rank.sightings
+            if not each.raised and each.kind in ("index", "dtype", "size") and "CUDA" in message
+        ]
         empty = [each for each in recent if each.kind == "empty" and not steps]
         return next(iter([*causes[-1:], *unchecked[-1:], *empty]), None)
     return recent[-1] if recent and (recent[-1].raised or recent[-1].kind != "empty") else None
@@ -160,7 +165,12 @@ def _failure(case: Case, trial: Trial) -> Finding:
             f"in the rehearsal, the command {how}",
             *(["| " + known[1][:300]] if known else tail(trial.output, 12)),
         ]
-        return finding(known[0] if known else "rank-crashed", "rehearsal", lines)
+        return finding(
+            known[0] if known else "rank-crashed",
+            "rehearsal",
+            lines,
+            None if known else "run the command by itself, to see all of its output",
+        )
     rank, seen = broken[0]
     said = (seen.raised if seen else None) or last_words(rank)
     known = known_fault(said, in_program=True)
@@ -172,11 +182,19 @@ def _failure(case: Case, trial: Trial) -> Finding:
             certain=True,
         )
     place = seen.place if seen else rank.failure.place if rank.failure else None
+    told = said.strip().splitlines()
+    if "Original Traceback" in said:  # a data loader's worker sends its own traceback along
+        own = [line.strip() for line in told if line.startswith('  File "') and "-packages" not in line]
+        told = [told[0], *own[-1:], told[-1]]
+    elif seen and seen.kind == "exit":
+        before = re.split(r"^.*(?:Traceback \(most|^[WE]\d{4} )", trial.output, maxsplit=1, flags=re.MULTILINE)[0]
+        told = before.strip().splitlines()[-3:] or [seen.text]
+        known = known_fault("\n".join(told), in_program=True)
     hosts = case.host_of([rank.rank])
     lines = [
         f"rank {rank.rank} on {host_ranges(hosts)} failed first" + (f", in {seen.operator}" if seen else ""),
         place or "",
-        *("| " + line[:300] for line in said.splitlines()[:3]),
+        *("| " + line[:300] for line in told[:3]),
     ]
     code = known[0] if known else "rank-crashed"
     fix = "start from that line" if code in ("rank-crashed", "illegal-memory-access", "device-side-assert") else None

@@ -75,11 +75,12 @@ def judge(evidence: Evidence) -> Report:
     )
     found = [replace(each, severity="note") if each.code in case.request.ignore else each for each in found]
     found.sort(key=lambda each: _SEVERITIES.index(each.severity))
+    all_asked = len(case.hosts) + len(evidence.absences) >= len(case.plan.hosts)
     return Report(
         verdict=_verdict(found, checks),
         device=case.device,
         checks=tuple(checks),
-        findings=tuple(with_way_round(each, case.plan) for each in found),
+        findings=tuple(with_way_round(each, case.plan) if all_asked else each for each in found),
         bandwidth=tuple(bandwidth.measured(case)),
         placements=tuple(case.placements),
         evidence=evidence,

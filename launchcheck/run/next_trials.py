@@ -17,6 +17,7 @@ from launchcheck.run.isolate import isolating_trials
 
 _PATIENCE_AFTER_A_MISS_S = {"cpu": 12.0, "cuda": 25.0}
 _WEEK_S = 7 * 24 * 3600.0
+_SAME_ELSEWHERE = {"network-interface", "data-path-missing"}  # perhaps: the culprit is known once all hosts are asked
 _DRIVER_KNOWS = {"no-visible-gpu", "device-ordinal-out-of-range", "driver-library-mismatch", "fabric-manager-down"}
 
 
@@ -60,9 +61,8 @@ def wants_survey(evidence: Evidence) -> bool:
     plan = evidence.plan
     if evidence.request.inventory or any(host.startswith("(") for host in plan.hosts):
         return False
-    return _can_start(replace(evidence, plan=replace(plan, static_because=None))) and _may_go_on(
-        Case(evidence), _errors(evidence)
-    )
+    can_start = _can_start(replace(evidence, plan=replace(plan, static_because=None)))
+    return can_start and _may_go_on(Case(evidence), _errors(evidence) - _SAME_ELSEWHERE)
 
 
 def _may_go_on(case: Case, errors: set[str]) -> bool:
@@ -141,7 +141,12 @@ def _inspection(case: Case, program: Program) -> TrialSpec:
     """A quick look at the job's interpreter that imports nothing of the job's."""
     live_gpus = case.device == "cuda" and not case.request.inventory
     order = _order(case, program, ("start", "packages", *["driver"] * live_gpus), _not_a_rank(case))
-    order = replace(order, list_devices=case.request.level == "static" or _worth_asking(case))
+    unread = program.kind == "script" and program.name.endswith(".py") and not program.source_read
+    order = replace(
+        order,
+        script=program.name if unread else None,
+        list_devices=case.request.level == "static" or _worth_asking(case),
+    )
     return TrialSpec("inspect", order, _interpreter(case.plan, program), wrappers=case.plan.wrappers)
 
 

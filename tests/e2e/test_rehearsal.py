@@ -112,3 +112,17 @@ def test_only_the_flag_turns_it_on(job):
     job.write("launchcheck.toml", "rehearse = true")
     job.check("python train.py", LAUNCHCHECK_REHEARSE="1").passes()
     assert not (job.folder / "ran").exists()
+
+
+def test_an_exit_and_a_data_loaders_worker(job):
+    job.using("horovod-gloo").write(
+        "train.py",
+        "import os, sys, time\nif os.environ['RANK'] == '1':\n print('no tokenizer', flush=True); sys.exit(1)\ntime.sleep(99)",
+    )
+    found = rehearse(job, "python -m torch.distributed.run --standalone --nproc_per_node 2 train.py").only(
+        "rank-crashed"
+    )
+    assert found["ranks"] == [1] and "train.py:3" in found["message"] and "no tokenizer" in found["message"]
+    source = "import torch\nclass Shards(list):\n def __getitem__(self, n): return torch.load(f'shard{n}.pt')\nlist(torch.utils.data.DataLoader(Shards([0]), num_workers=1))"
+    job.write("train.py", source)
+    assert "shard0.pt" in rehearse(job, "python train.py").only("data-path-missing")["message"]

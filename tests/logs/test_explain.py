@@ -111,6 +111,10 @@ def test_one_endless_line_and_a_flood():
             "known-bad-versions",
             "no index is wrong",
         ),
+        ("srun: error: Node failure on gpu7\n*** JOB 4 ON gpu1 CANCELLED DUE TO NODE FAILURE", "host-lost", "(gpu7)"),
+        ("train.py: error: unrecognized arguments: --epochs 3", "bad-argument", ""),
+        ("OSError: [Errno 28] No space left on device", "disk-full", ""),
+        ("slurmstepd: error: *** JOB 4 ON gpu1 CANCELLED DUE TO TIME LIMIT ***", "time-limit", ""),
         ("srun: error: gpu4: task 7: Out Of Memory", "host-out-of-memory", "rank 7 on gpu4"),
         ("RuntimeError: No CUDA GPUs are available\nError 802: system not yet initialized", "fabric-manager-down", ""),
         ("WARNING: ImportError: no apex, falling back\nRuntimeError: CUDA out of memory.", "gpu-out-of-memory", ""),
@@ -158,3 +162,15 @@ def test_files_that_cannot_be_read(job):
 
 def test_every_signature_has_a_code():
     assert {signature.code for signature in SIGNATURES} <= set(CODES)
+
+
+def test_a_rank_that_left_is_named_and_not_the_one_that_missed_it():
+    verdict, [found] = explained(
+        "[rank0]: RuntimeError: Connection closed by peer\nE1225 api.py:869] failed (exitcode: 1) local_rank: 1 (pid: 7)\n"
+        "Root Cause (first observed failure):\n  host      : gpu2\n  rank      : 9 (local_rank: 1)\n"
+    )
+    assert (verdict, found.ranks, found.hosts) == ("inconclusive", (9,), ("gpu2",))
+
+
+def test_a_job_that_recovered():
+    assert explained("WARNING: CUDA out of memory; retrying with batch size 32\ndone")[0] == "warn"

@@ -68,6 +68,7 @@ def test_a_device_that_is_not_there_and_no_data(job):
         ("torch.nn.DataParallel(model, device_ids=[0, 1, 2])", "error"),
         ("model.cuda(int(os.environ['GPU']))", "error"),
         ("model.cuda(1)", None),
+        ("ids = [0, 5]\nids.pop()\nParallel(model, device_ids=ids)", None),
         ("device = torch.device('cuda:5')", None),
         ("n = 5\nn = pick()\nmodel.cuda(n)", None),
         ("n = 5\nif torch.cuda.device_count() < 6:\n n = 0\nmodel.cuda(n)", None),
@@ -155,6 +156,7 @@ LAUNCH = "python -m torch.distributed.launch --nproc-per-node 2 train.py"
         ("'--lr'", "parse_known_args", LAUNCH, None),
         ("'--local-rank'", "parse_args", "deepspeed --num_gpus 2 train.py", ("local-rank-argument", "error")),
         ("'--local_rank', required=True", "parse_args", TORCHRUN, ("local-rank-argument", "error")),
+        ("'--lr'); ([p.add_argument(each) for each in more()]", "parse_args", LAUNCH, None),
         ("'--lr'); add_more(p", "parse_args", LAUNCH, None),
         ("'--lr'", "parse_args", "python train.py --rate 1", ("bad-argument", "warning")),
     ],
@@ -204,6 +206,11 @@ def test_lightning_against_slurms_tasks(job, trainer, severity):
         ("load(a.data)", "--data './shards/*.tar'", None),
         ("load(a.data)", "--data ./text", None),
         ("MNIST(a.data, download=True)", "--data ./mnist", None),
+        ("name = 'config.yaml'\nexec(text())\nopen(name)", "", "warning"),
+        ("name = 'config.yaml'\nglobals().update(more())\nopen(name)", "", "warning"),
+        ("a.__dict__.update(more())\nopen(a.data)", "--data x", "warning"),
+        ("[setattr(a, *pair) for pair in more()]\nopen(a.data)", "--data x", "warning"),
+        ("import numpy as np\nnp.save('table', x)\nnp.load('table.npy')", "", None),
         ("os.chdir('..')\nopen('config.yaml')", "", None),
     ],
 )
@@ -232,3 +239,8 @@ def test_a_module_that_the_jobs_python_lacks(job):
     )
     job.write("helper.py", "import sys; sys.path.append('..')\nimport not_installed")
     job.check("python train.py", "--level static").passes()
+
+
+def test_a_script_that_does_not_parse(job):
+    job.using("torch").write("train.py", "import os\ndef broken(:")
+    assert "train.py:2" in job.check("python train.py", "--level static").only("syntax-error")["message"]

@@ -208,7 +208,7 @@ CODES: dict[str, Code] = {
     "host-lost": Code(
         "network",
         "A host went away.",
-        "It answered at first, then fell silent and could not be reached again.",
+        "It was there at first, and then could not be reached any more.",
         "run without that host, and tell the administrator",
     ),
     "port-in-use": Code(

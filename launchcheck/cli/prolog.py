@@ -8,6 +8,7 @@ from launchcheck.cli.arguments import Invocation
 from launchcheck.cli.streams import say, write
 from launchcheck.model.errors import InputError
 from launchcheck.model.node import NodeFacts
+from launchcheck.model.records import replace
 from launchcheck.model.report import Finding
 from launchcheck.model.settings import Settings
 from launchcheck.model.words import count
@@ -24,6 +25,7 @@ def run(invocation: Invocation) -> int:
     if invocation.words:
         raise InputError(f"prolog takes no {invocation.words[0]}; it checks the node, not a command")
     settings = read_options(invocation.options, os.environ, "/", site_only=os.geteuid() == 0)
+    settings = replace(settings, output=settings.output if "output" in invocation.options else None)
     timeout_s = settings.timeout or _DEFAULT_TIMEOUT_S
     subject = os.environ.get("SLURMD_NODENAME") or os.uname().nodename
     subject += f", job {os.environ['SLURM_JOB_ID']}" if "SLURM_JOB_ID" in os.environ else ""
@@ -58,8 +60,8 @@ def _check(subject: str, settings: Settings, timeout_s: float, wants_json: bool)
         say(f"{subject}: {first.code}: {first.message}{more}. Fix: {first.fix}.{excuse}")
     else:
         say(f"{subject}: {_all_clear(node, allocated)}")
-    if wants_json:
-        _print_report(node, found)
+    if wants_json or settings.output:
+        _give_report(node, found, bool(found) or _all_clear(node, allocated).startswith("ok"), wants_json, settings)
     return _NODE_AT_FAULT if faults and not settings.warn_only else 0
 
 
@@ -73,9 +75,12 @@ def _all_clear(node: NodeFacts, allocated: list[str] | None) -> str:
     return f"ok: {count(len(allocated or node.gpus), 'GPU')}, driver {node.driver}"
 
 
-def _print_report(node: NodeFacts, found: list[Finding]) -> None:
+def _give_report(node: NodeFacts, found: list[Finding], checked: bool, wants_json: bool, settings: Settings) -> None:
+    from launchcheck.cli.output import save
     from launchcheck.report.formats import as_json
     from launchcheck.run.outside import report_without_plan
 
     failed = any(each.severity == "error" for each in found)
-    write(sys.stdout, as_json(report_without_plan("fail" if failed else "pass", found, [node])))
+    report = report_without_plan("fail" if failed else "pass" if checked else "inconclusive", found, [node])
+    write(sys.stdout, as_json(report) if wants_json else "")
+    save(report, settings)

@@ -154,7 +154,8 @@ class Runner:
         try:
             self._start(watches)
             while running:
-                answers = self._tell(running, {"do": "poll"})
+                left_s = running[0].deadline - time.monotonic()
+                answers = self._tell(running, {"do": "poll"}, min(_ANSWER_S, max(_ANSWER_S / 2, left_s)))
                 stop = should_stop()
                 over = [watch for watch in running if self._is_over(watch, answers, stop)]
                 on_stage(min((watch.stage for watch in running), key=STAGES.index))

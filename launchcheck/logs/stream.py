@@ -76,6 +76,7 @@ def _plain(raw: Iterator[bytes]) -> Iterator[bytes]:
         piece = held + (decoder.decode(piece).encode() if decoder else piece)
         cut = piece.rfind(b"\x1b", max(0, len(piece) - 24))  # an escape may go on in the next piece
         piece, held = (piece[:cut], piece[cut:]) if cut >= 0 else (piece, b"")
+        piece = piece.replace(b"\xc2\xa0", b" ") if b"\xc2" in piece else piece  # as pasted from a web page
         yield _without_escapes(piece if number else piece.removeprefix(codecs.BOM_UTF8))
     yield _without_escapes(held)
 

@@ -223,7 +223,19 @@ def _serve(owner: socket.socket, scratch: str, stop: List[int], litter: _Litter)
             _tell(owner, exit_status=ended[child])
 
 
+def _leave_a_decoy() -> None:
+    """A Ray worker that is ending kills its children. The keeper is its grandchild."""
+    with contextlib.suppress(OSError):
+        if os.fork():
+            os.closerange(0, int(sys.argv[1]) + 1)
+            with contextlib.suppress(ChildProcessError):
+                os.wait()
+            os._exit(0)
+        os.setsid()
+
+
 def main() -> None:
+    _leave_a_decoy()
     inherited = int(sys.argv[1])
     owner = socket.socket(fileno=os.dup(inherited))  # a low number for select, and closed on exec
     os.close(inherited)

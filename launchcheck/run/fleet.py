@@ -62,7 +62,8 @@ class Fleet:
             :_MOST_KNOCKS
         ]
         knock = {"do": "knock", "names": [host.rpartition("@")[2] for host in doubtful]}
-        askers = [*self._present[:_WITNESSES], *[self._here] * (not by_ssh)] if doubtful else []
+        witnesses = self._present[: _WITNESSES if self._left_s() > _KNOCK_S / 2 else 0]
+        askers = [*witnesses, *[self._here] * (not by_ssh)] if doubtful else []
         heard = {
             asker: dict(zip(doubtful, answer["answered"], strict=True))
             for asker, answer in self.relay.ask(dict.fromkeys(askers, knock), _KNOCK_S).items()

@@ -87,3 +87,8 @@ def test_it_imports_no_engine(job):
     code = "import sys; from launchcheck.cli.main import run; run(['prolog']); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], env=job.with_gpus(1).env, text=True).split()
     assert "launchcheck.node.facts" in modules and not {"torch", "ray", "rich", "launchcheck.engines"} & set(modules)
+
+
+def test_a_file_for_prometheus(job):
+    assert prolog(job.with_gpus([LOST]), None, "--output node.prom").status == 69
+    assert 'launchcheck_verdict{verdict="fail"} 1' in (job.folder / "node.prom").read_text()

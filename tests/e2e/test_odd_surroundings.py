@@ -8,12 +8,14 @@ import pytest
 
 from tests.support.needs import LAUNCHCHECK, need
 
-JOB = "import sys, torch\nif sys.argv[0]: print('job', ascii(sys.argv[1:]))"
+TWO_RANKS = ["python", "-m", "torch.distributed.run", "--standalone", "--nproc_per_node", "2"]
+JOB = "import os, sys, torch\nif os.getenv('RANK', '0') == '0': print('job', ascii(sys.argv[1:]))"
 ARGUMENTS = ["a b", 'it\'s "so"', os.fsdecode(b"\xff\xfe"), "$(touch ran)", ""]
 FULL = "mount -t tmpfs -o size=4k tmpfs {0}; head -c 4096 /dev/zero >{0}/filler"
 SURROUNDINGS = {
     "a read-only home": ("unset XDG_STATE_HOME XDG_CACHE_HOME; mount -t tmpfs -o ro tmpfs $HOME", "passed"),
-    "a full home and TMPDIR": (f"unset XDG_STATE_HOME; export TMPDIR=$HOME; {FULL.format('$HOME')}", "passed"),
+    "a full home": (f"unset XDG_STATE_HOME; {FULL.format('$HOME')}", "passed"),
+    "a full TMPDIR": (f"export TMPDIR=/mnt; {FULL.format('/mnt')}", "passed"),
     "a very long TMPDIR, no locale, a proxy and a closed stdin": (
         f"export TMPDIR=$PWD/{'long/' * 60} LC_ALL=xx_XX http_proxy=http://127.0.0.1:9 https_proxy=http://127.0.0.1:9; mkdir -p $TMPDIR; exec <&-",
         "passed",
@@ -27,7 +29,13 @@ SURROUNDINGS = {
 
 def launch(job, before, prefix=()):
     job.using("horovod-gloo").write("train.py", JOB)
-    command = [LAUNCHCHECK, "--timeout", "60", "--output", "/proc/nowhere.html", "python", "train.py", *ARGUMENTS]
+    del job.env["LAUNCHCHECK_HISTORY"]
+    job_command = [
+        *(TWO_RANKS if "HOME" in before else ["python"]),
+        "train.py",
+        *ARGUMENTS,
+    ]  # one rank keeps no history
+    command = [LAUNCHCHECK, "--timeout", "60", "--output", "/proc/nowhere.html", *job_command]
     argv = [*prefix, "bash", "-c", f'set -e; {before}; exec "$@"', "bash", *command]
     done = subprocess.run(
         argv, cwd=job.folder, env=job.env, capture_output=True, text=True, errors="replace", timeout=200

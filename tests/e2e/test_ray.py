@@ -115,6 +115,15 @@ def test_the_users_ray_is_left_alone_unless_it_is_named(job, users_ray):
         assert json.load(process.stdout)["engine"] == "ray"
     assert works()
 
+    for name in ("go", "rank.json"):
+        (job.folder / name).unlink()
+    with job.start(f"check --ray-address {address} -- python train.py") as process:
+        wait_for((job.folder / "rank.json").exists)
+        rank = json.loads((job.folder / "rank.json").read_text())
+        process.kill()
+    wait_for(lambda: rank["pid"] not in descendants(1) and not Path(rank["env"]["TMPDIR"]).exists(), 30)
+    assert works()
+
 
 @pytest.mark.parametrize(("ray", "reason"), [(None, "not installed"), ("raise OSError('no luck')", "no luck")])
 def test_direct_takes_over_with_a_note(job, ray, reason):

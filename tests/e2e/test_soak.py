@@ -17,6 +17,7 @@ CHECKS, SIGNALS = (int(os.environ.get(name, 3)) for name in ("SOAK_CHECKS", "SOA
 
 @pytest.fixture(autouse=True)
 def quick_torch(job):
+    del job.env["LAUNCHCHECK_HISTORY"]
     job.with_open_mpi().using("horovod-gloo").write("train.py", "import torch\nopen('started', 'w')")
 
 

@@ -56,6 +56,7 @@ def test_the_rank_host_and_line_under_each_launchers_prefix(job, prefix, host):
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
+        lambda text: text.replace(" ", "\xa0").encode(),
         lambda text: text.encode("utf-16-be"),
         lambda text: gzip.compress(text.encode("utf-16-le")),
         lambda text: gzip.compress(text.encode() + b"x" * 10**6)[:-20],

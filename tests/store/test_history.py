@@ -54,6 +54,7 @@ def test_a_stored_history_opens_and_damage_is_passed_over(job):
 def test_a_real_run_is_kept_unless_that_is_turned_off(job):
     command = "python -m torch.distributed.run --standalone --nproc_per_node 2 train.py"
     job.using("horovod-gloo").write("train.py", "import torch")
+    del job.env["LAUNCHCHECK_HISTORY"]
     job.check(command, "--no-history").passes()
     assert not (job.folder / "state").exists()
     job.check(command).passes()

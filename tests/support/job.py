@@ -56,6 +56,7 @@ class Job:
         self.env = {
             "PATH": "/usr/bin:/bin",
             "HOME": str(folder / "home"),
+            "LAUNCHCHECK_HISTORY": "0",  # or a busy machine would show as a drop
             "XDG_STATE_HOME": str(folder / "state"),
             "XDG_CACHE_HOME": str(folder / "cache"),
             "LANG": "C.UTF-8",

@@ -12,11 +12,12 @@ from launchcheck.model.records import replace
 from launchcheck.program.arguments import Parser, with_rank
 from launchcheck.program.calls import Call, pure_value
 from launchcheck.program.devices import Devices, index_named_by
+from launchcheck.program.expressions import HAS_GPUS
 from launchcheck.program.habits import Habits
 from launchcheck.program.paths import Paths
 from launchcheck.program.sources import Source
-from launchcheck.program.values import Known, Outside, Own, Scope, computed
-from launchcheck.program.walk import HAS_GPUS, TooLong, Walk
+from launchcheck.program.values import Known, Outside, Own, Scope, computed, escape
+from launchcheck.program.walk import TooLong, Walk
 
 _BY_RANK = re.compile("RANK|LOCALID|PROCID|NODEID|VISIBLE")
 _NO_VALUE = Known(None)
@@ -92,8 +93,7 @@ class _Follower:
         if name.endswith(".spawn") and isinstance(call.first("fn"), Own):
             self._spawn(call)
         elif not call.only_looks:
-            for each in (*arguments, *keywords.values(), *[owner] * (owner in self._namespaces)):
-                self._walk.escape(each)
+            escape(*arguments, *keywords.values(), owner if owner in self._namespaces else None)
         return call.first() if name.endswith("add_config_arguments") else None  # deepspeed's adds nothing that matters
 
     def _spawn(self, call: Call) -> None:

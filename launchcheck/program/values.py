@@ -43,6 +43,9 @@ class Scope:
     def has(self, name: str) -> bool:
         return name in self.names or bool(self.parent and self.parent.has(name))
 
+    def above(self) -> "list[Scope]":
+        return [self.parent, *self.parent.above()] if self.parent else []
+
 
 @dataclass(frozen=True, eq=False)
 class Own:
@@ -56,6 +59,15 @@ class Own:
 
 def doubted(value: Any) -> Any:
     return replace(value, certain=False) if isinstance(value, Known) else value
+
+
+def escape(*values: Any) -> None:
+    """Code that is not followed has them, and may change them."""
+    for value in values:
+        if isinstance(value, Scope):
+            value.names |= {name: doubted(each) for name, each in value.names.items() if not name.startswith("__")}
+        elif hasattr(value, "whole"):
+            value.whole = False
 
 
 def computed(work: Callable[..., Any], parts: Sequence[Any]) -> Known | None:

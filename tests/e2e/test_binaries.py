@@ -60,7 +60,10 @@ def test_the_probe_on_the_oldest_and_the_newest_stack(job, environment):
 
 
 def test_the_agent_runs_on_python_3_7(job):
-    code = "import launchcheck.node.agent, launchcheck.node.nvml, os; from launchcheck.node.facts import read_facts; print(read_facts(os.environ, 20).cpus)"
+    modules = [path for folder in ("model", "node") for path in (ROOT / "launchcheck" / folder).glob("*.py")]
+    code = "".join(f"import launchcheck.{path.parent.name}.{path.stem}\n" for path in modules)
+    code += "import os; from launchcheck.node import facts, nvml_reading\n"
+    code += "print(facts.read_facts(nvml_reading.NvmlReading(os.environ, 20)).cpus)"
     done = subprocess.run(
         [job.using("torch-1.5").prefix / "bin/python", "-B", "-c", code], cwd=ROOT, capture_output=True, text=True
     )
@@ -171,6 +174,7 @@ def test_two_nccls_in_one_process(job):
 
 def test_a_version_pair_that_corrupts_silently(job):
     job.using("horovod-gloo").with_cuda(2).write("train.py", "import torch\nimport MinkowskiEngine")
+    job.write("hooks/MinkowskiEngine.py", "")
     claims(job, "1.8.1+cu111", "11.1")
     assert "torch 1.9.0 with CUDA 11.1" in job.check(LAUNCH, "--level static").only("known-bad-versions")["fix"]
 

@@ -28,7 +28,7 @@ def private_options() -> dict[str, Any]:
         "num_gpus": 0,
         "object_store_memory": _SMALLEST_OBJECT_STORE_BYTES,
         "plasma_directory": scratch,  # /dev/shm may be small, and is the job's
-        "temp_dir": scratch,
+        "temp_dir": os.path.join(scratch, "r"),  # Ray opens this folder to every user; the one above keeps them out
     }
 
 

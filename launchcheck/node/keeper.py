@@ -19,7 +19,7 @@ from typing import Any, Dict, List, NoReturn, Optional, Set
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SHM = "/dev/shm"
-_LONGEST_BASE = 28  # Ray and Open MPI put Unix sockets in the folder, and those paths end at 107 bytes
+_LONGEST_BASE = 26  # Ray and Open MPI put Unix sockets in the folder, and those paths end at 107 bytes
 
 
 def _make_named_scratch(name: str) -> str:

@@ -40,6 +40,7 @@ def test_an_actor_starts_the_ranks_and_ray_is_private(job):
             assert rank["nice"] == 0
             assert rank["env"]["HOME"] == job.env["HOME"]
             assert not [name for name in rank["env"] if name.startswith("RAY_")]
+            assert {folder.stat().st_mode & 0o777 for folder in Path("/tmp").glob("lc-*")} == {0o700}
             opened = listening_sockets() - before
             assert opened and all(address.partition(":")[0] in LOOPBACK for address in opened)
 
@@ -145,12 +146,13 @@ STRANGER = """if True:
     ports, paths = json.loads(sys.argv[1])
     answers = []
     for port in ports:
+        answers.append([])
         for method in methods:
             try:
                 grpc.insecure_channel(f"127.0.0.1:{port}").unary_unary("/ray.rpc." + method)(b"", timeout=10)
-                answers.append("OK")
+                answers[-1].append("OK")
             except grpc.RpcError as error:
-                answers.append(error.code().name)
+                answers[-1].append(error.code().name)
     print(json.dumps([answers, [path for path in paths if os.access(path, os.R_OK)]]))
 """
 
@@ -182,8 +184,10 @@ def test_on_two_hosts_it_sends_to_those_alone_and_serves_no_other_user(job, host
                 json.dumps([[port for port, _, _ in ours], secrets]),
             ]
             answers, readable = json.loads(subprocess.check_output(argv))
-            assert (set(answers), readable) == ({"UNAUTHENTICATED", "UNIMPLEMENTED"}, [])
-            assert answers.count("UNAUTHENTICATED") >= len(ours)
+            assert readable == []
+            for (_, name, _), said in zip(ours, answers, strict=True):
+                refusals = {"UNAUTHENTICATED", "UNIMPLEMENTED"}
+                assert set(said) == refusals or (name, set(said)) == ("python", {"UNAVAILABLE"}), (name, said)
         finally:
             job.write("go", "")
         assert json.load(process.stdout)["engine"] == "ray"

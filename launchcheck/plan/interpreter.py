@@ -83,7 +83,13 @@ def launcher_python(word: str, context: Context) -> tuple[str, ...]:
 
 
 def installed_file_has(python: Sequence[str], pattern: str, text: bytes, context: Context) -> bool | None:
-    """Whether a file of a package in that interpreter holds `text`; None when no such file is found."""
+    """None when no such file is found."""
+    content = installed_file(python, pattern, context)
+    return None if content is None else text in content
+
+
+def installed_file(python: Sequence[str], pattern: str, context: Context) -> bytes | None:
+    """A file of a package in that interpreter."""
     folders = [glob.escape(context.path(folder)) for folder in context.env.get("PYTHONPATH", "").split(":") if folder]
     if python:
         folders.append(glob.escape(os.path.dirname(os.path.dirname(python[0]))) + "/lib*/python3*/*-packages")
@@ -91,7 +97,7 @@ def installed_file_has(python: Sequence[str], pattern: str, text: bytes, context
         for path in glob.glob(os.path.join(folder, pattern)):
             try:
                 with open(path, "rb") as file:
-                    return text in file.read(8 * 2**20)
+                    return file.read(8 * 2**20)
             except OSError:
                 continue
     return None

@@ -1,14 +1,16 @@
 """torchrun, torch.distributed.run and .launch. Source: torch/distributed/run.py and launch.py of 2.13."""
 
 import itertools
+import os
 import re
 from collections.abc import Sequence
 
 from launchcheck.model.plan import UNKNOWN, Group, Mistake, Port
 from launchcheck.model.records import replace
+from launchcheck.model.words import listed
 from launchcheck.plan.context import Context, Launch, Refused
 from launchcheck.plan.hosts import Seat, seat_ranks
-from launchcheck.plan.interpreter import installed_file_has, launcher_python
+from launchcheck.plan.interpreter import installed_file, installed_file_has, launcher_python
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
 from launchcheck.plan.slurm import allocation
 
@@ -48,7 +50,7 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         launch.rank_flags = {True: ("--local-rank",), False: ("--local_rank",), None: ("--local-rank", "--local_rank")}[
             dashed
         ]
-    launch.mistakes += _ambiguous_words(argv[start + 1 :])
+    launch.mistakes += _ambiguous_words(argv[start + 1 :]) + _newer_than_torch(options, context, launch)
     lay_out(options, context, launch)
 
 
@@ -66,6 +68,23 @@ def _ambiguous_words(words: Sequence[str]) -> list[Mistake]:
         for flag in dict.fromkeys(flags)
         if flag not in spellings and sum(spelling.startswith(flag) for spelling in spellings) > 1
     ]
+
+
+def _newer_than_torch(options: Parsed, context: Context, launch: Launch) -> list[Mistake]:
+    """The spellings with dashes came with torch 2.0, and many options later."""
+    files = (installed_file(launch.own_python, f"torch/distributed/{name}.py", context) for name in ("run", "launch"))
+    source = b"".join(filter(None, files))
+
+    def knows(spelling: str) -> bool:
+        return os.fsencode(f'"{spelling}') in source
+
+    typed = dict.fromkeys(option.spelling for option in options.given if option.words and option.name != "help")
+    newer = [spelling for spelling in typed if not knows(spelling)]
+    if not newer or not knows("--nnodes"):
+        return []
+    older = {spelling: "--" + spelling[2:].replace("-", "_") for spelling in newer}
+    fixes = [f"write {old} for {new}" if knows(old) else f"leave out {new}" for new, old in older.items()]
+    return [Mistake("launcher-failed", f"this torch's launcher does not know {listed(newer)}", "; ".join(fixes))]
 
 
 def _from_variables(context: Context) -> list[Given]:

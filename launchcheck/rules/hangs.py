@@ -12,7 +12,7 @@ from launchcheck.rules.findings import finding
 from launchcheck.rules.stages import CHECK_OF_STAGE
 from launchcheck.rules.stakes import stops_the_job
 
-_LONGEST_NCCL_START_S = 20.0
+_LONGEST_BUSY_START_S = {"cuda": 20.0, "cpu": 8.0}  # NCCL searches the topology first
 
 
 def findings(case: Case) -> Iterator[Finding]:
@@ -30,7 +30,7 @@ def findings(case: Case) -> Iterator[Finding]:
         else "every rank is"
     )
     check = CHECK_OF_STAGE.get(stage, "ranks")
-    if not _is_stuck(trial, late, shown):
+    if not _is_stuck(trial, late, shown, case.device):
         headline = (
             f"time ran out, and {who} still in stage {stage}"
             if shown.stage
@@ -88,7 +88,7 @@ def _silence_s(trial: Trial) -> float:
     return min((rank.silent_s for rank in trial.ranks if rank.state), default=0.0)
 
 
-def _is_stuck(trial: Trial, late: list[RankResult], shown: RankResult) -> bool:
+def _is_stuck(trial: Trial, late: list[RankResult], shown: RankResult, device: str) -> bool:
     if _silence_s(trial) < max(1.5, trial.timeout_s / 4) or trial.purpose == "inspect":
         return False
     if shown.state == "stopped":
@@ -99,9 +99,9 @@ def _is_stuck(trial: Trial, late: list[RankResult], shown: RankResult) -> bool:
         return False
     if shown.stage not in GROUP_STAGES:
         return bool(late) and (shown.state == "waiting" or shown.stage == "events")
-    starting_nccl = (
+    busy_starting = (
         not late
         and shown.state == "working"
         and (shown.stage == "rendezvous" or shown.steps <= 1 and shown.stage == "horovod")
     )
-    return not starting_nccl or _silence_s(trial) > _LONGEST_NCCL_START_S
+    return not busy_starting or _silence_s(trial) > _LONGEST_BUSY_START_S[device]

@@ -174,8 +174,9 @@ def test_two_nccls_in_one_process(job):
 
 def test_a_version_pair_that_corrupts_silently(job):
     job.using("horovod-gloo").with_cuda(2).write("train.py", "import torch\nimport MinkowskiEngine")
-    job.write("hooks/MinkowskiEngine.py", "")
+    job.write("site-packages/MinkowskiEngine.py", "")
     claims(job, "1.8.1+cu111", "11.1")
+    job.env["PYTHONPATH"] += ":site-packages"
     assert "torch 1.9.0 with CUDA 11.1" in job.check(LAUNCH, "--level static").only("known-bad-versions")["fix"]
 
 

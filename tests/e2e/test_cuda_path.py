@@ -9,7 +9,7 @@ import pytest
 from tests.support.gpus import uuid
 from tests.support.needs import ROOT
 
-TORCHRUN = "torchrun --standalone --nproc-per-node 2 train.py"
+TORCHRUN = "torchrun --standalone --nproc_per_node 2 train.py"
 HOROVODRUN = "horovodrun -np 2 -H localhost:2 python train.py"
 CUDA_FILE = ROOT / "launchcheck/probe/cuda.py"
 MEASURE_COVERAGE = """

@@ -20,7 +20,7 @@ JOB_SCRIPT = "#!/bin/bash\n#SBATCH --gres=gpu:2\npython train.py\n"
 )
 def test_the_commands_of_a_block(job, cluster, commands):
     """At the static level, and with a program that only leaves a mark: the probe has tests of its own."""
-    job.using("horovod-gloo").write("train.py", "open('started', 'w')")
+    job.using("horovod-gloo" if "horovodrun" in commands[0] else "torch").write("train.py", "open('started', 'w')")
     job.write("job.sh", JOB_SCRIPT)
     job.write("slurm-123.out", "done\n")
     job.env |= {
@@ -29,7 +29,9 @@ def test_the_commands_of_a_block(job, cluster, commands):
         "LAUNCHCHECK_DEVICE": "cpu",
         "OMPI_MCA_rmaps_base_oversubscribe": "1",
     }
-    job.run("snapshot --output node.json")
+    without_gpus = dict(job.env)
+    job.with_gpus(2).run("snapshot --output node.json")
+    job.env = without_gpus
     for command in commands:
         hosts = command.replace("a:2,b:2", "node1:2,node2:2").replace(
             "--nnodes 2 --node-rank K --master-addr HOST", "--nnodes 1"

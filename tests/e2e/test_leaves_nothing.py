@@ -8,7 +8,7 @@ import pytest
 from tests.support.traces import Traces, wait_for
 
 HOROVODRUN = "horovodrun -np 2 python train.py"
-TORCHRUN = "torchrun --standalone --nproc-per-node 2 train.py"
+TORCHRUN = "torchrun --standalone --nproc_per_node 2 train.py"
 MPIRUN = "mpirun -np 2 --oversubscribe python train.py"
 HANG = """
     @instead_of("torch.distributed.all_reduce", on_rank=1)

@@ -2,12 +2,13 @@
 
 import os
 import socket
+import subprocess
 
 import pytest
 
 from tests.support.needs import need
 
-TORCHRUN = "torchrun --standalone --nproc-per-node 3 train.py"
+TORCHRUN = "torchrun --standalone --nproc_per_node 3 train.py"
 MPIRUN = "mpirun -np 2 --oversubscribe python train.py"
 HOROVODRUN = "horovodrun -np 2 python train.py"
 
@@ -127,7 +128,7 @@ def test_an_asynchronous_handle_that_does_not_wait(job):
 
 def test_the_master_port_in_use_ends_the_check_at_once(job):
     with socket.create_server(("127.0.0.1", 0)) as holder:
-        command = f"torchrun --nproc-per-node 2 --master-port {holder.getsockname()[1]} train.py"
+        command = f"torchrun --nproc_per_node 2 --master_port {holder.getsockname()[1]} train.py"
         result = job.using("torch").check(command)
     assert f"pid {os.getpid()}" in result.only("port-in-use")["message"]
     assert (result.report["engine"], result.report["evidence"]["trials"]) == (None, [])
@@ -183,3 +184,24 @@ def test_gpus_named_on_a_host_without_any(job):
 def test_bandwidth_below_the_least_acceptable(job):
     job.using("torch").check(TORCHRUN, "--min-busbw 100000 --output report.json").only("low-bandwidth")
     job.run("report --json --min-busbw 0.000001 report.json").passes()
+
+
+@pytest.mark.parametrize(
+    ("environment", "option", "fix"),
+    [
+        ("horovod-gloo", "--nproc-per-node 2", "write --nproc_per_node for --nproc-per-node"),
+        ("horovod-gloo", "--numa-binding node", "leave out --numa-binding"),
+        ("horovod-gloo", "--nnod 1 --use_env --no_python", None),
+        ("torch-1.5", "--use-env", "write --use_env for --use-env"),
+        ("torch", "--nproc-per-node 2 --use-env --master_port 29617 -t 3", None),
+    ],
+)
+def test_an_option_that_is_newer_than_the_jobs_torch(job, environment, option, fix):
+    command = f"python -m torch.distributed.launch {option} train.py"
+    job.using(environment).write("train.py", "#!/bin/true", executable=True)
+    assert [each["fix"] for each in job.plan(command).findings if each["code"] == "launcher-failed"] == [fix] * bool(
+        fix
+    )
+    if fix:
+        real = subprocess.run(command.split(), cwd=job.folder, env=job.env, capture_output=True, text=True)
+        assert "unrecognized arguments" in real.stderr

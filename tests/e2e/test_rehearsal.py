@@ -2,7 +2,7 @@
 
 import pytest
 
-TORCHRUN = "torchrun --standalone --nproc-per-node 2 train.py"
+TORCHRUN = "torchrun --standalone --nproc_per_node 2 train.py"
 GRAPH = """
     import os, sys
     import torch

@@ -41,7 +41,7 @@ def test_a_template_passes_and_then_trains(job, cluster, name, example, engine, 
 
 
 def test_each_task_with_a_gpu_of_its_own_on_two_hosts(job, cluster):
-    job.using("horovod-gloo").with_cuda(2)
+    job.using("horovod-gloo").with_cuda(2).write("train.py", "import torch")
     command = f"salloc -N2 -n4 --ntasks-per-node=2 --gpus-per-task=1 {LAUNCHCHECK} check --json --engine direct -- srun python train.py"
     report = json.loads(cluster.shell(job, command).stdout)
     seen = [(place["host"], place["index"], place["ordinal"], place["confirmed"]) for place in report["placements"]]

@@ -10,6 +10,9 @@ import textwrap
 from tests.support import gpus
 from tests.support.needs import LAUNCHCHECK, ROOT, job_env, need_program
 
+TORCH_PROGRAM = "import torch\nimport torch.distributed\n"
+HOROVOD_PROGRAM = "import torch\nimport horovod.torch\n"
+
 
 class Result:
     def __init__(self, process):
@@ -66,14 +69,16 @@ class Job:
         }
         if not os.path.exists("/proc/driver/nvidia"):
             del self.env["CUDA_VISIBLE_DEVICES"]
-        self.write("train.py", "import torch\nimport torch.distributed\n")
+        self.write("train.py", TORCH_PROGRAM)
 
     def using(self, environment):
         """Activates one of scripts/setup's environments. launchcheck is installed in none of them."""
         self.prefix = job_env(environment)
         self.env["PATH"] = f"{self.prefix}/bin:/usr/bin:/bin"
         if environment.startswith("horovod"):
-            self.write("train.py", "import torch\nimport horovod.torch\n")
+            self.write("train.py", HOROVOD_PROGRAM)
+        elif (self.folder / "train.py").read_text() == HOROVOD_PROGRAM:
+            self.write("train.py", TORCH_PROGRAM)
         return self
 
     def with_open_mpi(self):

@@ -28,7 +28,7 @@ def nest(outer: Plan, launch: Launch, context: Context, read: Callable[[Sequence
     varies = (first.script_line or first.wrappers) and len(tasks) <= _MOST_TASKS_READ
     inner = [first, *(read_task(task) if varies else first for task in tasks[1:])]
     ranks = [
-        replace(task, env=task.env | (plan.ranks[0].env if plan.ranks else {}))
+        replace(task, env=task.env | plan.ranks[0].env) if plan.ranks and plan.ranks[0].env else task
         for task, plan in zip(outer.ranks, inner, strict=False)
     ]
     program = first.program

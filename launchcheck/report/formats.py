@@ -12,14 +12,9 @@ _MOST_RANKS_INDENTED = 256  # indenting takes several times as long
 
 
 def as_json(report: Report) -> str:
-    return (
-        json.dumps(
-            report.to_dict(),
-            check_circular=False,
-            indent=1 if len(report.evidence.plan.ranks) <= _MOST_RANKS_INDENTED else None,
-        )
-        + "\n"
-    )
+    if len(report.evidence.plan.ranks) <= _MOST_RANKS_INDENTED:
+        return json.dumps(report.to_dict(), indent=1) + "\n"
+    return json.dumps(report.to_dict(), check_circular=False, separators=(",", ":")) + "\n"
 
 
 # Each is imported when it is asked for.

@@ -223,9 +223,9 @@ def _shared_gpus(case: Case) -> Iterator[Finding]:
     if any(mistake.code == "duplicate-gpu" for mistake in case.plan.mistakes):
         return  # its cause has been named
     wrapped = {landing.node.host for landings in case.landings.values() for landing in landings if landing.gpu is None}
-    for places in sharers.values():
+    for places in (each for each in sharers.values() if len(each) > 1):
         host, ranks = places[0].host, [place.rank for place in places]
-        if len(ranks) < 2 or host in wrapped or (case.plan.binds_gpus and not places[0].confirmed):
+        if host in wrapped or (case.plan.binds_gpus and not places[0].confirmed):
             continue
         doubt = "their all-reduce works" if case.trial and case.trial.passed("allreduce") else case.mapping_doubt
         if len({place.uuid for place in places}) == len(places):

@@ -172,9 +172,9 @@ def findings(case: Case) -> Iterator[Finding]:
 
 
 def _for_the_job(case: Case, node: NodeFacts) -> Iterator[Finding]:
-    landings = case.landings.get(node.host, [])
-    visible = {gpu.index for landing in landings for gpu in landing.visible.gpus}
     for fault, gpus in _grouped(node, node.gpus, stale=case.request.inventory).items():
+        landings = case.landings.get(node.host, [])
+        visible = {gpu.index for landing in landings for gpu in landing.visible.gpus}
         ranks = [landing.rank.rank for landing in landings if landing.gpu and landing.gpu.index in gpus]
         if visible & set(gpus):
             certain = fault.certain and bool(ranks) and case.is_sure_to_use(landings, gpus)

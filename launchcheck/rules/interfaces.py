@@ -72,9 +72,9 @@ def _by_default(case: Case, node: NodeFacts) -> Choice:
 def choice_on(case: Case, node: NodeFacts, rank: Rank) -> Choice:
     """The one to try: what binds the job, else what the user stated, else the default."""
     stated = [each for each in stated_choices(case, node, rank) if each.interfaces and each.interfaces[0].addresses]
-    default = _by_default(case, node)
-    binding = [each for each in stated if each.binds] + [default] * (obeyed_variable(case) == NCCL)
-    return [*binding, *stated, default][0]
+    if obeyed_variable(case) == NCCL:
+        stated = [each for each in stated if each.binds]
+    return max(stated, key=lambda each: each.binds) if stated else _by_default(case, node)
 
 
 def addresses_to_try(case: Case) -> dict[str, list[tuple[str, str]]]:

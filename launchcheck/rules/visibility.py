@@ -63,8 +63,10 @@ def as_the_driver_says(node: NodeFacts, predicted: Visible, devices: Sequence[De
 
 def find_gpu(node: NodeFacts, seen: DeviceSeen) -> Gpu | None:
     """By UUID, never by index. A MIG instance has a UUID of its own, and its GPU's PCI address."""
-    matches = [gpu for gpu in node.gpus if seen.uuid and gpu.uuid == seen.uuid]
-    return next(iter(matches or [gpu for gpu in node.gpus if seen.pci and gpu.pci == seen.pci]), None)
+    for gpu in node.gpus if seen.uuid else ():
+        if gpu.uuid == seen.uuid:
+            return gpu
+    return next((gpu for gpu in node.gpus if seen.pci and gpu.pci == seen.pci), None)
 
 
 def _by_number(entry: str, gpus: Sequence[Gpu]) -> _Choice:

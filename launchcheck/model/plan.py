@@ -51,7 +51,7 @@ class Use:
     """Something that the program does with a value that could be followed."""
 
     # device: cuda:N; default-device; rank-device; visible: sets CUDA_VISIBLE_DEVICES; read, list, load: a path, which for `load` must
-    # not be empty; named-path: an argument that looks like input; nccl; refuses: its parser's complaint; trainer
+    # not be empty; named-path: an argument that looks like input; nccl; refuses: its parser's complaint; trainer; absent-module
     kind: str
     value: str
     place: str

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple, Protocol
 
-from launchcheck.program.values import PURE_FUNCTIONS, PURE_METHODS, Known, computed
+from launchcheck.program.values import PURE_FUNCTIONS, PURE_METHODS, Known, Outside, computed
 
 _ONLY_LOOKS = re.compile(
     r"(print|repr|str|isinstance|hasattr|getattr|(.*\.)?(info|debug|warning|pprint|dumps|format|add_config_arguments))"
@@ -52,6 +52,8 @@ def pure_value(call: Call, cwd: str) -> Any:
         return computed(lambda path: type(path)(os.path.join(cwd, path)), arguments[:1] or [owner])
     if name == "os.path.expanduser" or method == "expanduser":
         return computed(lambda path: type(path)(os.path.expanduser(path)), arguments[:1] or [owner])
+    if name == "map" and len(arguments) == 2 and arguments[0] == Outside("int"):
+        return computed(lambda texts: [int(text) for text in texts], arguments[1:])
     if name in PURE_FUNCTIONS:
         return None if call.keywords else computed(PURE_FUNCTIONS[name], arguments)
     if method == "format":

@@ -9,9 +9,10 @@ from pathlib import PurePosixPath
 from typing import Any, Protocol
 
 from launchcheck.model.records import replace
-from launchcheck.program.syntax import names_handed_on
+from launchcheck.program.syntax import is_simple, names_handed_on
 from launchcheck.program.values import OPERATORS, Known, Outside, Own, Scope, computed, doubted, escape
 
+_MOST_ITEMS = 64
 HAS_GPUS = Known(True, origin="torch.cuda.is_available()")
 
 
@@ -50,6 +51,12 @@ class Expressions(abc.ABC):
                 return self._either(node, scope)
             case ast.BoolOp():
                 return self._short_circuit(node, scope)
+            case ast.ListComp(generators=[ast.comprehension(target=ast.Name(id=name), ifs=[]) as loop]) if is_simple(
+                node.elt, name
+            ):
+                return self._each(node.elt, name, self._value(loop.iter, scope), scope)
+            case ast.Dict():
+                return self._table(node, scope)
             case ast.Lambda() | ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
                 escape(*map(scope.find, names_handed_on(node)))
                 return None
@@ -80,8 +87,25 @@ class Expressions(abc.ABC):
                 break
         return computed(lambda last, *_: last, passed)
 
+    def _each(self, item: ast.expr, name: str, items: Any, scope: Scope) -> Any:
+        if not (isinstance(items, Known) and isinstance(items.value, list) and len(items.value) <= _MOST_ITEMS):
+            return None
+        parts = [self._value(item, Scope({name: replace(items, value=each)}, scope)) for each in items.value]
+        return computed(lambda *values: list(values), parts)
+
+    def _table(self, node: ast.Dict, scope: Scope) -> Any:
+        """Its constant entries. They are never certain, as any code may change them."""
+        values = [self._value(each, scope) for each in node.values]
+        escape(*values)
+        entries = {
+            key.value: value.value
+            for key, value in zip(node.keys, values, strict=True)
+            if isinstance(key, ast.Constant) and isinstance(value, Known) and not value.origin
+        }
+        return Known(entries, certain=False) if all(node.keys) else None
+
     def _combine(self, node: ast.AST, parts: list[Any], scope: Scope) -> Any:
-        if isinstance(node, ast.List | ast.Dict | ast.Set | ast.Starred):
+        if isinstance(node, ast.List | ast.Set | ast.Starred):
             escape(*parts)
         match node:
             case ast.List():
@@ -113,6 +137,8 @@ class Expressions(abc.ABC):
             case ast.Attribute():
                 if isinstance(owner := self._value(target.value, scope), Scope):
                     self._bind(owner, target.attr, value)
+                elif isinstance(owner, Own):
+                    owner.constants.pop(target.attr, None)
             case ast.Subscript():
                 owner = self._value(target.value, scope)
                 if isinstance(owner, Outside):
@@ -136,6 +162,8 @@ def attribute(owner: Any, name: str) -> Any:
             escape(owner)
         found = owner.find(name)
         return replace(found, bound_to=owner) if isinstance(found, Own) and name not in owner.names else found
+    if isinstance(owner, Own):
+        return owner.constants.get(name)
     if isinstance(owner, Known) and isinstance(owner.value, PurePosixPath) and name in ("parent", "name", "stem"):
         return computed(lambda path: getattr(path, name), [owner])
     return None

@@ -28,9 +28,8 @@ class _Follower:
     def __init__(self, program: Program, walk: Walk, env: Mapping[str, str], cwd: str) -> None:
         self._program, self._walk, self._cwd = program, walk, cwd
         self._env: dict[str, Any] = {
-            name: Known(value, origin=f"${name}")
+            name: None if UNKNOWN in value or _BY_RANK.search(name) else Known(value, origin=f"${name}")
             for name, value in env.items()
-            if UNKNOWN not in value and not _BY_RANK.search(name)
         }
         self._visible: str | None = None
         self._guarded = False
@@ -85,7 +84,7 @@ class _Follower:
             self._guarded = True
             return HAS_GPUS
         if name in ("os.getenv", "os.environ.get"):
-            return self.item(Outside("os.environ"), call.first())
+            return self._variable(call)
         if (value := pure_value(call, self._cwd)) is not NotImplemented:
             return value
         self.devices.see(call)
@@ -95,6 +94,15 @@ class _Follower:
         elif not call.only_looks:
             escape(*arguments, *keywords.values(), owner if owner in self._namespaces else None)
         return call.first() if name.endswith("add_config_arguments") else None  # deepspeed's adds nothing that matters
+
+    def _variable(self, call: Call) -> Any:
+        """A default is never certain: the launcher or a package may set the variable."""
+        name, default = call.first("key"), (call.arguments[1:] or [None])[0]
+        if not isinstance(name, Known) or _BY_RANK.search(str(name.value)):
+            return self.item(Outside("os.environ"), name)
+        if str(name.value) in self._env or not isinstance(default, Known):
+            return self._env.get(str(name.value))
+        return replace(default, certain=False, origin=f"the default of ${name.value}")
 
     def _spawn(self, call: Call) -> None:
         given = call.keywords.get("args", (call.arguments[1:] or [()])[0])

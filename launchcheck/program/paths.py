@@ -17,6 +17,7 @@ _READERS = {
     "omegaconf.OmegaConf.load": "read", "safetensors.torch.load_file": "load", "joblib.load": "load",
     **{f"pandas.read_{kind}": "load" for kind in ("csv", "table", "parquet", "pickle", "excel", "feather", "hdf")},
 }  # fmt: skip
+_READY_DATA_SET = re.compile(r"torchvision\.datasets\.(\w*MNIST|CIFAR100?|SVHN|STL10|ImageNet)")
 _OPENERS = ("open", "io.open", "gzip.open", "bz2.open", "codecs.open", "h5py.File", "zipfile.ZipFile", "tarfile.open")
 _PATH_METHODS = {"read_text": "read", "read_bytes": "read", "iterdir": "list", "glob": "search", "rglob": "search"}
 _PATH_KEYWORDS = ("file", "f", "root", "path", "name", "fname", "filepath_or_buffer", "dataset_path")
@@ -49,6 +50,9 @@ def _read_by(call: Call) -> tuple[str | None, Any]:
         mode = rest[0] if rest else call.keywords.get("mode", Known("r"))
         reads = isinstance(mode, Known) and str(mode.value).startswith("r") and "**" not in call.keywords
         return "read" if reads else None, path
+    if _READY_DATA_SET.fullmatch(call.name) and not rest and "**" not in call.keywords:
+        download = call.keywords.get("download", Known(False))
+        return "load" if isinstance(download, Known) and download.certain and not download.value else None, path
     if call.name in ("glob.glob", "glob.iglob") and isinstance(path, Known) and path.flag:
         return "search", Known(os.path.dirname(re.split(r"[*?\[]", str(path.value))[0]), False, path.origin, path.flag)
     return _PATH_METHODS.get(call.method) if on_path else _READERS.get(call.name), path

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from launchcheck.model.plan import Program
+from launchcheck.model.plan import Program, Use
 from launchcheck.model.records import replace
 from launchcheck.program.device_choice import find_device_choice
 from launchcheck.program.follow import follow
@@ -24,6 +24,11 @@ def read_program(program: Program, env: Mapping[str, str], cwd: str) -> Program:
         )
     except RecursionError:
         return program
+    absent = [Use("absent-module", each.module, each.place, False) for each in sources.absent[:1]]
     return replace(
-        program, imports=tuple(sources.imports.values()), source_read=bool(sources.files), device_choice=choice
+        program,
+        imports=tuple(sources.imports.values()),
+        uses=(*program.uses, *absent),
+        source_read=bool(sources.files),
+        device_choice=choice,
     )

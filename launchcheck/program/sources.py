@@ -30,6 +30,9 @@ class Source:
 class Sources:
     files: list[Source] = field(default_factory=list)
     imports: dict[str, Import] = field(default_factory=dict)  # all that is not the job's own Python source
+    absent: list[Import] = field(
+        default_factory=list
+    )  # what it is sure to import from a package of its own that lacks it
 
 
 def read_sources(program: Program, folders: Sequence[str]) -> Sources:
@@ -64,6 +67,8 @@ def read_sources(program: Program, folders: Sequence[str]) -> Sources:
                 known = sources.imports.get(module)
                 if known is None or certain > known.certain:
                     sources.imports[module] = Import(module, certain, path, source.place(line))
+            elif certain and not may_be_a_name and _package_lacks(module, roots):
+                sources.absent.append(Import(module, certain, None, source.place(line)))
     return sources
 
 
@@ -101,6 +106,14 @@ def _is_own(module: str, folders: Sequence[str]) -> bool:
     top = module.partition(".")[0]
     return locate(top, folders) is not None or any(
         glob.glob(os.path.join(glob.escape(folder), *module.split("."), "*.py")) for folder in folders
+    )
+
+
+def _package_lacks(module: str, folders: Sequence[str]) -> bool:
+    package, _, name = module.rpartition(".")
+    start = locate(package, folders) or ""
+    return start.endswith("__init__.py") and not any(
+        glob.glob(glob.escape(os.path.join(os.path.dirname(start), name)) + ending) for ending in ("", ".*")
     )
 
 

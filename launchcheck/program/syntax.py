@@ -31,6 +31,24 @@ def is_generator(node: ast.FunctionDef) -> bool:
     return any(isinstance(each, ast.Yield | ast.YieldFrom) for each in ast.walk(node))
 
 
+def is_simple(node: ast.expr, name: str) -> bool:
+    """Whether it is `int(name)`, or the like."""
+    return ast.unparse(node) in (name, f"int({name})", f"{name}.strip()", f"int({name}.strip())")
+
+
+def class_constants(node: ast.ClassDef) -> dict[str, object]:
+    """Of a plain class or a dataclass. A base class, such as Enum, may make something else of them."""
+    constants: dict[str, object] = {}
+    for each in () if node.bases or node.keywords else node.body:
+        match each:
+            case (
+                ast.Assign(targets=[ast.Name(id=name)], value=ast.Constant(value=value))
+                | ast.AnnAssign(target=ast.Name(id=name), value=ast.Constant(value=value))
+            ):
+                constants[name] = value
+    return constants
+
+
 def names_handed_on(node: ast.AST) -> set[str]:
     """Those with which more is done than reading an attribute."""
     parts = list(ast.walk(node))

@@ -15,7 +15,7 @@ _LONGEST_TEXT = 4096
 
 @dataclass(frozen=True)
 class Known:
-    """A number, text, path, None, or a list of those."""
+    """A number, text, path, None, or a list or dict of those."""
 
     value: Any
     certain: bool = True  # False when it holds on only some ways through the program
@@ -43,6 +43,13 @@ class Scope:
     def has(self, name: str) -> bool:
         return name in self.names or bool(self.parent and self.parent.has(name))
 
+    def lend(self, name: str) -> None:
+        """A list or a dict that is handed to a function may come back changed."""
+        for holder in [each for each in (self, *self.above()) if name in each.names][:1]:
+            held = holder.names[name]
+            if isinstance(held, Known) and isinstance(held.value, list | dict):
+                holder.names[name] = doubted(held) if isinstance(held.value, list) else None
+
     def above(self) -> "list[Scope]":
         return [self.parent, *self.parent.above()] if self.parent else []
 
@@ -55,6 +62,7 @@ class Own:
     scope: Scope
     source: Source
     bound_to: Scope | None = None
+    constants: dict[str, Known] = field(default_factory=dict)  # a class's; never certain, as any code may change them
 
 
 def doubted(value: Any) -> Any:
@@ -66,6 +74,8 @@ def escape(*values: Any) -> None:
     for value in values:
         if isinstance(value, Scope):
             value.names |= {name: doubted(each) for name, each in value.names.items() if not name.startswith("__")}
+        elif isinstance(value, Own):
+            value.constants.clear()
         elif hasattr(value, "whole"):
             value.whole = False
 

@@ -12,7 +12,14 @@ from typing import Any
 from launchcheck.model.records import replace
 from launchcheck.program.expressions import HAS_GPUS, Expressions, attribute
 from launchcheck.program.sources import Source, is_main_guard, locate
-from launchcheck.program.syntax import is_called_as_written, is_exit, is_generator, may_leave, swallows_errors
+from launchcheck.program.syntax import (
+    class_constants,
+    is_called_as_written,
+    is_exit,
+    is_generator,
+    may_leave,
+    swallows_errors,
+)
 from launchcheck.program.values import Known, Outside, Own, Scope, doubted, escape
 
 _MOST_STEPS = 150_000
@@ -89,8 +96,11 @@ class Walk(Expressions):
             case ast.Return():
                 value = self._value(node.value, scope) if node.value else Known(None)
                 self._returns[-1].append(value)
-            case ast.FunctionDef() | ast.ClassDef():
+            case ast.FunctionDef():
                 scope.names[node.name] = Own(node, scope, self.source)
+            case ast.ClassDef():
+                constants = {name: Known(value, certain=False) for name, value in class_constants(node).items()}
+                scope.names[node.name] = Own(node, scope, self.source, constants=constants)
             case ast.Import():
                 self._import(node, scope)
             case ast.ImportFrom():
@@ -173,7 +183,7 @@ class Walk(Expressions):
         if isinstance(node.func, ast.Attribute):
             owner = self._value(node.func.value, scope)
             callee = attribute(owner, node.func.attr)
-            if isinstance(owner, Known) and isinstance(owner.value, list):
+            if isinstance(owner, Known) and isinstance(owner.value, list | dict):
                 self._assign(node.func.value, None, scope)  # append, pop and the like
         else:
             owner, callee = None, self._value(node.func, scope)
@@ -182,6 +192,9 @@ class Walk(Expressions):
         if any(isinstance(each, ast.Starred) for each in node.args):
             arguments, keywords = [None], keywords | {"**": None}
         self.calls[node] = self.calls.get(node, 0) + 1
+        for given in (*node.args, *(each.value for each in node.keywords)):
+            if isinstance(given, ast.Name):
+                scope.lend(given.id)
         if isinstance(callee, Outside) and callee.name in ("exec", "globals", "locals"):
             escape(scope, *scope.above())
         may_enter = isinstance(callee, Own) and self.calls.get(callee.node, 0) < _MOST_CALLS_OF_ONE
@@ -193,7 +206,8 @@ class Walk(Expressions):
         if isinstance(own.node, ast.FunctionDef):
             return self._enter(own, arguments, keywords)
         methods = {each.name: replace(own, node=each) for each in own.node.body if isinstance(each, ast.FunctionDef)}
-        instance = Scope({}, Scope(methods))
+        keeps_defaults = not (own.node.decorator_list and (arguments or keywords))
+        instance = Scope({}, Scope({**(own.constants if keeps_defaults else {}), **methods}))
         if "__init__" in methods and not own.node.decorator_list:
             self._enter(replace(methods["__init__"], bound_to=instance), arguments, keywords)
         else:

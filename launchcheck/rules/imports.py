@@ -28,6 +28,7 @@ def findings(case: Case) -> Iterator[Finding]:
     program = case.plan.program
     if program and program.source_read:
         yield from _missing_modules(case, program)
+        yield from _absent_from_own_package(program)
     if program is None or program.kind != "module" or program.source_read:
         return
     names = (program.name.partition(".")[0], program.name)
@@ -36,6 +37,16 @@ def findings(case: Case) -> Iterator[Finding]:
             certain = package.name == names[0] and not (case.request.inventory or case.plan.left_out)
             lines = [f"the job's Python finds no module named {package.name}"]
             yield finding("program-not-found", "command", lines, "correct the name, or install it", certain=certain)
+
+
+def _absent_from_own_package(program: Program) -> Iterator[Finding]:
+    """A warning, since an editable install may supply it from elsewhere."""
+    for use in program.uses:
+        if use.kind == "absent-module" and not program.changes_import_path:
+            lines = [f"{use.place} imports {use.value}, and the job's own package has no such file"]
+            yield finding(
+                "import-failed", "imports", lines, "add or build that file, or correct the name", certain=False
+            )
 
 
 def _missing_modules(case: Case, program: Program) -> Iterator[Finding]:

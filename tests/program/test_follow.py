@@ -67,6 +67,20 @@ def test_a_device_that_is_not_there_and_no_data(job):
         ),
         ("torch.nn.DataParallel(model, device_ids=[0, 1, 2])", "error"),
         ("model.cuda(int(os.environ['GPU']))", "error"),
+        ("ids = [int(each) for each in '0,1,5'.split(',')]\ntorch.nn.DataParallel(model, device_ids=ids)", "error"),
+        ("ids = list(map(int, '0,5'.split(',')))\ntorch.nn.DataParallel(model, device_ids=ids)", "error"),
+        ("ids = [0, 5]\ntrim(ids)\ntorch.nn.DataParallel(model, device_ids=ids)", "warning"),
+        ("model.cuda(int(os.getenv('CARD', 5)))", "warning"),
+        ("model.cuda(int(os.getenv('LOCAL_RANK', 5)))", None),
+        ("os.environ['CARD'] = pick()\nmodel.cuda(int(os.getenv('CARD', 5)))", None),
+        ("config = {'gpu': 5, 'rate': rate()}\nmodel.cuda(config['gpu'])", "warning"),
+        ("config = {'gpu': 5}\nconfig.update(more())\nmodel.cuda(config['gpu'])", None),
+        ("config = {'gpu': 5}\nmerge(config)\nmodel.cuda(config['gpu'])", None),
+        ("config = {'gpu': 5, **more()}\nmodel.cuda(config['gpu'])", None),
+        ("class Config:\n gpu = 5\nmodel.cuda(Config.gpu)", "warning"),
+        ("class Config:\n gpu = 5\nConfig.gpu = pick()\nmodel.cuda(Config.gpu)", None),
+        ("@dataclass\nclass Config:\n gpu: int = 5\nmodel.cuda(Config().gpu)", "warning"),
+        ("@dataclass\nclass Config:\n gpu: int = 5\nmodel.cuda(Config(gpu=0).gpu)", None),
         ("model.cuda(1)", None),
         ("ids = [0, 5]\nids.pop()\nParallel(model, device_ids=ids)", None),
         ("device = torch.device('cuda:5')", None),
@@ -197,6 +211,12 @@ def test_lightning_against_slurms_tasks(job, trainer, severity):
         ("import glob\nglob.glob(f'{a.data}/*.png')", "--data ./images", "warning"),
         ("load(a.data)", "--data ./corpus", "warning"),
         ("os.system('make')\nopen('config.yaml')", "", "warning"),
+        ("from torchvision import datasets\ndatasets.MNIST('digits', train=True)", "", "error"),
+        (
+            "from torchvision import datasets\ndatasets.MNIST('digits', download=first())\ndatasets.MNIST('digits')",
+            "",
+            None,
+        ),
         ("open('result.txt', 'w')", "", None),
         ("open('table.txt', 'w')\nopen('table.txt')", "", None),
         ("if os.path.exists('a.yaml'):\n open('a.yaml')", "", None),
@@ -239,6 +259,15 @@ def test_a_module_that_the_jobs_python_lacks(job):
     )
     job.write("helper.py", "import sys; sys.path.append('..')\nimport not_installed")
     job.check("python train.py", "--level static").passes()
+
+
+def test_a_module_that_the_jobs_own_package_lacks(job):
+    job.write("own/__init__.py", "")
+    job.write("own/tools/text.py", "")
+    assert seen(job, "import own.tools.text\nfrom own import anything") == []
+    assert seen(job, "from own.data import Set") == [("import-failed", "warning")]
+    job.write("own/data.pyx", "")
+    assert seen(job, "from own.data import Set") == []
 
 
 def test_a_script_that_does_not_parse(job):

@@ -15,10 +15,11 @@ import socket
 import stat
 import sys
 import time
-from typing import Any, Dict, List, NoReturn, Optional, Set
+from typing import Any, Dict, List, NoReturn, Optional
+
+from launchcheck.node.litter import SHM, Litter, descendants, guests
 
 _PR_SET_CHILD_SUBREAPER = 36
-_SHM = "/dev/shm"
 _LONGEST_BASE = 26  # Ray and Open MPI put Unix sockets in the folder, and those paths end at 107 bytes
 
 
@@ -38,7 +39,7 @@ def _make_named_scratch(name: str) -> str:
 def _make_scratch() -> str:
     wanted = os.path.abspath(os.environ.get("TMPDIR") or "/tmp")
     is_a_keepers = os.path.basename(wanted).startswith("lc-")
-    bases = [wanted, "/tmp", _SHM] if len(wanted) <= _LONGEST_BASE or is_a_keepers else ["/tmp", _SHM, wanted]
+    bases = [wanted, "/tmp", SHM] if len(wanted) <= _LONGEST_BASE or is_a_keepers else ["/tmp", SHM, wanted]
     problem = OSError("no folder for temporary files has room")
     for base in bases:
         path = os.path.join(base, "lc-" + os.urandom(4).hex())
@@ -72,89 +73,12 @@ def _become(order: Dict[str, Any]) -> NoReturn:
         os._exit(127)
 
 
-def _descendants() -> List[int]:
-    children: Dict[int, List[int]] = {}
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-            children.setdefault(int(file.read().rpartition(b")")[2].split()[1]), []).append(int(name))
-    found = list(children.get(os.getpid(), ()))
-    for pid in found:
-        found.extend(children.pop(pid, ()))
-    return found
-
-
-def _guests(scratch: str = ".") -> List[int]:
-    """Ranks that sshd or Slurm started. They end by themselves, and leave files as ours do."""
-    with contextlib.suppress(OSError), open(os.path.join(scratch, "guests"), "rb") as file:
-        return [int(word) for word in file.read().split()]
-    return []
-
-
 def _reap() -> Dict[int, int]:
     ended = {}
     with contextlib.suppress(ChildProcessError):
         for pid, status in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
             ended[pid] = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
     return ended
-
-
-def _link(path: str) -> str:
-    try:
-        return os.readlink(path)
-    except OSError:
-        return ""
-
-
-def _is_a_keeper(pid: int) -> bool:
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
-        return b"import launchcheck.node.keeper as" in file.read() and os.getsid(pid) == pid
-    return False
-
-
-class _Litter:
-    """Files that our processes make outside the scratch folder, and would remove only on a clean exit."""
-
-    def __init__(self) -> None:
-        self._before = self._looked_at = self._shared_memory()
-        self.paths: Set[str] = set()
-
-    @staticmethod
-    def _shared_memory() -> Set[str]:
-        try:
-            return set(os.listdir(_SHM))
-        except OSError:
-            return set()
-
-    def watch(self) -> None:
-        """Whose a file is can be told only while its process lives."""
-        now = self._shared_memory()
-        if now - self._looked_at:
-            self.claim(_descendants() + _guests())
-        self._looked_at = now
-
-    def claim(self, pids: List[int]) -> None:
-        new = self._shared_memory() - self._before
-        folders = [_link(f"/proc/{pid}/cwd") for pid in pids if _is_a_keeper(pid)]  # of keepers below this one
-        folders = [folder for folder in folders if os.path.basename(folder).startswith("lc-")]
-        self.paths.update(folders)
-        for pid in (*pids, *(guest for folder in folders for guest in _guests(folder))):
-            used = self._files_of(pid)
-            self.paths.update(path for path in used if os.path.dirname(path) == _SHM and os.path.basename(path) in new)
-            # MPICH writes the topology to /tmp, whatever TMPDIR says, and OpenMP names a file for its process.
-            if os.path.basename(_link(f"/proc/{pid}/exe")) == "hydra_pmi_proxy":
-                self.paths.update(path for path in used if path.startswith("/tmp/hydra_hwloc_xmlfile_"))
-            self.paths.update(
-                os.path.join(_SHM, name) for name in new if name.startswith(f"__KMP_REGISTERED_LIB_{pid}_")
-            )
-
-    @staticmethod
-    def _files_of(pid: int) -> List[str]:
-        paths = []
-        with contextlib.suppress(OSError):
-            with open(f"/proc/{pid}/maps", errors="replace") as maps:
-                paths += [line.split(None, 5)[-1].rstrip("\n") for line in maps if _SHM in line]
-            paths += [_link(f"/proc/{pid}/fd/{name}") for name in os.listdir(f"/proc/{pid}/fd")]
-        return paths
 
 
 def _signal_all(pids: List[int], number: int) -> None:
@@ -169,12 +93,12 @@ def _is_traced() -> bool:
     return False
 
 
-def _sweep(scratch: str, litter: _Litter) -> None:
+def _sweep(scratch: str, litter: Litter) -> None:
     """Orphans come to us, so nothing escapes by `setsid`. A process stuck in a driver is given up after 10 s."""
-    litter.claim(_guests())
+    litter.claim(guests())
     give_up = time.monotonic() + 10
     while time.monotonic() < give_up:
-        alive = _descendants()
+        alive = descendants()
         if not alive:
             break
         _signal_all([] if _is_traced() else alive, signal.SIGSTOP)  # strace gives up on a stop that a kill overtakes
@@ -200,7 +124,7 @@ def _tell(owner: socket.socket, **fields: Any) -> None:
     owner.sendall(json.dumps(fields).encode() + b"\n")
 
 
-def _serve(owner: socket.socket, scratch: str, stop: List[int], litter: _Litter) -> None:
+def _serve(owner: socket.socket, scratch: str, stop: List[int], litter: Litter) -> None:
     _tell(owner, scratch=scratch)
     received = b""
     child: Optional[int] = None
@@ -245,7 +169,7 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: stop.append(received))
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    litter = _Litter()
+    litter = Litter()
     try:
         scratch = _make_named_scratch(sys.argv[2]) if sys.argv[2] else _make_scratch()
         os.chdir(scratch)  # where a keeper above this one looks for it

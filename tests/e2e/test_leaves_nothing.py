@@ -13,6 +13,8 @@ MPIRUN = "mpirun -np 2 --oversubscribe python train.py"
 HANG = """
     @instead_of("torch.distributed.all_reduce", on_rank=1)
     def hang(*_, **__):
+        import multiprocessing
+        named_semaphore = multiprocessing.get_context("spawn").Lock()
         if os.fork() == 0:
             os.setsid()  # a helper that has left the rank's session
         open("hanging", "w").close()
@@ -51,7 +53,7 @@ def test_after_a_signal(job, traces, number, engine, command):
     assert not (job.folder / "started").exists()
 
 
-@pytest.mark.parametrize("length", [28, 60])
+@pytest.mark.parametrize("length", [26, 60])
 def test_with_a_longer_tmpdir(job, length):
     with tempfile.TemporaryDirectory(dir="/tmp", prefix="t" * (length - len("/tmp/12345678"))) as folder:
         traces = Traces(folder)

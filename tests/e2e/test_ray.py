@@ -27,6 +27,16 @@ PAUSE = """
 """
 
 
+def tracing():
+    calls = "trace=connect,sendto,sendmsg,sendmmsg"
+    return [need_program("strace"), "-f", "--seccomp-bpf", "-e", calls, "-o", "trace"]
+
+
+def traced_addresses(job):
+    trace = (job.folder / "trace").read_text()
+    return set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"(?:::ffff:)?([^"]+)"', trace))
+
+
 def test_an_actor_starts_the_ranks_and_ray_is_private(job):
     before = listening_sockets()
     job.using("torch").plant(PAUSE)
@@ -63,21 +73,12 @@ def test_an_actor_starts_the_ranks_and_ray_is_private(job):
 
 
 def test_a_default_run_sends_to_loopback_only(job):
-    strace = [
-        need_program("strace"),
-        "-f",
-        "--seccomp-bpf",
-        "-e",
-        "trace=connect,sendto,sendmsg,sendmmsg",
-        "-o",
-        "trace",
-    ]
     result = job.using("torch").run(
-        "check --json -- torchrun --nproc-per-node 2 train.py", before=strace, http_proxy="http://127.0.0.1:9"
+        "check --json -- torchrun --nproc-per-node 2 train.py", before=tracing(), http_proxy="http://127.0.0.1:9"
     )
     assert result.passes().report["engine"] == "ray"
-    addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', (job.folder / "trace").read_text()))
-    assert addresses and all(re.fullmatch(r"(::ffff:)?127\.[\d.]+|::1", address) for address in addresses), addresses
+    addresses = traced_addresses(job)
+    assert addresses and all(re.fullmatch(r"127\.[\d.]+|::1", address) for address in addresses), addresses
 
 
 @pytest.fixture
@@ -159,17 +160,10 @@ STRANGER = """if True:
 
 def test_on_two_hosts_it_sends_to_those_alone_and_serves_no_other_user(job, hosts):
     job.using("horovod-gloo").plant(PAUSE.replace('group")', 'group", on_rank=0)')).write("train.py", "import torch")
-    trace = [
-        need_program("strace"),
-        "-f",
-        "--seccomp-bpf",
-        "-e",
-        "trace=connect,sendto,sendmsg,sendmmsg",
-        "-o",
-        "trace",
-    ]
     command = job.command("check --json -- mpirun -np 2 -H node1,node3 -x PATH python train.py")
-    with subprocess.Popen([*hosts.on("node1", job), *trace, *command], env=job.env, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [*hosts.on("node1", job), *tracing(), *command], env=job.env, stdout=subprocess.PIPE
+    ) as process:
         try:
             wait_for((job.folder / "rank.json").exists)
             listeners = re.findall(r":(\d+) .*?\(\(\"([^\"]+)\",pid=(\d+)", hosts.do("node1", "ss -Hltnp"))
@@ -191,7 +185,5 @@ def test_on_two_hosts_it_sends_to_those_alone_and_serves_no_other_user(job, host
         finally:
             job.write("go", "")
         assert json.load(process.stdout)["engine"] == "ray"
-    addresses = set(
-        re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"(?:::ffff:)?([^"]+)"', (job.folder / "trace").read_text())
-    )
+    addresses = traced_addresses(job)
     assert "10.88.0.3" in addresses and addresses <= {"10.88.0.1", "10.88.0.3", "127.0.0.1", "::1"}

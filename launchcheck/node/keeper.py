@@ -106,8 +106,11 @@ def _sweep(scratch: str, litter: Litter) -> None:
         _signal_all(alive, signal.SIGKILL)
         time.sleep(0.005)
         _reap()
+    give_up = time.monotonic() + 1
     for path in (*litter.paths, scratch):
         _remove(path)
+        while os.path.isdir(path) and time.monotonic() < give_up:  # a guest wrote its last record meanwhile
+            _remove(path)
 
 
 def _remove(path: str) -> None:

@@ -12,7 +12,10 @@ def main() -> None:
     if takes_script_folder:
         del sys.path[0]
     sys.path.append(scratch)
+    # Writing bytecode would make the scratch folder anew, should the trial have ended meanwhile.
+    jobs_choice, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     roles = __import__(package + ".roles").roles
+    sys.dont_write_bytecode = jobs_choice
     sys.path.remove(scratch)
     roles.play(sys.argv[1:], scratch, takes_script_folder)
 

@@ -189,7 +189,7 @@ def test_a_driver_that_does_not_start(job, host, code, severity):
 
 def test_the_transport_that_nccl_chose_is_named_and_weighed(job):
     job.using("horovod-gloo").with_cuda([SXM | {"nccl_via": "P2P/CUMEM/read"}] * 2)
-    finding = job.check("torchrun --standalone --nproc-per-node 2 train.py", NCCL_DEBUG_FILE="jobs.log").only(
+    finding = job.check("torchrun --standalone --nproc_per_node 2 train.py", NCCL_DEBUG_FILE="jobs.log").only(
         "low-bandwidth", "warning"
     )
     assert "over P2P (NVLink)" in finding["message"]

@@ -275,6 +275,7 @@ class Trial:
     stalled: bool = False  # given up before the deadline, to leave time for finding the cause
     members: Tuple[int, ...] = ()
     changes: Dict[str, str] = field(default_factory=dict)
+    process_limit: Optional[int] = None  # ulimit -u, if the trial came close to it
 
     def passed(self, stage: str) -> bool:
         return all(stage in passed for passed in self._passed)
@@ -304,4 +305,5 @@ def merge_trials(parts: Sequence[Trial], by_launcher: bool = False) -> Trial:
         exit_status=next((part.exit_status for part in telling if part.exit_status is not None), None),
         output=next((part.output for part in telling if part.output), ""),
         oom_kills=sum(part.oom_kills for part in parts),
+        process_limit=next((part.process_limit for part in parts if part.process_limit), None),
     )

@@ -37,7 +37,7 @@ class RunningRehearsal(RunningTrial):
             self._processes.setdefault(name, JournalReader(self._kept.scratch, name)).catch_up()
         self._ranks = list(self._processes.values())
 
-    def poll(self, wait_s: float) -> Progress:
+    def _progress(self, wait_s: float) -> Progress:
         exit_status = self._kept.exit_status(wait_s)
         self._catch_up()
         done = {each.fields.get("rank") for each in self._ranks if each.ended}
@@ -61,4 +61,5 @@ class RunningRehearsal(RunningTrial):
             timed_out=timed_out,
             exit_status=exit_status,
             output=read_tail(self._kept.output_path),
+            process_limit=self._process_limit,
         )

@@ -11,6 +11,7 @@ from launchcheck.model.codec import encode
 from launchcheck.model.plan import in_place_of_probe
 from launchcheck.model.trial import Progress, Setting, Trial, TrialSpec
 from launchcheck.node.bundle import sources
+from launchcheck.node.crowding import process_limit_in_reach
 from launchcheck.node.files import read_text
 from launchcheck.node.journals import JournalReader
 from launchcheck.node.memory import oom_kills
@@ -33,6 +34,7 @@ class RunningTrial:
         self._spec, self._setting = spec, setting
         self._started = False
         self._oom_kills = oom_kills()
+        self._process_limit: Optional[int] = None
         self._kept = Kept(scratch_name=scratch_name)
         try:
             scratch = self._kept.scratch
@@ -69,6 +71,10 @@ class RunningTrial:
         self._started = True
 
     def poll(self, wait_s: float) -> Progress:
+        self._process_limit = self._process_limit or process_limit_in_reach()
+        return self._progress(wait_s)
+
+    def _progress(self, wait_s: float) -> Progress:
         until = time.monotonic() + wait_s
         while True:
             exit_status = self._kept.exit_status(0.01)
@@ -126,6 +132,7 @@ class RunningTrial:
             exit_status=exit_status,
             output=read_tail(self._kept.output_path),
             oom_kills=oom_kills() - self._oom_kills,
+            process_limit=self._process_limit,
         )
 
     def close(self) -> None:

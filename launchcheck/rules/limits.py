@@ -1,6 +1,6 @@
-"""A small /dev/shm and a low limit on locked memory. Neither has a fixed need, so each is only a suspicion."""
+"""A small /dev/shm, and low limits on locked memory and on processes. None has a fixed need, so each is only a suspicion."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from launchcheck.model.report import Finding
 from launchcheck.model.words import MIB, size
@@ -9,6 +9,11 @@ from launchcheck.rules.findings import finding
 
 _LEAST_SHM_BYTES = 256 * MIB
 _LEAST_MEMLOCK_BYTES = 1024 * MIB
+# How launchers and libraries fail when they cannot start a process or a thread. Few of them say that this is why.
+_LIKE_A_REFUSED_THREAD = (
+    "rank-crashed", "rendezvous-timeout", "collective-timeout", "launcher-failed", "import-failed",
+    "horovod-build-missing", "ssh-failed",
+)  # fmt: skip
 
 
 def suspects(case: Case) -> Iterator[Finding]:
@@ -25,3 +30,18 @@ def suspects(case: Case) -> Iterator[Finding]:
         if several_hosts and fabric and memlock is not None and memlock < _LEAST_MEMLOCK_BYTES:
             lines = [f"a process on {node.host} may lock {size(memlock)}, and {fabric} pins its buffers"]
             yield finding("memlock-limit", "memory", lines, certain=False, hosts=[node.host])
+
+
+def allowing_for_crowding(case: Case, found: Sequence[Finding]) -> Iterator[Finding]:
+    """Close to `ulimit -u` a trial can fail where the job will not, as launchcheck's own processes count too."""
+    limit = next((trial.process_limit for trial in case.evidence.trials if trial.process_limit), None)
+    for each in found:
+        if limit and each.code in _LIKE_A_REFUSED_THREAD and (each.stage or each.check in ("ranks", "rehearsal")):
+            lines = [
+                f"the trial failed close to ulimit -u {limit}, which counts launchcheck's own processes too",
+                *each.message.split("\n"),
+            ]
+            fix = "raise ulimit -u, or use --engine direct, which starts the fewest"
+            yield finding("check-incomplete", each.check, lines, fix, certain=False, hosts=each.hosts, stage=each.stage)
+        else:
+            yield each

@@ -20,6 +20,7 @@ from launchcheck.rules import (
     hosts,
     imports,
     isolation,
+    limits,
     memory,
     network,
     ports,
@@ -66,6 +67,7 @@ _SEVERITIES = ("error", "warning", "note")
 def judge(evidence: Evidence) -> Report:
     case = Case(evidence)
     found = [each for subject in _SUBJECTS if hasattr(subject, "findings") for each in subject.findings(case)]
+    found = list(limits.allowing_for_crowding(case, found))
     checks = [each for subject in _SUBJECTS if hasattr(subject, "checks") for each in subject.checks(case)]
     if case.plan.launcher and case.plan.not_understood:  # an option that was misread could explain any of them
         found = [replace(each, severity="warning") if each.severity == "error" else each for each in found]

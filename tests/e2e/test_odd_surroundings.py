@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.needs import LAUNCHCHECK, need
 
-TWO_RANKS = ["python", "-m", "torch.distributed.run", "--standalone", "--nproc_per_node", "2"]
+# Without --log_dir the job's own torchrun leaves a folder in /tmp.
+TWO_RANKS = ["python", "-m", "torch.distributed.run", "--standalone", "--nproc_per_node=2", "--log_dir=logs"]
 JOB = "import os, sys, torch\nif os.getenv('RANK', '0') == '0': print('job', ascii(sys.argv[1:]))"
 ARGUMENTS = ["a b", 'it\'s "so"', os.fsdecode(b"\xff\xfe"), "$(touch ran)", ""]
 FULL = "mount -t tmpfs -o size=4k tmpfs {0}; head -c 4096 /dev/zero >{0}/filler"
@@ -54,21 +55,39 @@ def test_the_job_starts_unchanged(job, traces, name):
     assert not traces.left()
 
 
-@pytest.mark.parametrize("processes", [1, 4, 7, 40])
-def test_a_low_limit_on_processes(job, traces, processes):
-    """Root is exempt, so it runs as a user of its own that may still read the files."""
+def limited_user(job, processes):
+    """Root is exempt from ulimit -u, so this is a user of its own that may still read the files."""
     need(os.geteuid() == 0, "root, to become another user")
-    user = [
+    job.env |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    return [
         "setpriv",
         f"--reuid={61000 + processes}",
         "--inh-caps=+dac_override",
         "--ambient-caps=+dac_override",
         "--securebits=+no_setuid_fixup",
+        "prlimit",
+        f"--nproc={processes}",
     ]
-    job.env |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    errors = launch(job, f"ulimit -u {processes}", user)
+
+
+@pytest.mark.parametrize("processes", [1, 4, 7, 40])
+def test_a_low_limit_on_processes(job, traces, processes):
+    errors = launch(job, "true", limited_user(job, processes))
     assert "Check passed" in errors or "inconclusive" in errors
     assert not traces.left()
+
+
+@pytest.mark.parametrize(("processes", "code", "status"), [(30, "check-incomplete", 3), (100, "rank-crashed", 1)])
+def test_a_crash_counts_only_with_processes_to_spare(job, processes, code, status):
+    job.using("horovod-gloo").plant("""
+        @instead_of("torch.distributed.all_reduce", on_rank=1)
+        def abort(real, *args, **options):
+            os.abort()
+    """)
+    result = job.run(
+        ["check", "--json", "--engine", "direct", "--", *TWO_RANKS, "train.py"], before=limited_user(job, processes)
+    )
+    assert (result.status, [finding["code"] for finding in result.findings]) == (status, [code])
 
 
 def test_an_output_that_is_a_pipe_with_no_reader(job):

@@ -9,7 +9,7 @@ import pytest
 from tests.support.needs import LAUNCHCHECK, need
 
 # Without --log_dir the job's own torchrun leaves a folder in /tmp.
-TWO_RANKS = ["python", "-m", "torch.distributed.run", "--standalone", "--nproc_per_node=2", "--log_dir=logs"]
+TWO_RANKS = "python -m torch.distributed.run --nproc_per_node=2 --monitor_interval=0.1 --log_dir=logs"
 JOB = "import os, sys, torch\nif os.getenv('RANK', '0') == '0': print('job', ascii(sys.argv[1:]))"
 ARGUMENTS = ["a b", 'it\'s "so"', os.fsdecode(b"\xff\xfe"), "$(touch ran)", ""]
 FULL = "mount -t tmpfs -o size=4k tmpfs {0}; head -c 4096 /dev/zero >{0}/filler"
@@ -32,7 +32,7 @@ def launch(job, before, prefix=()):
     job.using("horovod-gloo").write("train.py", JOB)
     del job.env["LAUNCHCHECK_HISTORY"]
     job_command = [
-        *(TWO_RANKS if "HOME" in before else ["python"]),
+        *(TWO_RANKS if "HOME" in before else "python").split(),
         "train.py",
         *ARGUMENTS,
     ]  # one rank keeps no history
@@ -84,9 +84,7 @@ def test_a_crash_counts_only_with_processes_to_spare(job, processes, code, statu
         def abort(real, *args, **options):
             os.abort()
     """)
-    result = job.run(
-        ["check", "--json", "--engine", "direct", "--", *TWO_RANKS, "train.py"], before=limited_user(job, processes)
-    )
+    result = job.run(f"check --json --engine direct -- {TWO_RANKS} train.py", before=limited_user(job, processes))
     assert (result.status, [finding["code"] for finding in result.findings]) == (status, [code])
 
 

@@ -9,9 +9,10 @@ from .group import Group
 
 _SIZES_BYTES = (8, 64 * 2**10, 2**20, 8 * 2**20, 64 * 2**20, 256 * 2**20)
 _MOST_REPEATS = 50
+_STEADY_S = 0.5  # in a shorter timing, one stall on the network shows
 
 
-def sweep(group: Group, thorough: bool) -> List[Dict[str, Any]]:
+def sweep(group: Group, thorough: bool, across_hosts: bool) -> List[Dict[str, Any]]:
     budget_s = 1.0 if thorough else 0.1  # for each size
     largest = group.device.largest_message_bytes if group.size > 1 else 8  # one rank moves no data
     if hasattr(group.device, "memory"):
@@ -21,10 +22,13 @@ def sweep(group: Group, thorough: bool) -> List[Dict[str, Any]]:
         tensor = torch.zeros(size_bytes // 4, device=group.device.place)
         _time_s(group, tensor, 1)  # pays for connections and buffers
         estimate_s = _time_s(group, tensor, 1)
-        seconds = _time_s(group, tensor, max(2, min(_MOST_REPEATS, int(budget_s / estimate_s))))
+        repeats = max(2, min(_MOST_REPEATS, int(budget_s / estimate_s)))
+        seconds = _time_s(group, tensor, repeats)
         timings.append({"size_bytes": size_bytes, "seconds": seconds})
         if size_bytes >= 2**20 and seconds * 16 > budget_s:  # the next size runs four times at least
             break
+    if across_hosts and timings and seconds * repeats < _STEADY_S:
+        timings[-1]["seconds"] = min(seconds, _time_s(group, tensor, repeats), _time_s(group, tensor, repeats))
     return timings
 
 

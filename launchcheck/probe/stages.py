@@ -172,7 +172,8 @@ class Probe:
         group = self._need_group()
         from . import bandwidth
 
-        self._journal.measure("timings", bandwidth.sweep(group, self._order["thorough"]))
+        across_hosts = len(self._order["ranks"]) < group.size
+        self._journal.measure("timings", bandwidth.sweep(group, self._order["thorough"], across_hosts))
 
     def stage_horovod(self) -> None:
         self._need_torch()

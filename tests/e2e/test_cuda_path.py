@@ -12,19 +12,24 @@ from tests.support.needs import ROOT
 TORCHRUN = "torchrun --standalone --nproc_per_node 2 train.py"
 HOROVODRUN = "horovodrun -np 2 -H localhost:2 python train.py"
 CUDA_FILE = ROOT / "launchcheck/probe/cuda.py"
-MEASURE_COVERAGE = """
+# Each line is written as it runs: a rank may be ended as soon as it has reported.
+RECORD_LINES = """
+    def record(frame, event, _):
+        if frame.f_code.co_filename.endswith("launchcheck_probe/cuda.py"):
+            if event == "line":
+                os.write(lines, b"%d\\n" % frame.f_lineno)
+            return record
+
     @after_import("torch")
-    def measure(_):
-        import coverage
-        measurement = coverage.Coverage(data_file="covered/lines", data_suffix=True, include="*/launchcheck_probe/cuda.py")
-        measurement.start()
-        leave = os._exit
-        os._exit = lambda status: (measurement.stop(), measurement.save(), leave(status))
+    def trace(_):
+        global lines
+        lines = os.open("lines", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        sys.settrace(record)
 """
 
 
 def test_a_healthy_host_passes_and_every_line_of_the_cuda_file_runs(job):
-    job.using("torch").with_cuda(4).plant(MEASURE_COVERAGE)
+    job.using("torch").with_cuda(4).plant(RECORD_LINES)
 
     result = job.check(TORCHRUN, "--gpu-memory 64MiB", CUDA_VISIBLE_DEVICES="0,2").passes()
 
@@ -50,11 +55,7 @@ def test_a_healthy_host_passes_and_every_line_of_the_cuda_file_runs(job):
     """)
     assert job.check(TORCHRUN).only("event-sync-failed")["ranks"] == [0, 1]
 
-    ran = set()
-    for path in (job.folder / "covered").iterdir():
-        data = coverage.CoverageData(str(path))
-        data.read()
-        ran.update(line for file in data.measured_files() for line in data.lines(file))
+    ran = set(map(int, (job.folder / "lines").read_text().split()))
     assert set(coverage.Coverage(data_file=None).analysis2(str(CUDA_FILE))[1]) - ran == set()
 
 

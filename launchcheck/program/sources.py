@@ -30,9 +30,8 @@ class Source:
 class Sources:
     files: list[Source] = field(default_factory=list)
     imports: dict[str, Import] = field(default_factory=dict)  # all that is not the job's own Python source
-    absent: list[Import] = field(
-        default_factory=list
-    )  # what it is sure to import from a package of its own that lacks it
+    # What it is sure to import from a package of its own that lacks it.
+    absent: list[Import] = field(default_factory=list)
 
 
 def read_sources(program: Program, folders: Sequence[str]) -> Sources:

@@ -45,10 +45,11 @@ class Scope:
 
     def lend(self, name: str) -> None:
         """A list or a dict that is handed to a function may come back changed."""
-        for holder in [each for each in (self, *self.above()) if name in each.names][:1]:
-            held = holder.names[name]
-            if isinstance(held, Known) and isinstance(held.value, list | dict):
-                holder.names[name] = doubted(held) if isinstance(held.value, list) else None
+        held = self.names.get(name)
+        if name not in self.names and self.parent:
+            self.parent.lend(name)
+        elif isinstance(held, Known) and isinstance(held.value, list | dict):
+            self.names[name] = doubted(held) if isinstance(held.value, list) else None
 
     def above(self) -> "list[Scope]":
         return [self.parent, *self.parent.above()] if self.parent else []

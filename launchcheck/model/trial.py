@@ -236,6 +236,7 @@ class RankResult:
     exit_status: Optional[int] = None  # negative for a signal; None when it was still running
     stack: str = ""  # innermost frame last
     output: str = ""  # the end of what it printed
+    helper: bool = False  # in a rehearsal: a process that this rank started, and that may fail without harm
     # At the deadline:
     silent_s: float = 0.0
     state: Optional[str] = None  # stopped, working or waiting

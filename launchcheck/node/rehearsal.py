@@ -44,7 +44,7 @@ class RunningRehearsal(RunningTrial):
         return Progress(
             stages=(),
             ended=(True,) * len(done),
-            broke=tuple("failure" in each.fields for each in self._ranks),
+            broke=tuple("failure" in each.fields and not each.fields["helper"] for each in self._ranks),
             silent_s=time.time() - max(each.last_heard for each in (self._shared, *self._ranks)),
             exit_status=exit_status,
             world_size=max((each.fields.get("rehearsed", {}).get("world_size", 0) for each in self._ranks), default=0),

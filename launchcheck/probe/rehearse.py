@@ -34,6 +34,11 @@ class Rehearsal:
         self._wanted, self._inherited = order["steps"], order["inherited"]
         own = [name for name in ("RANK", *RANK_VARIABLES) if os.environ.get(name) != self._inherited.get(name)]
         self.is_a_rank = bool(own) or order["size"] == 1  # and not the launcher
+        # A process that a rank starts has that rank's numbers.
+        numbers = f"{self._rank_by_variables()} {os.environ.get('LOCAL_RANK', 0)}"
+        self._has_parents_numbers = os.environ.get("LAUNCHCHECK_PARENT") == numbers
+        if self.is_a_rank:
+            os.environ["LAUNCHCHECK_PARENT"] = numbers
         self._pid = 0
         self._step_ends: Dict[int, List[float]] = {}  # by optimizer
         self._sightings: List[Dict[str, Any]] = []
@@ -51,10 +56,14 @@ class Rehearsal:
             self._own = Journal(self._scratch, f"process-{os.urandom(6).hex()}")
             self._own.write("process", pid=self._pid)
         dist = self._distributed()
+        self._own.measure("helper", self._has_parents_numbers and not dist and not self._steps)
+        self._own.measure("rank", dist.get_rank() if dist else self._rank_by_variables())
+        return self._own
+
+    def _rank_by_variables(self) -> int:
         names = [name for name in ("RANK", *RANK_VARIABLES) if os.environ.get(name, "").isdecimal()]
         names = [name for name in names if os.environ[name] != self._inherited.get(name)] or names
-        self._own.measure("rank", dist.get_rank() if dist else int(os.environ[names[0]]) if names else 0)
-        return self._own
+        return int(os.environ[names[0]]) if names else 0
 
     @staticmethod
     def _distributed() -> Any:

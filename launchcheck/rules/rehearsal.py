@@ -103,11 +103,9 @@ def findings(case: Case) -> Iterator[Finding]:
     if trial is None or case.evidence.absences:
         return
     rows = measured(case)
-    done = any(rank.finished for rank in trial.ranks)
-    failed = bool(trial.exit_status) or (
-        trial.exit_status is None and not done and any(rank.failure for rank in trial.ranks)
-    )
-    if failed:
+    done = {rank.rank for rank in trial.ranks if rank.finished}
+    crashed = any(rank.failure and not rank.helper and rank.rank not in done for rank in trial.ranks)
+    if trial.exit_status or (trial.exit_status is None and crashed):
         yield _failure(case, trial)
         return
     for kind, code in _CODES.items():
@@ -157,6 +155,8 @@ def _failure(case: Case, trial: Trial) -> Finding:
     broken = [(rank, _last_sighting(rank)) for rank in trial.ranks]
     broken = [(rank, seen) for rank, seen in broken if seen or (rank.failure and not is_follow_on(last_words(rank)))]
     broken = [(rank, seen) for rank, seen in broken if not (seen and is_follow_on(seen.raised or ""))]
+    if any(rank.failure and not rank.helper and "CalledProcessError" not in rank.failure.type for rank, _ in broken):
+        broken = [(rank, seen) for rank, seen in broken if not rank.helper]
     broken.sort(key=lambda each: each[1].time if each[1] else each[0].failure.time if each[0].failure else 0)
     if not broken:
         known = known_fault(trial.output, in_program=True)

@@ -1,5 +1,7 @@
 """--rehearse, on real programs."""
 
+import textwrap
+
 import pytest
 
 TORCHRUN = "torchrun --standalone --nproc_per_node 2 train.py"
@@ -27,6 +29,12 @@ GRAPH = """
     finally:
         open("saved", "w")
 """
+IN_STEP = "import atexit, time\ntorch.distributed.init_process_group('gloo')\ntorch.distributed.barrier()\n"
+WITH_A_HELPER = """
+    import subprocess, sys, time, torch
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1)
+    helper = subprocess.run([sys.executable, "-c", "1 / 0"])
+"""
 
 
 def rehearse(job, command, options=""):
@@ -53,9 +61,24 @@ def test_what_cuda_reports_late(job, fault, code, severity, said):
     assert said in rehearse(job, f"python train.py {fault}").only(code, severity)["message"]
 
 
-def test_the_first_failing_rank_under_torchrun(job):
-    job.using("torch").write("train.py", GRAPH)
+def test_the_first_failing_rank_though_it_lingers_and_another_makes_its_steps(job):
+    source = textwrap.dedent(GRAPH).replace("try:", IN_STEP + "atexit.register(time.sleep, 999)\ntry:")
+    job.using("horovod-gloo").write("train.py", source)
     assert rehearse(job, TORCHRUN + " index").only("index-out-of-range")["ranks"] == [1]
+
+
+@pytest.mark.parametrize(
+    ("rest", "said"),
+    [
+        ("time.sleep(4)\nwhile True: optimizer.step()", None),
+        ("raise KeyError('own')", "KeyError: 'own'"),
+        ("helper.check_returncode()", "ZeroDivisionError"),
+    ],
+)
+def test_a_helper_process_that_fails_counts_only_if_the_rank_fails_of_it(job, rest, said):
+    job.using("torch-1.7").write("train.py", textwrap.dedent(WITH_A_HELPER) + rest)
+    result = rehearse(job, "python train.py")
+    assert said in result.only("rank-crashed")["message"] if said else result.passes().report["rehearsal"]
 
 
 def test_it_stops_after_its_steps_and_the_jobs_own_hook_runs(job, traces):

@@ -30,7 +30,7 @@ def test_argv_environment_signals_files_stdin_and_status_are_untouched(job, nohu
 
 
 def test_the_job_keeps_the_pid_and_its_stdin_after_a_real_probe(job):
-    job.using("torch").write(
+    job.with_any_torch().write(
         "train.py",
         "import os, sys; print(os.getpid(), sys.stdin.read(), open(f'/proc/self/task/{os.getpid()}/children').read() if os.path.exists(f'/proc/self/task/{os.getpid()}/children') else '')",
     )
@@ -102,7 +102,7 @@ def test_a_report_that_cannot_be_written_does_not_stop_the_job(job):
 
 @pytest.mark.parametrize(("env", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
 def test_a_terminal_gets_a_live_line_and_colour(job, env, coloured):
-    job.using("torch").env |= {"TERM": "xterm"} | env
+    job.with_any_torch().env |= {"TERM": "xterm", "LAUNCHCHECK_ENGINE": "direct"} | env
     ours, theirs = pty.openpty()
     with job.start("--level static python train.py", stderr=theirs) as process:
         os.close(theirs)
@@ -117,6 +117,6 @@ def test_a_terminal_gets_a_live_line_and_colour(job, env, coloured):
 
 
 def test_a_log_gets_plain_lines(job):
-    stderr = job.using("torch").run("--engine direct python train.py").stderr
+    stderr = job.with_any_torch().run("--engine direct python train.py").stderr
     assert stderr.startswith("launchcheck: probing 1 rank\nlaunchcheck  python")
     assert "\x1b" not in stderr and "\r" not in stderr

@@ -74,7 +74,7 @@ def test_removing_a_wait_from_the_probe_is_caught(job, file, wait):
     assert copy.read_text().count(wait) == 1
     copy.write_text(copy.read_text().replace(wait, "pass"))
     job.command = lambda words: [sys.executable, "-m", "launchcheck", *words.split()]
-    job.using("torch").with_cuda(2).check(TORCHRUN).only("event-sync-failed")
+    job.using("horovod-gloo").with_cuda(2).check(TORCHRUN).only("event-sync-failed")
 
 
 def test_ranks_that_all_go_to_one_gpu(job):
@@ -129,7 +129,7 @@ def test_horovod_on_gpus(job):
 
 @pytest.mark.parametrize("fault", ["aborts", "is-ignored"])
 def test_horovods_ready_event_fails_while_torchs_events_work(job, fault):
-    job.using("horovod").with_cuda([{}, {}, {"ready_event": fault}])
+    job.using("horovod-gloo").with_cuda([{}, {}, {"ready_event": fault}])
     result = job.check(HOROVODRUN, CUDA_VISIBLE_DEVICES="0,2")
     finding = result.only("event-sync-failed")
     assert (finding["stage"], result.statuses["events"]) == ("horovod", "pass")

@@ -20,13 +20,15 @@ JOB_SCRIPT = "#!/bin/bash\n#SBATCH --gres=gpu:2\npython train.py\n"
 )
 def test_the_commands_of_a_block(job, cluster, commands):
     """At the static level, and with a program that only leaves a mark: the probe has tests of its own."""
-    job.using("horovod-gloo" if "horovodrun" in commands[0] else "torch").write("train.py", "open('started', 'w')")
+    needs_new_torch = any("torchrun" in command for command in commands)
+    job.using("torch" if needs_new_torch else "horovod-gloo").write("train.py", "open('started', 'w')")
     job.write("job.sh", JOB_SCRIPT)
     job.write("slurm-123.out", "done\n")
     job.env |= {
         "PATH": f"{job.env['PATH']}:{Path(LAUNCHCHECK).parent}",
         "LAUNCHCHECK_LEVEL": "static",
         "LAUNCHCHECK_DEVICE": "cpu",
+        "LAUNCHCHECK_ENGINE": "direct",
         "OMPI_MCA_rmaps_base_oversubscribe": "1",
     }
     without_gpus = dict(job.env)

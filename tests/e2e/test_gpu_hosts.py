@@ -13,6 +13,7 @@ import pytest
 from launchcheck.rules.visibility import visible_gpus
 from tests.support.evidence import node
 from tests.support.gpus import V100, uuid
+from tests.support.job import with_enough_time
 from tests.support.needs import ROOT
 
 CVD = "CUDA_VISIBLE_DEVICES"
@@ -167,8 +168,9 @@ def test_what_is_normal_is_no_fault(job, cards):
     ("cards", "host"), [([{}, {"nvmlDeviceGetRemappedRows": "hang"}], {}), ([{}, {}], {"every_call": "hang"})]
 )
 def test_nvml_that_hangs_neither_hangs_nor_fails_the_check(job, traces, cards, host):
-    result = job.with_gpus(cards, **host).check(
-        torchrun(2), "--level static --ignore import-failed --timeout 4", **{CVD: "0,1"}
+    job.with_gpus(cards, **host).env[CVD] = "0,1"
+    result = with_enough_time(
+        lambda timeout: job.check(torchrun(2), f"--level static --ignore import-failed {timeout}"), 4
     )
     assert (result.passes().statuses["health"], len(landed(result))) == ("skipped", 2)
     assert not traces.left()

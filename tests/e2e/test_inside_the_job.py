@@ -5,10 +5,11 @@ import subprocess
 
 import pytest
 
+from tests.support.job import with_enough_time
 from tests.support.needs import LAUNCHCHECK
 
 TRAINED = "ranks: y = 3.00 x + 1.00"
-MARK = "import torch, os; open(f'started-{os.getpid()}', 'w')"
+MARK = "import os; open(f'started-{os.getpid()}', 'w')"
 FROM_SLURM = "import os; os.environ.update(RANK=os.environ['SLURM_PROCID'], LOCAL_RANK=os.environ['SLURM_LOCALID'], WORLD_SIZE='3', MASTER_ADDR='node1', MASTER_PORT='29615')\n"
 
 
@@ -26,7 +27,7 @@ def on_both_hosts(job, cluster, *commands):
         subprocess.Popen([*cluster.on(f"node{n}", job), "bash", "-c", command], **pipes)
         for n, command in enumerate(commands, 1)
     ]
-    return "".join(copy.communicate(timeout=200)[0] for copy in copies), [copy.returncode for copy in copies]
+    return "".join(copy.communicate(timeout=400)[0] for copy in copies), [copy.returncode for copy in copies]
 
 
 def torchrun(node_rank, options="", program="train.py"):
@@ -47,7 +48,7 @@ def test_srun(job, cluster):
 
 
 def test_srun_with_one_copy_that_crashes(job, cluster):
-    job.using("horovod-gloo").write("train.py", MARK)
+    job.with_any_torch().write("train.py", f"import torch; {MARK}")
     job.plant('instead_of("torch.distributed.init_process_group", on_rank=2)(lambda *_, **__: os._exit(5))')
     done = cluster.shell(job, f"srun -N2 -n3 {LAUNCHCHECK} python train.py")
     assert (done.returncode, reports(done.stderr), started(job)) == (125, 1, 0), done.stderr
@@ -64,9 +65,9 @@ def test_srun_with_one_gpu_a_task(job, cluster):
 
 
 def test_open_mpi_across_hosts(job, cluster):
-    job.with_open_mpi().example("train_mpi.py")
+    job.with_open_mpi().write("train.py", "from mpi4py import MPI; print('sum', MPI.COMM_WORLD.allreduce(1))")
     done = cluster.shell(job, f"mpirun -np 2 -H node2,node1 -x PATH -x HOME {LAUNCHCHECK} python train.py")
-    assert (done.returncode, reports(done.stderr), TRAINED in done.stdout) == (0, 1, True), done.stderr
+    assert (done.returncode, reports(done.stderr), "sum 2" in done.stdout) == (0, 1, True), done.stderr
     assert "Check passed" in done.stderr and not list((job.folder / "home").iterdir())
 
 
@@ -89,7 +90,7 @@ def test_mpirun_with_one_copy_whose_program_is_missing(job):
 
 def test_a_task_without_launchcheck_is_named(job):
     job.with_open_mpi().write("train.py", "open('started-here', 'w')")
-    result = job.run("--timeout 3 python train.py : -np 1 true", before=["mpirun", "--oversubscribe", "-np", "1"])
+    result = job.run("--timeout 6 python train.py : -np 1 true", before=["mpirun", "--oversubscribe", "-np", "1"])
     assert (result.status, started(job)) == (0, 1)
     assert "task 1 never arrived" in result.stderr and "inconclusive" in result.stderr
 
@@ -119,12 +120,16 @@ def test_a_hang_on_the_other_host(job, cluster):
     job.using("horovod-gloo").plant(
         'instead_of("torch.distributed.all_reduce", on_rank=1)(lambda *_, **__: time.sleep(999))'
     )
-    text, statuses = on_both_hosts(job, cluster, torchrun(0, "--timeout 10"), torchrun(1, "--timeout 10"))
+    text, statuses = with_enough_time(
+        lambda timeout: on_both_hosts(job, cluster, torchrun(0, timeout), torchrun(1, timeout)),
+        12,
+        reached=lambda outcome: "time ran out" not in outcome[0],
+    )
     assert (statuses, "error[collective-timeout]: rank 1 on node2" in text) == ([125, 125], True), text
 
 
 def test_srun_as_the_command(job, cluster):
-    job.using("horovod-gloo").write("train.py", MARK)
+    job.with_any_torch().write("train.py", MARK)
     outside = cluster.shell(
         job,
         f"jobs=$(scontrol show job | grep -c ^JobId); {LAUNCHCHECK} check -- srun -n2 python train.py; echo $(($(scontrol show job | grep -c ^JobId) - jobs))",
@@ -137,7 +142,7 @@ def test_srun_as_the_command(job, cluster):
 
 def test_sbatch_is_checked_against_the_partition_and_then_submitted(job, cluster):
     script = "#!/bin/bash\n#SBATCH --gres=gpu:{}\ntouch started-batch\npython train.py\n"
-    job.using("horovod-gloo").write("job.sh", script.format(8))
+    job.with_any_torch().write("job.sh", script.format(8))
     done = cluster.shell(job, f"{LAUNCHCHECK} sbatch --wait job.sh")
     assert (done.returncode, "has more than 2" in done.stderr, started(job)) == (125, True, 0), done.stderr
     job.write("job.sh", script.format(2))

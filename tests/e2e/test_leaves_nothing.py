@@ -1,4 +1,4 @@
-"""No process, port or file of the check remains, however it ends. Hangs are in test_planted_faults.py."""
+"""No process, port or file of the check remains, however it ends. Passes are in test_soak.py, hangs in test_planted_faults.py."""
 
 import signal
 import tempfile
@@ -22,11 +22,6 @@ HANG = """
 """
 
 
-def test_after_a_pass(job, traces):
-    assert job.using("horovod").run(f"check -- {HOROVODRUN}").status == 0
-    assert not traces.left()
-
-
 def test_after_a_failure_with_mpi_up(job, traces):
     job.using("horovod").plant('instead_of("horovod.torch.allreduce_async", on_rank=1)(lambda *_, **__: os.abort())')
     assert job.run(f"check --json -- {HOROVODRUN}").only("rank-crashed")["ranks"] == [1]
@@ -38,17 +33,17 @@ def test_after_a_failure_with_mpi_up(job, traces):
     [(signal.SIGINT, "ray", TORCHRUN), (signal.SIGTERM, "direct", MPIRUN), (signal.SIGKILL, "ray", MPIRUN)],
 )
 def test_after_a_signal(job, traces, number, engine, command):
-    job.with_open_mpi().plant(HANG).write("train.py", "import torch; open('started', 'w')")
+    job.with_open_mpi().using("horovod-gloo").plant(HANG).write("train.py", "import torch; open('started', 'w')")
     # A test run that was started in the background would pass on an ignored SIGINT.
     with job.start(
         f"--engine {engine} {command}", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as process:
         wait_for((job.folder / "hanging").exists)
         process.send_signal(number)
-        assert process.wait(30) == -number
+        assert process.wait(90) == -number
         assert "Traceback" not in process.stderr.read()
     if number == signal.SIGKILL:
-        wait_for(lambda: not traces.left(), 20)
+        wait_for(lambda: not traces.left())
     assert not traces.left()
     assert not (job.folder / "started").exists()
 
@@ -69,5 +64,5 @@ def test_after_a_signal_while_ray_starts(job, traces):
     with job.using("torch").start(TORCHRUN) as process:
         wait_for(lambda: any("gcs_server" in trace for trace in traces.left()))
         process.terminate()
-        assert process.wait(30) == -signal.SIGTERM
+        assert process.wait(90) == -signal.SIGTERM
     assert not traces.left()

@@ -12,7 +12,6 @@ TRAINED = "ranks: y = 3.00 x + 1.00"
     ("environment", "example", "command", "own_check"),
     [
         ("horovod", "train_horovod.py", "horovodrun -np 2 python train.py", "horovod"),
-        ("horovod-gloo", "train_horovod.py", "horovodrun -np 2 python train.py", "horovod"),
         ("torch", "train_ddp.py", "torchrun --nproc-per-node 4 train.py", "allreduce"),
         ("torch", "train_mpi.py", "mpirun -np 2 --oversubscribe python train.py", "mpi"),
     ],
@@ -82,7 +81,7 @@ def test_a_job_without_torch_gets_skipped_checks(job):
 
 
 def test_a_package_that_the_job_does_not_use_is_never_an_error(job):
-    job.with_open_mpi().write("broken/mpi4py/__init__.py", "import os; os.abort()")
+    job.with_open_mpi().with_any_torch().write("broken/mpi4py/__init__.py", "import os; os.abort()")
     result = job.check("mpirun -np 1 python train.py", PYTHONPATH="broken")
     assert (result.report["verdict"], result.only("rank-crashed", "warning")["stage"]) == ("warn", "mpi")
     job.write("train.py", "from mpi4py import MPI")

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.cluster import WEIGH_SPEED
+from tests.support.job import with_enough_time
 from tests.support.needs import ROOT, job_env, need_program
 from tests.support.traces import descendants, wait_for
 
@@ -28,8 +30,7 @@ PAUSE = """
 def torch_under_open_mpi(job):
     """The torch that loads fastest. This environment has no mpirun of its own."""
     need_program("orterun")
-    job.using("horovod-gloo").write("train.py", "import torch\nimport torch.distributed\n")
-    job.plant("")
+    job.using("torch-1.7").plant("")
 
 
 def forwarding(command, *names):
@@ -37,7 +38,7 @@ def forwarding(command, *names):
 
 
 def test_horovodrun_passes_through_ray_and_then_trains(job, hosts):
-    job.example("train_horovod.py").plant(PAUSE)
+    job.using("horovod-gloo").example("train_horovod.py").plant(PAUSE)
     with hosts.start(
         "--output report.json horovodrun -np 4 -H node1:2,node3:2 -p 2222 -i /run/cluster/key python train.py"
     ) as process:
@@ -66,7 +67,7 @@ def test_horovodrun_passes_through_ray_and_then_trains(job, hosts):
 
 @pytest.mark.alone
 def test_four_healthy_hosts_and_every_pair_of_them(job, hosts):
-    result = hosts.check(FOUR, "--level full --output report.txt").passes()
+    result = hosts.check(FOUR, "--level full --output report.txt", LAUNCHCHECK_IGNORE="").passes()
     assert [(pair["status"], pair["busbw_gbps"] > 0) for pair in result.report["pairs"]] == [("pass", True)] * 6
     assert "GB/s   node1" in (job.folder / "report.txt").read_text()
     assert not hosts.left()
@@ -74,7 +75,7 @@ def test_four_healthy_hosts_and_every_pair_of_them(job, hosts):
 
 def test_a_host_that_is_down(hosts):
     hosts.do("node3", "ip link set eth0 down")
-    found = hosts.check(FOUR, "--timeout 20").only("ssh-failed")
+    found = hosts.check(FOUR).only("ssh-failed")
     assert found["hosts"] == ["node3"] and "cannot reach it either" in found["message"]
     assert found["fix"].endswith(
         "mpirun -np 3 -H node1:1,node2:1,node4:1 -x PATH -x PYTHONPATH -x HOME --bind-to none python train.py"
@@ -86,13 +87,13 @@ def test_a_host_that_is_down(hosts):
 )
 def test_one_link_that_drops_packets(hosts, ends, code):
     hosts.cut(*ends)
-    found = hosts.check(FOUR, "--timeout 20").only(code)
+    found = hosts.check(FOUR).only(code)
     assert found["hosts"] == ends and "cannot tell" not in found["message"]
 
 
 def test_with_two_hosts_it_cannot_tell_which_end(hosts):
     hosts.cut("node1", "node3")
-    found = hosts.check(TWO, "--timeout 10").only("ssh-failed")
+    found = hosts.check(TWO).only("ssh-failed")
     assert found["hosts"] == ["node1", "node3"] and "cannot tell which end" in found["message"]
 
 
@@ -106,14 +107,14 @@ def test_a_host_that_loses_large_packets(hosts):
 
 def test_a_host_that_blocks_all_but_ssh(hosts):
     hosts.do("node2", "ip rule add iif lo ipproto tcp sport 1024-65534 blackhole")
-    found = hosts.check(FOUR, "--timeout 30").only("rendezvous-timeout")
+    found = hosts.check(FOUR).only("rendezvous-timeout")
     assert found["hosts"] == ["node2"] and "open all TCP ports" in found["fix"]
 
 
 @pytest.mark.alone
 def test_one_throttled_host(hosts):
-    hosts.throttle("node3", "100mbit")
-    result = hosts.check(FOUR)
+    hosts.throttle("node3", "40mbit")
+    result = hosts.check(FOUR, **WEIGH_SPEED)
     found = result.only("slow-host", "warning")
     assert found["hosts"] == ["node3"] and "-H node1:1,node2:1,node4:1" in found["fix"]
     assert len(result.report["pairs"]) <= 6 and result.report["verdict"] == "warn"
@@ -121,11 +122,12 @@ def test_one_throttled_host(hosts):
 
 @pytest.mark.alone
 def test_the_bandwidth_of_a_shaped_link(hosts):
-    hosts.throttle("node1", "200mbit")
-    hosts.throttle("node3", "200mbit")
-    result = hosts.check(TWO)
-    assert result.report["bandwidth"][-1]["busbw_gbps"] == pytest.approx(0.025, rel=0.1)
-    assert max(row["busbw_gbps"] for row in result.report["bandwidth"]) == pytest.approx(0.025, rel=0.1)
+    """The shaping itself takes CPU time: a busy machine cannot keep a faster link full."""
+    hosts.throttle("node1", "40mbit")
+    hosts.throttle("node3", "40mbit")
+    result = hosts.check(TWO, **WEIGH_SPEED)
+    assert result.report["bandwidth"][-1]["busbw_gbps"] == pytest.approx(0.005, rel=0.1)
+    assert max(row["busbw_gbps"] for row in result.report["bandwidth"]) == pytest.approx(0.005, rel=0.1)
     found = result.only("low-bandwidth", "warning")
     assert found["hosts"] == ["node1", "node3"] and "cannot tell which end" in found["message"]
 
@@ -158,26 +160,27 @@ def test_a_name_that_resolves_to_loopback(job, hosts):
 
 
 def test_another_torch_and_a_small_shm(job, hosts):
-    hosts.do("node3", f"mount --bind {job_env('torch-1.7')} {job.prefix}")
+    hosts.do("node3", f"mount --bind {job_env('torch-1.5')} {job.prefix}")
     hosts.do("node2", "mount -t tmpfs -o size=64m tmpfs /dev/shm")
     findings = hosts.check(FOUR, "--level static").findings
     assert [(each["code"], each["severity"], each["hosts"]) for each in findings] == [
         ("shm-too-small", "warning", ["node2"]),
         ("hosts-differ", "warning", ["node3"]),
     ]
-    assert "torch is 1.7.1, and 1.13.1 on 3 others" in findings[1]["message"]
+    assert "torch is 1.5.0, and 1.7.1 on 3 others" in findings[1]["message"]
 
 
 def test_another_torch_that_breaks_the_collective(job, hosts):
+    job.using("horovod-gloo").write("train.py", "import torch\nimport torch.distributed\n")
     hosts.do("node3", f"mount --bind {job_env('torch')} {job.prefix}")
-    found = hosts.check(TWO, "--timeout 36").only("hosts-differ")
+    found = with_enough_time(lambda timeout: hosts.check(TWO, timeout), 36).only("hosts-differ")
     assert found["hosts"] == ["node3"] and "In the trial, " in found["message"]
 
 
 def test_a_script_a_python_or_a_variable_that_stays_behind(job, hosts):
     found = hosts.check(FOUR, "--level static", NCCL_IB_DISABLE="1").only("variable-not-forwarded", "warning")
     assert (found["hosts"], found["fix"]) == (["node2", "node3", "node4"], "add -x NCCL_IB_DISABLE")
-    found = hosts.check(TWO.replace("-x PATH", "").replace("python", "python3.10")).only("program-not-found")
+    found = hosts.check(TWO.replace("-x PATH", "").replace("python", "python3.7")).only("program-not-found")
     assert found["hosts"] == ["node3"] and found["fix"].startswith("add -x PATH")
     hosts.do("node4", f"mount -t tmpfs tmpfs {job.folder}")
     assert hosts.check(FOUR).only("program-not-found")["hosts"] == ["node4"]
@@ -210,7 +213,7 @@ def test_a_host_lost_in_mid_check_and_its_ray_goes_too(job, hosts):
         ("host-lost", "error", ["node4"])
     ]
     assert report["engine"] == "ray"
-    wait_for(lambda: not [each for each in hosts.left() if "orted" not in each], 20)
+    wait_for(lambda: not [each for each in hosts.left() if "orted" not in each])
 
 
 def test_nothing_is_left_on_any_host_after_sigkill(job, hosts):
@@ -219,14 +222,13 @@ def test_nothing_is_left_on_any_host_after_sigkill(job, hosts):
         wait_for((job.folder / "paused").exists)
         assert sum("/raylet " in line for line in (descendants(hosts.pid) | descendants(process.pid)).values()) == 2
         subprocess.run(["kill", "-9", str(next(iter(descendants(process.pid))))], check=True)
-    wait_for(lambda: not hosts.left(), 20)
+    wait_for(lambda: not hosts.left())
     assert not hosts.left()
 
 
 def test_a_host_without_launchcheck_or_ray_and_with_python_37(job, hosts):
     for folder in (Path(sys.prefix), ROOT / "launchcheck"):
         hosts.do("node3", f"mount -t tmpfs tmpfs {folder}")
-    job.using("torch-1.7")
     report = hosts.run(f"check --json -- {TWO}").passes().report
     assert (report["engine"], [finding["code"] for finding in report["findings"]]) == ("direct", ["engine-fallback"])
     assert "node3" in report["findings"][0]["message"] and report["evidence"]["nodes"][1]["nvml_error"] == "no-library"

@@ -10,7 +10,7 @@ from tests.support.needs import LAUNCHCHECK, need
 
 # Without --log_dir the job's own torchrun leaves a folder in /tmp.
 TWO_RANKS = "python -m torch.distributed.run --nproc_per_node=2 --monitor_interval=0.1 --log_dir=logs"
-JOB = "import os, sys, torch\nif os.getenv('RANK', '0') == '0': print('job', ascii(sys.argv[1:]))"
+JOB = "import os, sys\nif os.getenv('RANK', '0') == '0': print('job', ascii(sys.argv[1:]))"
 ARGUMENTS = ["a b", 'it\'s "so"', os.fsdecode(b"\xff\xfe"), "$(touch ran)", ""]
 FULL = "mount -t tmpfs -o size=4k tmpfs {0}; head -c 4096 /dev/zero >{0}/filler"
 SURROUNDINGS = {
@@ -29,7 +29,7 @@ SURROUNDINGS = {
 
 
 def launch(job, before, prefix=()):
-    job.using("horovod-gloo").write("train.py", JOB)
+    (job.using("horovod-gloo") if "HOME" in before else job.with_any_torch()).write("train.py", JOB)
     del job.env["LAUNCHCHECK_HISTORY"]
     job_command = [
         *(TWO_RANKS if "HOME" in before else "python").split(),
@@ -39,7 +39,7 @@ def launch(job, before, prefix=()):
     command = [LAUNCHCHECK, "--timeout", "60", "--output", "/proc/nowhere.html", *job_command]
     argv = [*prefix, "bash", "-c", f'set -e; {before}; exec "$@"', "bash", *command]
     done = subprocess.run(
-        argv, cwd=job.folder, env=job.env, capture_output=True, text=True, errors="replace", timeout=200
+        argv, cwd=job.folder, env=job.env, capture_output=True, text=True, errors="replace", timeout=400
     )
     assert (done.returncode, done.stdout.splitlines()[-1:]) == (0, [f"job {ARGUMENTS!a}"]), done.stderr
     assert "Traceback" not in done.stderr and "error[" not in done.stderr and not (job.folder / "ran").exists()
@@ -58,7 +58,7 @@ def test_the_job_starts_unchanged(job, traces, name):
 def limited_user(job, processes):
     """Root is exempt from ulimit -u, so this is a user of its own that may still read the files."""
     need(os.geteuid() == 0, "root, to become another user")
-    job.env |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    job.env |= {"OMP_NUM_THREADS": "1"}
     return [
         "setpriv",
         f"--reuid={61000 + processes}",

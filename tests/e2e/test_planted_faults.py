@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tests.support.job import with_enough_time
 from tests.support.needs import need
 
 TORCHRUN = "torchrun --standalone --nproc_per_node 3 train.py"
@@ -74,8 +75,8 @@ def test_an_exception_from_no_part_of_the_jobs_stack_is_inconclusive(job):
     ],
 )
 def test_a_rank_that_hangs_is_named_with_its_stack(job, traces, command, function, body, code):
-    result = ready(job, command).plant(on_rank_1(function, body)).check(command, "--timeout 14")
-    finding = result.only(code)
+    ready(job, command).plant(on_rank_1(function, body))
+    finding = with_enough_time(lambda timeout: job.check(command, timeout), 14).only(code)
     assert finding["ranks"] == [1]
     assert "in planted" in finding["message"]
     assert not traces.left()
@@ -87,7 +88,11 @@ def test_a_rank_that_is_slow_to_leave_does_not_hold_up_the_job(job):
 
 def test_a_slow_import_is_inconclusive(job):
     job.using("torch").write("slow/torch.py", "import time; time.sleep(999)")
-    result = job.check(TORCHRUN, "--timeout 4", PYTHONPATH="slow")
+    result = with_enough_time(
+        lambda timeout: job.check(TORCHRUN, timeout, PYTHONPATH="slow"),
+        4,
+        lambda result: "stage import" in result.stdout,
+    )
     assert (result.status, result.only("check-incomplete", "warning")["stage"]) == (3, "import")
 
 

@@ -39,7 +39,7 @@ def traced_addresses(job):
 
 def test_an_actor_starts_the_ranks_and_ray_is_private(job):
     before = listening_sockets()
-    job.using("torch").plant(PAUSE)
+    job.with_any_torch().plant(PAUSE)
     with job.start("check --json -- python train.py") as process:
         try:
             wait_for((job.folder / "rank.json").exists)
@@ -106,7 +106,7 @@ def users_ray(job):
 
 def test_the_users_ray_is_left_alone_unless_it_is_named(job, users_ray):
     address, works, pid = users_ray
-    assert job.using("torch").run("check --json -- python train.py").passes().report["engine"] == "ray"
+    assert job.with_any_torch().run("check --json -- python train.py").passes().report["engine"] == "ray"
     assert works()
     with job.plant(PAUSE).start(f"check --json --ray-address {address} -- python train.py") as process:
         try:
@@ -123,7 +123,7 @@ def test_the_users_ray_is_left_alone_unless_it_is_named(job, users_ray):
         wait_for((job.folder / "rank.json").exists)
         rank = json.loads((job.folder / "rank.json").read_text())
         process.kill()
-    wait_for(lambda: rank["pid"] not in descendants(1) and not Path(rank["env"]["TMPDIR"]).exists(), 30)
+    wait_for(lambda: rank["pid"] not in descendants(1) and not Path(rank["env"]["TMPDIR"]).exists())
     assert works()
 
 
@@ -159,7 +159,7 @@ STRANGER = """if True:
 
 
 def test_on_two_hosts_it_sends_to_those_alone_and_serves_no_other_user(job, hosts):
-    job.using("horovod-gloo").plant(PAUSE.replace('group")', 'group", on_rank=0)')).write("train.py", "import torch")
+    job.with_any_torch().plant(PAUSE.replace('group")', 'group", on_rank=0)')).write("train.py", "import torch")
     command = job.command("check --json -- mpirun -np 2 -H node1,node3 -x PATH python train.py")
     with subprocess.Popen(
         [*hosts.on("node1", job), *tracing(), *command], env=job.env, stdout=subprocess.PIPE

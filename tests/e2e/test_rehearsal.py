@@ -4,6 +4,8 @@ import textwrap
 
 import pytest
 
+from tests.support.job import with_enough_time
+
 TORCHRUN = "torchrun --standalone --nproc_per_node 2 train.py"
 GRAPH = """
     import os, sys
@@ -76,13 +78,13 @@ def test_the_first_failing_rank_though_it_lingers_and_another_makes_its_steps(jo
     ],
 )
 def test_a_helper_process_that_fails_counts_only_if_the_rank_fails_of_it(job, rest, said):
-    job.using("torch-1.7").write("train.py", textwrap.dedent(WITH_A_HELPER) + rest)
+    job.with_any_torch().write("train.py", textwrap.dedent(WITH_A_HELPER) + rest)
     result = rehearse(job, "python train.py")
     assert said in result.only("rank-crashed")["message"] if said else result.passes().report["rehearsal"]
 
 
 def test_it_stops_after_its_steps_and_the_jobs_own_hook_runs(job, traces):
-    job.using("torch").write(
+    job.using("horovod-gloo").write(
         "train.py",
         "import os; assert os.environ['OWN_HOOK'] == os.environ['CUDA_LAUNCH_BLOCKING'] == '1'\n"
         + job.write("x", GRAPH).read_text(),
@@ -113,11 +115,15 @@ def test_any_other_exception_and_a_program_that_never_steps(job):
         "message"
     ].replace("__matmul__", "matmul")
     job.write("train.py", "import time; time.sleep(99)")
-    assert rehearse(job, "python train.py", "--timeout 8").report["verdict"] == "inconclusive"
+    said = "time ran out in the rehearsal"
+    result = with_enough_time(
+        lambda timeout: rehearse(job, "python train.py", timeout), 8, lambda each: said in each.stdout
+    )
+    assert result.report["verdict"] == "inconclusive" and said in result.only("check-incomplete", "warning")["message"]
 
 
 def test_the_gpu_that_a_rank_really_used(job):
-    job.using("torch").with_cuda(2).write(
+    job.using("horovod-gloo").with_cuda(2).write(
         "train.py",
         "import torch\ntorch.cuda.set_device(1)\ntorch.cuda.synchronize()\nweight = torch.zeros(1, requires_grad=True)\noptimizer = torch.optim.SGD([weight], lr=1)\nwhile True: optimizer.step()",
     )
@@ -131,7 +137,7 @@ def test_the_gpu_that_a_rank_really_used(job):
 
 
 def test_only_the_flag_turns_it_on(job):
-    job.using("horovod-gloo").write("train.py", "open('ran', 'w')")
+    job.with_any_torch().write("train.py", "open('ran', 'w')")
     job.write("launchcheck.toml", "rehearse = true")
     job.check("python train.py", LAUNCHCHECK_REHEARSE="1").passes()
     assert not (job.folder / "ran").exists()

@@ -251,7 +251,7 @@ def test_nothing_is_executed(job):
 
 
 def test_a_module_that_the_jobs_python_lacks(job):
-    job.using("torch").write("train.py", "import json\nimport helper\ntry:\n import apex\nexcept ImportError:\n pass")
+    job.with_any_torch().write("train.py", "import json\nimport helper\ntry:\n import apex\nexcept ImportError:\n pass")
     job.write("helper.py", "import os\nimport not_installed")
     assert (
         "helper.py:2 imports not_installed"

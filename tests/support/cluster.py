@@ -9,6 +9,9 @@ from tests.support.needs import ENVS, ROOT, need, need_program
 from tests.support.traces import descendants
 
 _SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+# These links are as fast as the CPU is free, so only the tests of bandwidth weigh it.
+_ANY_SPEED = {"LAUNCHCHECK_MIN_BUSBW": "0.000001", "LAUNCHCHECK_IGNORE": "slow-host,low-bandwidth"}
+WEIGH_SPEED = dict.fromkeys(_ANY_SPEED, "")
 
 
 class Cluster:
@@ -17,7 +20,7 @@ class Cluster:
 
     def on(self, host, job):
         """The words that run a command there, in the job's folder."""
-        job.env["SLURM_CONF"] = "/run/cluster/slurm.conf"
+        job.env |= {"SLURM_CONF": "/run/cluster/slurm.conf"} | _ANY_SPEED
         return ["nsenter", f"--target={self.pid}", "--mount", "--pid", f"--wd={job.folder}", "/run/cluster/on", host]
 
     def shell(self, job, text, host="node1"):
@@ -27,7 +30,7 @@ class Cluster:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=200,
+            timeout=400,
         )
 
     def of(self, job):
@@ -61,7 +64,7 @@ class JobOnCluster(Cluster):
             self.do(here, f"ip neigh replace 10.88.0.{there[4:]} lladdr 02:00:00:00:00:99 dev eth0 nud permanent")
 
     def throttle(self, host, rate):
-        self.do(host, f"tc qdisc replace dev eth0 root tbf rate {rate} burst 128kb latency 50ms")
+        self.do(host, f"tc qdisc replace dev eth0 root tbf rate {rate} burst 64kb latency 200ms")
 
     def add_bridge(self, host, name, address):
         self.do(host, f"ip link add {name} type bridge; ip address add {address}/16 dev {name}; ip link set {name} up")

@@ -33,7 +33,7 @@ for n in $numbers; do
   ip link set "to$n" master bridge up
   $on "node$n" sh -c "ip link set lo up && ip address add 10.88.0.$n/24 dev eth0 && ip link set eth0 up"
   $on "node$n" /usr/sbin/sshd -f /dev/null -h $top/key -o AuthorizedKeysFile=$top/key.pub -o StrictModes=no \
-    -o "PidFile=$top/sshd-node$n.pid" -p 22 -p 2222
+    -o "PidFile=$top/sshd-node$n.pid" -o SetEnv=OPENBLAS_NUM_THREADS=1 -p 22 -p 2222
 done
 
 if [ $# -gt 1 ]; then

@@ -8,7 +8,7 @@ import subprocess
 import textwrap
 
 from tests.support import gpus
-from tests.support.needs import LAUNCHCHECK, ROOT, job_env, need_program
+from tests.support.needs import ENVS, LAUNCHCHECK, ROOT, job_env, need_program
 
 TORCH_PROGRAM = "import torch\nimport torch.distributed\n"
 HOROVOD_PROGRAM = "import torch\nimport horovod.torch\n"
@@ -50,6 +50,15 @@ class Result:
         return self
 
 
+def with_enough_time(attempt, timeout_s, reached=lambda result: "time ran out" not in result.stdout):
+    """For a fault that shows at the deadline. If a slow machine has not got that far, --timeout is raised, as advised."""
+    for factor in (1, 3, 9):
+        result = attempt(f"--timeout {timeout_s * factor}")
+        if reached(result):
+            break
+    return result
+
+
 class Job:
     def __init__(self, folder, gpu_libraries):
         self.folder = folder
@@ -63,6 +72,7 @@ class Job:
             "XDG_STATE_HOME": str(folder / "state"),
             "XDG_CACHE_HOME": str(folder / "cache"),
             "LANG": "C.UTF-8",
+            "OPENBLAS_NUM_THREADS": "1",  # its idle threads spin during each import
             "OMPI_ALLOW_RUN_AS_ROOT": "1",
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
             "CUDA_VISIBLE_DEVICES": "",  # so that a developer's own GPUs change no result
@@ -80,6 +90,10 @@ class Job:
         elif (self.folder / "train.py").read_text() == HOROVOD_PROGRAM:
             self.write("train.py", TORCH_PROGRAM)
         return self
+
+    def with_any_torch(self):
+        """For a test that any version serves: 1.7 loads in a third of the time."""
+        return self.using("torch-1.7" if (ENVS / "torch-1.7/.recipe").exists() else "torch")
 
     def with_open_mpi(self):
         need_program("orterun")
@@ -122,7 +136,7 @@ class Job:
         return subprocess.Popen(self.command(words), cwd=self.folder, env=self.env, **pipes | options)
 
     def run(self, words, before=(), **env):
-        options = {"cwd": self.folder, "env": self.env | env, "stdin": subprocess.DEVNULL, "timeout": 200}
+        options = {"cwd": self.folder, "env": self.env | env, "stdin": subprocess.DEVNULL, "timeout": 400}
         result = Result(
             subprocess.run([*before, *self.command(words)], capture_output=True, text=True, errors="replace", **options)
         )

@@ -17,7 +17,9 @@ import plant
 import streams
 
 _READS_DATA = {"cpu", "item", "tolist", "equal", "nonzero", "backward", "__float__", "__int__", "__bool__"}
-_state = types.SimpleNamespace(ordinal=0, pid=None, all_streams=[streams.current[0]], group_checked=False)
+_state = types.SimpleNamespace(
+    ordinal=0, pid=None, all_streams=[streams.current[0]], group_checked=False, plain_depth=0
+)
 
 
 def _driver():
@@ -76,10 +78,15 @@ def _tagged(torch, result, gpu=True):
     return result
 
 
-def _plainly(torch, work):
+def _plainly(work):
+    """Past the stand-in. DisableTorchFunction will not do: on torch 1.13 it leaves modes on."""
+
     def run():
-        with torch._C.DisableTorchFunction():
+        _state.plain_depth += 1
+        try:
             return work()
+        finally:
+            _state.plain_depth -= 1
 
     return run
 
@@ -110,14 +117,14 @@ def _run_operator(torch, func, args, kwargs, from_probe):
     if name == "cpu":
         return _tagged(torch, args[0].clone(), None)
     if stream.pending and name.endswith("_") and not name.endswith("__"):
-        stream.submit(_plainly(torch, lambda: func(*args, **kwargs)))
+        stream.submit(_plainly(lambda: func(*args, **kwargs)))
         return args[0]
     result = func(*args, **kwargs)
     if setting("wrong_kernel") == ("mask" if masks else name):
         result = result[:0] if masks else (result[0] + 1, result[1]) if name == "sort" else result + 1
     if stream.pending and isinstance(result, torch.Tensor) and result._base is None and result.is_floating_point():
         result.fill_(float("nan"))
-        stream.submit(_plainly(torch, lambda: result.copy_(func(*args, **kwargs))))
+        stream.submit(_plainly(lambda: result.copy_(func(*args, **kwargs))))
     return _tagged(torch, result)
 
 
@@ -209,10 +216,10 @@ def _replace_nccl(torch):
         if not all(map(_on_gpu, tensors)):
             raise ValueError("No backend type associated with device type cpu")
         if not _state.group_checked:
-            _plainly(torch, connect)()
+            _plainly(connect)()
         nccl_stream.wait_stream(streams.current[-1])
         nccl_stream.make_busy()
-        nccl_stream.submit(_plainly(torch, work))
+        nccl_stream.submit(_plainly(work))
         done = streams.Event()
         done.record(nccl_stream)
         handle = types.SimpleNamespace(wait=lambda: streams.current[-1].wait_event(done), is_completed=done.query)
@@ -234,6 +241,8 @@ def _replace_nccl(torch):
 def _arm(torch):
     class GpuMode(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, func, _types, args=(), kwargs=None):
+            if _state.plain_depth:
+                return func(*args, **(kwargs or {}))
             caller = sys._getframe(1)
             while caller.f_code.co_filename.endswith(("/torch/_tensor.py", "/torch/overrides.py")):
                 caller = caller.f_back
@@ -246,16 +255,16 @@ def _arm(torch):
 
 @plant.after_import("horovod.torch")
 def _give_horovod_ready_events(hvd):
-    torch, real = sys.modules["torch"], hvd.allreduce_async
+    real = hvd.allreduce_async
 
     def allreduce_async(tensor, **options):
         if streams.current[-1].pending and setting("ready_event") == "aborts":
             print("  what():  CUDA error: device not ready (Ready at horovod/torch/ready_event.cc:92)", file=sys.stderr)
             os.abort()
         if setting("ready_event") == "is-ignored":
-            tensor = _plainly(torch, tensor.clone)()
+            tensor = _plainly(tensor.clone)()
         streams.current[-1].synchronize()
-        return _plainly(torch, lambda: real(tensor, **options))()
+        return _plainly(lambda: real(tensor, **options))()
 
     hvd.allreduce_async = allreduce_async
     hvd.nccl_built = lambda: os.environ.get("STANDIN_HOROVOD_NCCL") != "0"

@@ -159,7 +159,7 @@ STRANGER = """if True:
 
 
 def test_on_two_hosts_it_sends_to_those_alone_and_serves_no_other_user(job, hosts):
-    job.with_any_torch().plant(PAUSE.replace('group")', 'group", on_rank=0)')).write("train.py", "import torch")
+    job.using("horovod-gloo").plant(PAUSE.replace('group")', 'group", on_rank=0)')).write("train.py", "import torch")
     command = job.command("check --json -- mpirun -np 2 -H node1,node3 -x PATH python train.py")
     with subprocess.Popen(
         [*hosts.on("node1", job), *tracing(), *command], env=job.env, stdout=subprocess.PIPE

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from launchcheck.model.network import Miss, Sweep
+from launchcheck.model.network import Miss, Rate, Sweep
 from launchcheck.model.node import FabricPort, HostMemory, Interface
 from launchcheck.model.words import host_ranges
 from launchcheck.report.formats import as_json
@@ -57,6 +57,18 @@ def test_a_slow_host_is_an_error_only_below_the_least():
     assert (culprits(report), len(report.pairs)) == ([("slow-host", "warning", ["node2"])], 10)
     report, rounds = isolated(many_hosts(5), lambda *_: 1.0)
     assert (culprits(report), rounds) == ([], 0)
+
+
+@pytest.mark.parametrize(
+    ("busbw_gbps", "stream_gbps", "megabits", "warns"),
+    [(0.1, 0.1, 10_000, True), (0.1, 1.0, 10_000, False), (1.0, 0.1, 10_000, False), (0.1, 0.1, 1000, False)],
+)
+def test_sockets_are_slow_only_if_a_plain_stream_is_too(busbw_gbps, stream_gbps, megabits, warns):
+    start = many_hosts(2)
+    nodes = [replace(each, interfaces=(replace(each.interfaces[0], megabits=megabits),)) for each in start.nodes]
+    start = replace(start, nodes=tuple(nodes), sweep=Sweep(2, rates=(Rate("node1", "node2", stream_gbps),)))
+    report, _ = isolated(start, lambda *_: busbw_gbps)
+    assert culprits(report) == [("low-bandwidth", "warning", ["node1", "node2"])] * warns
 
 
 def test_infiniband_off_is_a_workaround_and_points_at_memlock():

@@ -76,7 +76,9 @@ def container_option(options: Parsed) -> Given | None:
 
 
 def expand_hosts(hostlist: str) -> list[str]:
-    """gpu[01-02,7],login -> gpu01, gpu02, gpu7, login"""
+    """gpu[01-02,7],login -> gpu01, gpu02, gpu7, login. With unpaired or nested brackets, it names no host."""
+    if not re.fullmatch(r"(?:\[\])*", re.sub(r"[^\[\]]+", "", hostlist)):
+        return []
     hosts: list[str] = []
     for entry in re.findall(r"(?:[^,\[\s]|\[[^\]]*\])+", hostlist):
         pieces = [_range(piece) if index % 2 else [piece] for index, piece in enumerate(re.split(r"[\[\]]", entry))]

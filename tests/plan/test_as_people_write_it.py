@@ -196,6 +196,11 @@ def test_slurm_host_lists():
     assert expand_hosts("gpu[08-10,3],login,r[1-2]n[1]") == ["gpu08", "gpu09", "gpu10", "gpu3", "login", "r1n1", "r2n1"]
 
 
+@pytest.mark.parametrize("hostlist", ["gpu[1-2", "gpu[1,2", "a],b", "[0[,]0", "a,g[1[2]]"])
+def test_no_host_is_made_up_from_broken_brackets(hostlist):
+    assert expand_hosts(hostlist) == []
+
+
 SHELL = [
     "srun",
     "torchrun",

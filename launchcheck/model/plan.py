@@ -2,19 +2,12 @@
 
 from typing import Dict, Optional, Sequence, Tuple
 
+from launchcheck.model.program import TORCH_USERS, Program
 from launchcheck.model.records import cached, dataclass, field
 
 PROBE = "<probe>"
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 UNKNOWN = "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}"  # opens a value that only running a script would tell
-
-# Importing one of these imports torch.
-TORCH_USERS = frozenset({
-    "torch", "torchvision", "torchaudio", "lightning", "pytorch_lightning", "accelerate", "deepspeed", "apex", "timm",
-    "fairseq", "megatron", "torch_geometric", "MinkowskiEngine", "flash_attn", "vllm", "peft", "trl", "mmengine",
-    "detectron2", "fastai", "ultralytics", "nemo", "torchtitan", "torchtune", "horovod.torch",
-})  # fmt: skip
-GPU_FRAMEWORKS = TORCH_USERS | {"tensorflow", "keras", "jax", "cupy", "mxnet", "paddle", "transformers", "horovod"}
 
 
 def in_place_of_probe(argv: Sequence[str], words: Sequence[str]) -> Tuple[str, ...]:
@@ -27,68 +20,6 @@ class Rank:
     local_rank: int
     host: str
     env: Dict[str, str] = field(default_factory=dict)  # what the launcher adds or changes
-
-
-@dataclass(frozen=True)
-class Import:
-    module: str
-    certain: bool  # False behind a condition or a `try`
-    file: Optional[str] = None  # set for a compiled module that lies beside the program
-    place: str = ""  # train.py:12
-
-
-@dataclass(frozen=True)
-class DeviceChoice:
-    """A line where the program picks its GPU."""
-
-    by_local_rank: bool
-    place: str
-    text: str
-
-
-@dataclass(frozen=True)
-class Use:
-    """Something that the program does with a value that could be followed."""
-
-    # device: cuda:N; default-device; rank-device; visible: sets CUDA_VISIBLE_DEVICES; read, list, load: a path, which for `load` must
-    # not be empty; named-path: an argument that looks like input; nccl; refuses: its parser's complaint; trainer; absent-module
-    kind: str
-    value: str
-    place: str
-    certain: bool
-    origin: str = ""  # where the value comes from: "the default of --cuda (train.py:8)"
-    flag: str = ""  # the argument that would change it
-    visible: Optional[str] = None  # CUDA_VISIBLE_DEVICES as the program has set it by then
-    guarded: bool = False  # the program has asked whether there are GPUs
-    spelled_out: bool = False  # the argument is written cuda:N
-
-
-@dataclass(frozen=True)
-class Program:
-    kind: str  # script, module, code; other when it is not Python; unseen when its files are out of sight
-    name: str
-    interpreter: Tuple[str, ...] = ()  # the job's Python and its flags; empty when there is none
-    search_path: Optional[str] = None  # the job's sys.path[0]
-    imports: Tuple[Import, ...] = ()
-    source_read: bool = False
-    device_choice: Optional[DeviceChoice] = None
-    python_word: Optional[str] = None  # as typed, for another host to look up on its own PATH
-    arguments: Tuple[str, ...] = ()
-    rank_flags: Tuple[str, ...] = ()  # what the launcher puts before them; two where it depends on torch's version
-    uses: Tuple[Use, ...] = ()
-    follows_devices: bool = False  # `uses` has every line that picks a device
-    changes_import_path: bool = False
-    cwd: str = ""
-
-    @property
-    def paths(self) -> Tuple[str, ...]:
-        return tuple(
-            dict.fromkeys(use.value for use in self.uses if use.kind in ("read", "list", "load", "named-path"))
-        )
-
-    def imports_any(self, packages: Tuple[str, ...], certainly: bool = False) -> bool:
-        prefixes = tuple(package + "." for package in packages)
-        return any((found.module + ".").startswith(prefixes) for found in self.imports if found.certain >= certainly)
 
 
 @dataclass(frozen=True)
@@ -171,6 +102,30 @@ class Master:
 
 
 @dataclass(frozen=True)
+class ScriptLaunch:
+    """A command of a shell script that starts the job, or a part of it."""
+
+    script: str  # its name for messages: job.sh, bash -c
+    line: int
+    command: str  # the first word, as the shell will look it up: torchrun, nohup, venv/bin/python
+    # Why bash's table of commands plays no part in starting it: "it is named by its path", "sh runs that script".
+    out_of_reach: Optional[str] = None
+    handled: bool = False  # the script goes by its status (||, &&, if, $?, wait, a trap on ERR), or may do so
+    conditional: bool = False  # it may not be reached
+    repeated: bool = False  # it may run more than once
+
+
+@dataclass(frozen=True)
+class ScriptRun:
+    """The shell script that the command runs on this host, by itself or behind wrappers such as env and nohup."""
+
+    name: str
+    reads_bash_env: bool  # bash runs it, in a mode in which it first reads the file that BASH_ENV names
+    launches: Tuple[ScriptLaunch, ...] = ()  # in sourced and nested scripts too; the one that is planned comes first
+    may_launch_more: bool = False  # some part of it was not read, or runs a command that could be a launch
+
+
+@dataclass(frozen=True)
 class Plan:
     argv: Tuple[str, ...]
     launcher: Optional[str] = None  # None when it is unknown
@@ -201,6 +156,7 @@ class Plan:
     reach: Optional[Reach] = None
     master: Optional[Master] = None
     interfaces: Tuple[str, ...] = ()  # named by an option of the launcher's
+    script: Optional[ScriptRun] = None
     host_env: Dict[str, Dict[str, str]] = field(default_factory=dict)  # `env` on the other hosts that were asked
 
     @cached

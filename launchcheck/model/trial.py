@@ -2,7 +2,8 @@
 
 from typing import Dict, Optional, Sequence, Set, Tuple
 
-from launchcheck.model.plan import Import, Rank
+from launchcheck.model.plan import Rank
+from launchcheck.model.program import Import
 from launchcheck.model.records import cached, dataclass, field, replace
 
 # In the order that they run. A rank needs no peer for the local ones.

@@ -5,18 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from launchcheck.model.plan import (
-    PROBE,
-    UNKNOWN,
-    VISIBLE,
-    Master,
-    Mistake,
-    Plan,
-    Port,
-    Program,
-    Rank,
-    in_place_of_probe,
-)
+from launchcheck.model.plan import PROBE, UNKNOWN, VISIBLE, Master, Mistake, Plan, Port, Rank, in_place_of_probe
+from launchcheck.model.program import Program
 from launchcheck.model.records import field_names, replace
 from launchcheck.plan.context import Context, Launch, Refused, Unreadable
 from launchcheck.plan.launchers import read_launcher, recognise

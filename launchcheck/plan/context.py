@@ -30,6 +30,7 @@ class Context:
     container: str | None = None  # files here say nothing about the job's
     in_batch_script: bool = False  # one that has not been submitted yet
     depth: int = 0
+    deadline: float = float("inf")  # on time.monotonic(), for reading and planning
 
     def path(self, name: str) -> str:
         return os.path.join(self.cwd, name)

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Sequence
 
-from launchcheck.model.plan import UNKNOWN, Mistake, Program
+from launchcheck.model.plan import UNKNOWN, Mistake
+from launchcheck.model.program import Program
 from launchcheck.model.records import replace
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.interpreter import is_python, read_python_command, script_python, shebang

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
-from launchcheck.model.plan import DeviceChoice
+from launchcheck.model.program import DeviceChoice
 from launchcheck.program.sources import Source
 
 _LOCAL_RANK = re.compile(r"local_?rank|localid|local_process_index", re.IGNORECASE)

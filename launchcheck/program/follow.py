@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from launchcheck.model.plan import UNKNOWN, VISIBLE, Program, Use
+from launchcheck.model.plan import UNKNOWN, VISIBLE
+from launchcheck.model.program import Program, Use
 from launchcheck.model.records import replace
 from launchcheck.program.arguments import Parser, with_rank
 from launchcheck.program.calls import Call, pure_value

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Mapping
 
-from launchcheck.model.plan import Program, Use
+from launchcheck.model.program import Program, Use
 from launchcheck.model.records import replace
 from launchcheck.program.device_choice import find_device_choice
 from launchcheck.program.follow import follow
 from launchcheck.program.sources import read_sources
 
 
-def read_program(program: Program, env: Mapping[str, str], cwd: str) -> Program:
+def read_program(program: Program, env: Mapping[str, str], cwd: str, deadline: float = float("inf")) -> Program:
     if program.kind in ("other", "unseen"):
         return program
     # PYTHONPATH may also name whole installations. Only what lies under the working directory is the job's own.

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 
-from launchcheck.model.plan import Import, Program
+from launchcheck.model.program import Import, Program
 from launchcheck.model.records import dataclass, field
 
 _STACK = ("torch", "horovod", "mpi4py")  # never the job's own source, wherever they lie

@@ -5,7 +5,8 @@ from functools import cached_property
 
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.node import Gpu, NodeFacts
-from launchcheck.model.plan import GPU_FRAMEWORKS, UNKNOWN, VISIBLE, Rank
+from launchcheck.model.plan import UNKNOWN, VISIBLE, Rank
+from launchcheck.model.program import GPU_FRAMEWORKS
 from launchcheck.model.records import cached, dataclass
 from launchcheck.model.report import Placement
 from launchcheck.model.trial import DeviceSeen, DriverView, Package

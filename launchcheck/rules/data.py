@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from launchcheck.model.plan import Use
+from launchcheck.model.program import Use
 from launchcheck.model.report import Finding
 from launchcheck.model.words import host_ranges
 from launchcheck.rules.case import Case

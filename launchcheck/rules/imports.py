@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from launchcheck.model.plan import Program
+from launchcheck.model.program import Program
 from launchcheck.model.report import Check, Finding
 from launchcheck.model.trial import Trial
 from launchcheck.model.words import host_ranges, listed

@@ -5,7 +5,8 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from launchcheck.model.plan import UNKNOWN, VISIBLE, Program, Use
+from launchcheck.model.plan import UNKNOWN, VISIBLE
+from launchcheck.model.program import Program, Use
 from launchcheck.model.report import Check, Finding
 from launchcheck.model.words import count, numbered
 from launchcheck.rules.case import Case, Landing

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Mapping
 
 from launchcheck.model.evidence import Evidence
-from launchcheck.model.plan import Import, Plan, Program, Rank
+from launchcheck.model.plan import Plan, Rank
+from launchcheck.model.program import Import, Program
 from launchcheck.model.records import replace
 from launchcheck.model.trial import TORCH_GROUP_STAGES, Order, TrialSpec
 from launchcheck.plan.tasks import own_task

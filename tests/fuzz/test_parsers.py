@@ -15,7 +15,7 @@ from launchcheck import InputError
 from launchcheck.inventory.nvidia_smi import read_xml
 from launchcheck.logs.scan import Scanner
 from launchcheck.model.evidence import Evidence, Request
-from launchcheck.model.plan import Program
+from launchcheck.model.program import Program
 from launchcheck.model.words import host_ranges
 from launchcheck.node.binaries import read_library
 from launchcheck.plan.command import make_plan

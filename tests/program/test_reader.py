@@ -1,6 +1,6 @@
 import pytest
 
-from launchcheck.model.plan import Program
+from launchcheck.model.program import Program
 from launchcheck.program.reader import read_program
 
 

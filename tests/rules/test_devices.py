@@ -1,7 +1,7 @@
 import pytest
 
 from launchcheck.model.node import HostMemory
-from launchcheck.model.plan import DeviceChoice
+from launchcheck.model.program import DeviceChoice
 from launchcheck.report.text import render
 from tests.support.evidence import GIB, found, gpu, judged, node
 

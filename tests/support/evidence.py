@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from launchcheck.model.evidence import Evidence, Request
 from launchcheck.model.node import Gpu, HostMemory, NodeFacts
-from launchcheck.model.plan import Import
+from launchcheck.model.program import Import
 from launchcheck.model.trial import STAGES, RankResult, Trial
 from launchcheck.plan.command import make_plan
 from launchcheck.plan.context import Context

@@ -1,0 +1,104 @@
+"""What the job's Python source shows."""
+
+from typing import Dict, Optional, Tuple
+
+from launchcheck.model.records import dataclass, field
+
+# Importing one of these imports torch.
+TORCH_USERS = frozenset({
+    "torch", "torchvision", "torchaudio", "lightning", "pytorch_lightning", "accelerate", "deepspeed", "apex", "timm",
+    "fairseq", "megatron", "torch_geometric", "MinkowskiEngine", "flash_attn", "vllm", "peft", "trl", "mmengine",
+    "detectron2", "fastai", "ultralytics", "nemo", "torchtitan", "torchtune", "horovod.torch",
+})  # fmt: skip
+GPU_FRAMEWORKS = TORCH_USERS | {"tensorflow", "keras", "jax", "cupy", "mxnet", "paddle", "transformers", "horovod"}
+
+
+@dataclass(frozen=True)
+class Import:
+    module: str
+    certain: bool  # False behind a condition or a `try`
+    file: Optional[str] = None  # set for a compiled module that lies beside the program
+    place: str = ""  # train.py:12
+
+
+@dataclass(frozen=True)
+class DeviceChoice:
+    """A line where the program picks its GPU."""
+
+    by_local_rank: bool
+    place: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Use:
+    """Something that the program does with a value that could be followed."""
+
+    # device: cuda:N; default-device; rank-device; visible: sets CUDA_VISIBLE_DEVICES; read, list, load: a path, which for `load` must
+    # not be empty; named-path: an argument that looks like input; nccl; refuses: its parser's complaint; trainer; absent-module
+    kind: str
+    value: str
+    place: str
+    certain: bool
+    origin: str = ""  # where the value comes from: "the default of --cuda (train.py:8)"
+    flag: str = ""  # the argument that would change it
+    visible: Optional[str] = None  # CUDA_VISIBLE_DEVICES as the program has set it by then
+    guarded: bool = False  # the program has asked whether there are GPUs
+    spelled_out: bool = False  # the argument is written cuda:N
+
+
+@dataclass(frozen=True)
+class TorchGroup:
+    """A line where the program, or a framework that it calls, makes a torch.distributed group."""
+
+    backend: str  # nccl, gloo or mpi; default for NCCL on GPUs and Gloo without; unknown when it was not followed
+    place: str
+
+
+@dataclass(frozen=True)
+class Workers:
+    """A line where the program starts GPU processes of its own."""
+
+    call: str  # torch.multiprocessing.spawn
+    place: str
+    one_a_gpu: bool  # on this host's visible GPUs, so that the probe can do the same
+
+
+@dataclass(frozen=True)
+class Program:
+    kind: str  # script, module, code; other when it is not Python; unseen when its files are out of sight
+    name: str
+    interpreter: Tuple[str, ...] = ()  # the job's Python and its flags; empty when there is none
+    search_path: Optional[str] = None  # the job's sys.path[0]
+    imports: Tuple[Import, ...] = ()
+    source_read: bool = False
+    device_choice: Optional[DeviceChoice] = None
+    python_word: Optional[str] = None  # as typed, for another host to look up on its own PATH
+    arguments: Tuple[str, ...] = ()
+    rank_flags: Tuple[str, ...] = ()  # what the launcher puts before them; two where it depends on torch's version
+    uses: Tuple[Use, ...] = ()
+    follows_devices: bool = False  # `uses` has every line that picks a device
+    changes_import_path: bool = False
+    cwd: str = ""
+    # Followed without a gap: every rank picks cuda:LOCAL_RANK, or needs a GPU of its own for NCCL or a framework.
+    needs_a_gpu_a_rank: bool = False
+    uses_no_gpu_framework: bool = False  # all that it imports, or may import, is known to leave GPUs alone
+    # These two are for a program that was followed to its end, and that does more than import.
+    stays_on_cpu: bool = False
+    makes_no_group: bool = False
+    group: Optional[TorchGroup] = None
+    # NCCL's, Gloo's and Horovod's variables that it sets or deletes (None). What was not followed holds UNKNOWN.
+    variables: Dict[str, Optional[str]] = field(default_factory=dict)
+    workers: Optional[Workers] = None
+    arguments_unread: Optional[str] = None  # why its arguments were not tried: "Hydra reads them (train.py:9)"
+    unread_because: Optional[str] = None  # why reading stopped short: a limit, or the time
+
+    @property
+    def paths(self) -> Tuple[str, ...]:
+        return tuple(
+            dict.fromkeys(use.value for use in self.uses if use.kind in ("read", "list", "load", "named-path"))
+        )
+
+    def imports_any(self, packages: Tuple[str, ...], certainly: bool = False) -> bool:
+        prefixes = tuple(package + "." for package in packages)
+        return any((found.module + ".").startswith(prefixes) for found in self.imports if found.certain >= certainly)

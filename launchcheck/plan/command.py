@@ -5,7 +5,19 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from launchcheck.model.plan import PROBE, UNKNOWN, VISIBLE, Master, Mistake, Plan, Port, Rank, in_place_of_probe
+from launchcheck.model.plan import (
+    PROBE,
+    UNKNOWN,
+    VISIBLE,
+    Master,
+    Mistake,
+    Plan,
+    Port,
+    Rank,
+    ScriptLaunch,
+    ScriptRun,
+    in_place_of_probe,
+)
 from launchcheck.model.program import Program
 from launchcheck.model.records import field_names, replace
 from launchcheck.plan.context import Context, Launch, Refused, Unreadable
@@ -93,9 +105,16 @@ def _read_first_word(base: Plan, context: Context) -> Plan:
     script = as_script(argv, context)
     if script is None and not is_shell(argv[0]):
         return _program(base, context)
-    return (script and _script(base, script, context)) or replace(
-        base, not_understood=(script.name if script else f"{argv[0]}'s input",)
-    )
+    if script is None:
+        name = f"{argv[0]}'s input"
+        return replace(base, not_understood=(name,), script=ScriptRun(name, _is_bash(argv[0]), may_launch_more=True))
+    unread = ScriptRun(script.name, script.is_bash, may_launch_more=True)
+    plan = _script(base, script, context) or replace(base, not_understood=(script.name,))
+    return replace(plan, script=plan.script or unread)
+
+
+def _is_bash(word: str) -> bool:
+    return os.path.basename(word) == "bash"
 
 
 def _program(base: Plan, context: Context) -> Plan:
@@ -157,6 +176,13 @@ def _script(base: Plan, script: Script, context: Context) -> Plan | None:
         not_understood=inner.not_understood + doubts,
         mistakes=(*broken_continuations(script), *dos_line_ends(script), *inner.mistakes),
     )
+    word = line.argv[1] if line.argv[0] == "exec" and line.argv[1:] else line.argv[0]
+    out_of_reach = (
+        "it is named by its path" if "/" in word else None if script.is_bash else "bash does not run that script"
+    )
+    own = ScriptLaunch(script.name, line.line, word, out_of_reach, bool(others or line.doubt), bool(line.doubt))
+    launches = inner.script.launches if inner.script else (own,)
+    inner = replace(inner, script=ScriptRun(script.name, script.is_bash, launches, bool(others or line.doubt)))
     # No word of this command holds the number of ranks any more.
     return _inside(base, inner, script.replaying(line.setup), len(base.argv), context.env, line.context.env)
 
@@ -180,6 +206,7 @@ def _batch(base: Plan, context: Context) -> Plan:
         )
     return replace(
         plan,
+        script=None,
         group=None,
         port=None,
         reach=None,

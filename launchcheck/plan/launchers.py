@@ -20,6 +20,11 @@ _MODULES = {
     "deepspeed.launcher.runner": "deepspeed",
     "accelerate.commands.launch": "accelerate",
 }
+_BUILDS = ("", ".hydra", ".mpich", ".openmpi")  # Debian installs each MPI's mpirun under a name of its own
+# The names by which a shell finds a launcher. `python -m torch.distributed.run` is found as python.
+COMMAND_NAMES = frozenset(
+    {*_COMMANDS, "accelerate", *(name + build for name in ("mpirun", "mpiexec") for build in _BUILDS)}
+)
 
 
 def recognise(argv: Sequence[str], context: Context) -> tuple[Launch, int] | None:

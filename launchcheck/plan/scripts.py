@@ -22,6 +22,7 @@ class Script:
     text: str
     arguments: tuple[str, ...]  # from $0 on
     login: bool = False
+    is_bash: bool = False
 
     def replaying(self, setup: str) -> tuple[str, ...]:
         """Words that run `setup` with the script's own arguments, and then whatever words follow them."""
@@ -59,12 +60,19 @@ def as_script(argv: Sequence[str], context: Context) -> Script | None:
         at += 2 if re.fullmatch(r"[-+]\w*[oO]", argv[at]) else 1
     if at >= len(argv):
         return None
+    is_bash = os.path.basename(argv[0]) == "bash"
     if "c" in flags:
-        return Script(f"{os.path.basename(argv[0])} -c", argv[at], tuple(argv[at + 1 :]) or (argv[0],), "l" in flags)
+        return Script(
+            f"{os.path.basename(argv[0])} -c", argv[at], tuple(argv[at + 1 :]) or (argv[0],), "l" in flags, is_bash
+        )
     path = argv[at] if os.path.exists(context.path(argv[at])) else context.which(argv[at]) or argv[at]
     try:
         return Script(
-            os.path.basename(path), read_launcher_file(path, context) or "", (path, *argv[at + 1 :]), "l" in flags
+            os.path.basename(path),
+            read_launcher_file(path, context) or "",
+            (path, *argv[at + 1 :]),
+            "l" in flags,
+            is_bash,
         )
     except Refused as refusal:
         raise Refused(str(refusal), refusal.mistake.fix, "program-not-found") from refusal

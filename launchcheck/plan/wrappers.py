@@ -70,6 +70,8 @@ _WRAPPERS = {
     "docker run": _DOCKER,
     "podman run": _DOCKER,
 }
+# The names by which a shell finds a wrapper. exec is the shell's own, and launchcheck checks for itself.
+COMMAND_NAMES = frozenset(name.split()[0] for name in _WRAPPERS) - {"exec", "launchcheck"}
 
 
 @dataclass(frozen=True)

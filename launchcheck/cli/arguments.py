@@ -21,6 +21,7 @@ OPTIONS = (
     ("--rehearse", None, "also run the real program for a few optimizer steps"),
     ("--rehearse-steps", "N", "how many (default: 3)"),
     ("--ignore", "CODE", "make that finding a note; repeatable"),
+    ("--stop-on", "warning|CODE", "count every warning, or that one, as an error; repeatable"),
     ("--warn-only", None, "keep the verdict, but start the job or exit 0"),
     ("--strict", None, "do not start the job when the check is inconclusive"),
     ("--json", None, "print the report as JSON (not in front of a job)"),
@@ -102,6 +103,6 @@ def _read_option(word: str, rest: list[str], invocation: Invocation) -> None:
             raise InputError(f"{flag} needs a value")
         value = rest.pop(0)
     name = flag[2:].replace("-", "_")
-    if name == "ignore":
+    if name in ("ignore", "stop_on"):
         value = f"{invocation.options.get(name, '')},{value}"
     invocation.options[name] = value if takes_value[flag] or equals else True

@@ -34,7 +34,8 @@ _launchcheck() {
 complete -o default -F _launchcheck launchcheck
 """
 _CHOICES = {flag: value.replace("|", " ") for flag, value, _ in OPTIONS if value and "|" in value} | {
-    "--ignore": " ".join(CODES)
+    "--ignore": " ".join(CODES),
+    "--stop-on": " ".join(["warning", *CODES]),
 }
 
 

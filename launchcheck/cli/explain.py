@@ -17,6 +17,9 @@ def run(invocation: Invocation) -> int:
     if not invocation.words:
         raise InputError("explain needs a log, or - for stdin, as in: launchcheck explain slurm-123.out")
     settings = settings_for_a_file(invocation)
-    report = explain_logs(invocation.words, settings.ignore if "ignore" in invocation.options else (), os.environ)
+    # What a file or a variable says of these two is meant for checks.
+    ignore = settings.ignore if "ignore" in invocation.options else ()
+    stop_on = settings.stop_on if "stop_on" in invocation.options else ()
+    report = explain_logs(invocation.words, ignore, stop_on, os.environ)
     write(sys.stdout, as_json(report) if wants_json else render(report, wants_colour(sys.stdout)))
     return exit_status(report.verdict, settings) if save(report, settings) else 2

@@ -18,6 +18,7 @@ def run(invocation: Invocation) -> int:
     request = replace(
         saved,
         ignore=tuple(dict.fromkeys(saved.ignore + settings.ignore)),
+        stop_on=tuple(dict.fromkeys(saved.stop_on + settings.stop_on)),
         min_busbw_gbps=saved.min_busbw_gbps if settings.min_busbw is None else settings.min_busbw,
         host_memory_bytes=saved.host_memory_bytes if settings.host_memory is None else settings.host_memory,
     )

@@ -22,6 +22,7 @@ class Request:
     ignore: Tuple[str, ...] = ()
     inventory: bool = False  # the hosts' facts come from a file
     rehearse_steps: int = 0
+    stop_on: Tuple[str, ...] = ()  # codes, and `warning` for every one
 
 
 @dataclass(frozen=True)

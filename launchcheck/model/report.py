@@ -20,6 +20,7 @@ class Finding:
     ranks: Tuple[int, ...] = ()  # the culprits, never the bystanders
     hosts: Tuple[str, ...] = ()
     stage: Optional[str] = None  # where the probe was, if it was seen there
+    basis: str = "inferred"  # observed, certain or inferred
 
 
 @dataclass(frozen=True)

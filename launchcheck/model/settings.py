@@ -18,6 +18,7 @@ class Settings:
     host_memory: Optional[int] = None  # bytes
     min_busbw: Optional[float] = None  # GB/s
     ignore: Tuple[str, ...] = ()
+    stop_on: Tuple[str, ...] = ()
     warn_only: bool = False
     strict: bool = False
     output: Optional[str] = None

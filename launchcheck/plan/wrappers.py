@@ -52,7 +52,7 @@ _WRAPPERS = {
     "timeout": _Wrapper("--signal|-s= --kill-after|-k= --preserve-status --foreground --verbose|-v", 1, "dropped"),
     "launchcheck": _Wrapper(
         """--level= --device= --engine= --ray-address= --inventory= --timeout= --gpu-memory= --host-memory= --min-busbw=
-        --no-history --rehearse --rehearse-steps= --ignore= --warn-only --strict --output= --config=""",
+        --no-history --rehearse --rehearse-steps= --ignore= --stop-on= --warn-only --strict --output= --config=""",
         kind="dropped",
     ),
     "conda run": _CONDA,

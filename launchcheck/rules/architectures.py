@@ -5,11 +5,18 @@ from collections.abc import Iterator, Sequence
 
 from launchcheck.catalog import cuda
 from launchcheck.model.node import Gpu, NodeFacts
-from launchcheck.model.report import Check, Finding
+from launchcheck.model.report import Check
 from launchcheck.model.trial import Library, Package, TorchBuild
 from launchcheck.model.words import listed
 from launchcheck.rules.case import Case, Landing
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    Diagnosis,
+    Impact,
+    Line,
+    certain_if,
+    diagnosis,
+    fact,
+)
 
 _MOSTLY_MISSING = 0.25  # some kernels are meant for one GPU only, so a small gap is no fault
 
@@ -35,7 +42,7 @@ def checks(case: Case) -> Iterator[Check]:
         )
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     torch = case.evidence.torch
     if case.device == "cuda" and torch and not torch.cuda and not torch.hip:
         lines = [
@@ -44,9 +51,8 @@ def findings(case: Case) -> Iterator[Finding]:
         ]
         fix = "install a CUDA build of torch in the job's environment\nlaunchcheck --device cpu, if the job is to run on the CPU"
         if case.plan.uses("torch"):
-            yield finding(
-                "no-visible-gpu", "software", lines, fix, certain=not case.request.inventory, hosts=case.plan.hosts
-            )
+            basis = certain_if(not case.request.inventory)
+            yield diagnosis("no-visible-gpu", "software", basis, lines, fix, hosts=case.plan.hosts)
     for landings in case.landings.values():
         node = landings[0].node
         kernels_ran = bool(case.trial and case.trial.passed("kernel"))
@@ -73,18 +79,23 @@ def _driver_cuda(case: Case, node: NodeFacts) -> tuple[cuda.Version | None, bool
     return cuda.cuda_of_driver(node.driver or ""), consumer
 
 
-def _old_driver(case: Case, node: NodeFacts, what: str, built_with: str, used: bool) -> Iterator[Finding]:
+def _old_driver(case: Case, node: NodeFacts, what: str, built_with: str, used: bool) -> Iterator[Diagnosis]:
     (offered, sure), wanted = _driver_cuda(case, node), cuda.version(built_with)
     if offered and wanted and not cuda.driver_runs(offered, wanted):
-        lines = [
-            f"driver {node.driver} on {node.host} is too old for {what}, which needs CUDA {built_with}",
+        lines: list[Line] = [
+            fact(
+                "driver {driver} on {hosts} is too old for {what}, which needs CUDA {cuda}",
+                driver=node.driver,
+                what=what,
+                cuda=built_with,
+            ),
             f"The driver runs CUDA {offered[0]}.x and older."
             if offered[0] >= 11
             else f"The driver runs CUDA {cuda.dotted(offered)} and older.",
-            None if sure else "Only a warning: a cuda-compat package on that host could make up for it.",
         ]
         fix = f"install a build for CUDA {cuda.dotted(offered)}\nupdate the driver to {cuda.driver_needed(wanted)} or later"
-        yield finding("driver-too-old", "software", lines, fix, certain=sure and used, hosts=[node.host])
+        doubt = None if sure else "a cuda-compat package on that host could make up for it"
+        yield diagnosis("driver-too-old", "software", certain_if(used), lines, fix, doubt=doubt, hosts=[node.host])
 
 
 def _on_cards_like(case: Case, landings: Sequence[Landing], gpu: Gpu) -> tuple[list[int], bool]:
@@ -97,20 +108,26 @@ def _on_cards_like(case: Case, landings: Sequence[Landing], gpu: Gpu) -> tuple[l
 
 def _torch_on(
     case: Case, landings: Sequence[Landing], gpu: Gpu, torch: TorchBuild, kernels_ran: bool
-) -> Iterator[Finding]:
+) -> Iterator[Diagnosis]:
     capability, host = gpu.capability or 0, landings[0].node.host
     usable = [target for target in torch.targets if cuda.runs_on(target, capability)]
     if any(target.startswith("sm") for target in usable):
         return
     ranks, sure = _on_cards_like(case, landings, gpu)
     lines = [
-        f"torch {torch.version} has no {'machine ' * bool(usable)}code for {gpu.name} (sm_{capability}) on {host}",
+        _lacks_code(f"torch {torch.version}", "no machine" if usable else "no", gpu),
         f"It was built with CUDA {torch.cuda} for {' '.join(torch.targets)}.",
         f"The driver will compile {usable[-1]} at the first start, which can take many minutes." if usable else None,
     ]
     fix = f"install a torch build for sm_{capability}: one with {cuda.cuda_for_gpu(capability)}"
-    certain = sure and not usable and not kernels_ran and case.plan.uses("torch")
-    yield finding("arch-unsupported", "software", lines, fix, certain=certain, ranks=ranks, hosts=[host])
+    basis = certain_if(sure and not kernels_ran and case.plan.uses("torch"))
+    impact = Impact.HARMS if usable else Impact.STOPS
+    yield diagnosis("arch-unsupported", "software", basis, lines, fix, impact=impact, ranks=ranks, hosts=[host])
+
+
+def _lacks_code(name: str, amount: str, gpu: Gpu) -> Line:
+    template = "{name} has {amount} code for {gpu} (sm_{capability}) on {hosts}"
+    return fact(template, name=name, amount=amount, gpu=gpu.name, capability=gpu.capability)
 
 
 def _share(library: Library, capability: int, prefix: str = "") -> float:
@@ -123,7 +140,7 @@ def _share(library: Library, capability: int, prefix: str = "") -> float:
     return sum(code.size_bytes for code in usable) / max(1, sum(code.size_bytes for code in library.gpu_code))
 
 
-def _extension_on(case: Case, landings: Sequence[Landing], gpu: Gpu, package: Package) -> Iterator[Finding]:
+def _extension_on(case: Case, landings: Sequence[Landing], gpu: Gpu, package: Package) -> Iterator[Diagnosis]:
     """A package may hold one library for each kind of GPU, so its best one counts."""
     capability, node = gpu.capability or 0, landings[0].node
     libraries = [library for library in package.libraries if library.gpu_code]
@@ -139,31 +156,17 @@ def _extension_on(case: Case, landings: Sequence[Landing], gpu: Gpu, package: Pa
     if share < _MOSTLY_MISSING:
         targets = sorted({target for code in best.gpu_code for target in code.targets})
         lines = [
-            f"{name} has {'little' if share else 'no'} code for {gpu.name} (sm_{capability}) on {node.host}",
+            _lacks_code(name, "little" if share else "no", gpu),
             f"{best.path} was built for {' '.join(targets)}.",
         ]
-        yield finding(
-            "arch-unsupported",
-            "software",
-            lines,
-            rebuild,
-            certain=sure and used and not share,
-            ranks=ranks,
-            hosts=[node.host],
-        )
+        basis = certain_if(sure and used and not share)
+        yield diagnosis("arch-unsupported", "software", basis, lines, rebuild, ranks=ranks, hosts=[node.host])
     elif not _share(best, capability, "sm") and best.ptx_isa and offered and cuda.cuda_of_ptx(best.ptx_isa) > offered:
         lines = [
-            f"driver {node.driver} on {node.host} cannot compile the PTX of {name}",
+            fact("driver {driver} on {hosts} cannot compile the PTX of {name}", driver=node.driver, name=name),
             f"For sm_{capability} it has only PTX from CUDA {cuda.dotted(cuda.cuda_of_ptx(best.ptx_isa))}, and the driver reads CUDA {cuda.dotted(offered)}.",
         ]
-        yield finding(
-            "driver-too-old",
-            "software",
-            lines,
-            f"{rebuild}\nupdate the driver",
-            certain=sure and used and sure_of_driver,
-            ranks=ranks,
-            hosts=[node.host],
-        )
+        basis, fixes = certain_if(sure and used and sure_of_driver), [rebuild, "update the driver"]
+        yield diagnosis("driver-too-old", "software", basis, lines, fixes, ranks=ranks, hosts=[node.host])
     elif best.cuda and len({library.cuda for library in libraries}) == 1:
         yield from _old_driver(case, node, name, best.cuda, used)

@@ -9,11 +9,16 @@ from launchcheck.catalog.links import (
     expected_busbw_gbps,
 )
 from launchcheck.model.records import replace
-from launchcheck.model.report import Bandwidth, Check, Finding
+from launchcheck.model.report import Bandwidth, Check
 from launchcheck.model.words import listed, size
 from launchcheck.rules.case import Case
 from launchcheck.rules.collectives import SHARED_GPUS
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    OBSERVED,
+    Diagnosis,
+    Impact,
+    diagnosis,
+)
 from launchcheck.rules.interfaces import choice_on
 from launchcheck.rules.isolation import slow_parts, upper_quartile
 from launchcheck.rules.relaunch import WHICH_END
@@ -62,7 +67,7 @@ def _expected_gbps(case: Case, row: Bandwidth) -> float | None:
 
 
 def _shortfall(case: Case) -> tuple[str, bool] | None:
-    """How the bandwidth falls short, and whether that is an error."""
+    """How the bandwidth falls short, and whether it is below what the user has asked for."""
     rows, least = measured(case), case.request.min_busbw_gbps
     if not rows:
         return None
@@ -91,16 +96,16 @@ def looks_slow(case: Case) -> bool:
     return bool(_shortfall(case) or (rates and min(rates) < upper_quartile(rates) * _UNEVEN_SHARE))
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     if not measured(case):
         return
-    shortfall, certain = _shortfall(case) or (None, False)
-    parts = list(slow_parts(case, certain))
-    yield from (
-        replace(part, message=f"{part.message}\nIn the whole job, {shortfall}.") if shortfall else part
-        for part in parts
-    )
+    shortfall, below_the_least = _shortfall(case) or (None, False)
+    impact = Impact.STOPS if below_the_least else Impact.HARMS
+    parts = list(slow_parts(case, impact))
+    for part in parts:
+        yield replace(part, details=(f"In the whole job, {shortfall}.",)) if shortfall else part
     if shortfall and not parts:
-        link = [f"the link between {listed(case.plan.hosts)} is slow"] * (len(case.plan.hosts) == 2)
-        lines = [*link, shortfall, *[WHICH_END] * len(link)]
-        yield finding("low-bandwidth", "bandwidth", lines, certain=certain, hosts=case.plan.hosts)
+        lines = [shortfall]
+        if len(case.plan.hosts) == 2:
+            lines = [f"the link between {listed(case.plan.hosts)} is slow", shortfall, WHICH_END]
+        yield diagnosis("low-bandwidth", "bandwidth", OBSERVED, lines, impact=impact, hosts=case.plan.hosts)

@@ -6,11 +6,14 @@ from collections.abc import Iterator
 
 from launchcheck.catalog.cuda import version
 from launchcheck.catalog.known_bad import KNOWN_BAD
-from launchcheck.model.records import replace
-from launchcheck.model.report import Finding
 from launchcheck.model.trial import Package, TorchBuild
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    INFERRED,
+    Diagnosis,
+    certain_if,
+    diagnosis,
+)
 
 
 def rebuild_command(package: str) -> str:
@@ -19,7 +22,7 @@ def rebuild_command(package: str) -> str:
     return f"{variables}pip install --force-reinstall --no-cache-dir --no-deps --no-build-isolation --no-binary {package} {package}"
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     torch = case.evidence.torch
     yield from _for_a_newer_cpu(case)
     yield from _two_runtimes(case)
@@ -36,7 +39,7 @@ def findings(case: Case) -> Iterator[Finding]:
             ]
             lines.append("That can work, and it can fail now and then.")
             fix = rebuild_command(package.name) if package.version else f"rebuild {package.name} in this environment"
-            yield finding("abi-mismatch", "imports", lines, fix, certain=False)
+            yield diagnosis("abi-mismatch", "imports", INFERRED, lines, fix)
 
 
 def _differences(package: Package, torch: TorchBuild) -> Iterator[str]:
@@ -64,7 +67,7 @@ def _same_runtime(one: str, other: str) -> bool:
     return version(one)[:length] == version(other)[:length]
 
 
-def _two_runtimes(case: Case) -> Iterator[Finding]:
+def _two_runtimes(case: Case) -> Iterator[Diagnosis]:
     rank = next((rank for rank in case.evidence.results() if rank.runtimes), None)
     if rank is None or case.device == "cpu":
         return
@@ -83,7 +86,7 @@ def _two_runtimes(case: Case) -> Iterator[Finding]:
         )
         if differ:
             lines = [f"two {title} are loaded in one process", *(f"{each.version}: {each.path}" for each in copies)]
-            yield finding("abi-mismatch", "imports", lines, fix, certain=False, hosts=[rank.host])
+            yield diagnosis("abi-mismatch", "imports", INFERRED, lines, fix, hosts=[rank.host])
     if (
         len(nccl) == 1
         and rank.torch
@@ -94,10 +97,10 @@ def _two_runtimes(case: Case) -> Iterator[Finding]:
             f"torch was built against NCCL {rank.torch.nccl}, and the older {nccl[0].version} is loaded",
             nccl[0].path,
         ]
-        yield finding("abi-mismatch", "imports", lines, fix, certain=False, hosts=[rank.host])
+        yield diagnosis("abi-mismatch", "imports", INFERRED, lines, fix, hosts=[rank.host])
 
 
-def _for_a_newer_cpu(case: Case) -> Iterator[Finding]:
+def _for_a_newer_cpu(case: Case) -> Iterator[Diagnosis]:
     hosts = [node for node, _ in case.hosts if "sse2" in node.cpu_flags and "avx512f" not in node.cpu_flags]
     for package in case.packages if hosts else ():
         # A name such as _swigfaiss_avx512.so is one of several, among which Python code chooses.
@@ -109,12 +112,12 @@ def _for_a_newer_cpu(case: Case) -> Iterator[Finding]:
                 f"Nothing in it asks what the CPU ({hosts[0].cpu_model}) can do, so reaching one ends in SIGILL.",
             ]
             fix = f"rebuild {package.name} on {hosts[0].host}, or without -march=native"
-            yield finding(
-                "cpu-instruction-unsupported", "imports", lines, fix, certain=False, hosts=[node.host for node in hosts]
+            yield diagnosis(
+                "cpu-instruction-unsupported", "imports", INFERRED, lines, fix, hosts=[node.host for node in hosts]
             )
 
 
-def _known_bad(case: Case, torch: TorchBuild) -> Iterator[Finding]:
+def _known_bad(case: Case, torch: TorchBuild) -> Iterator[Diagnosis]:
     for row in KNOWN_BAD if case.device == "cuda" else ():
         if re.match(row.torch, torch.version) and re.match(row.cuda, torch.cuda or ""):
             lines = [
@@ -122,7 +125,5 @@ def _known_bad(case: Case, torch: TorchBuild) -> Iterator[Finding]:
                 row.fault,
                 f"Source: {row.source}",
             ]
-            found = finding(
-                "known-bad-versions", "software", lines, "\n".join(f"use {good}" for good in row.good), certain=False
-            )
-            yield replace(found, severity="error") if any(map(case.surely_imports, row.certain_with)) else found
+            basis = certain_if(any(map(case.surely_imports, row.certain_with)))
+            yield diagnosis("known-bad-versions", "software", basis, lines, [f"use {good}" for good in row.good])

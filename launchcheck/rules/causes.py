@@ -1,14 +1,19 @@
 """Cause, not symptom: puts what was suspected beforehand together with how the ranks then failed."""
 
-import re
 from collections.abc import Iterator
 
 from launchcheck.model.records import replace
-from launchcheck.model.report import Check, Finding
+from launchcheck.model.report import Check
 from launchcheck.model.trial import TORCH_GROUP_STAGES
 from launchcheck.rules import crashes, differences, hangs, hosts, isolation, limits, network
 from launchcheck.rules.blame import lies_between_ranks
 from launchcheck.rules.case import Case
+from launchcheck.rules.diagnosis import (
+    OBSERVED,
+    Citation,
+    Diagnosis,
+    Impact,
+)
 from launchcheck.rules.repeats import across_hosts
 
 # These say that the ranks did not get together, and not why.
@@ -26,21 +31,21 @@ _WORTH_ISOLATING = (
 )
 
 
-def sufficient_causes(case: Case) -> list[Finding]:
+def sufficient_causes(case: Case) -> list[Diagnosis]:
     """Each would by itself keep the ranks apart."""
     return across_hosts([*hosts.suspects(case), *network.suspects(case)])
 
 
-def _symptoms(case: Case) -> list[Finding]:
+def _symptoms(case: Case) -> list[Diagnosis]:
     trial, lost = case.evidence.telling_trial, {each.host for each in case.evidence.absences}
     if trial and any(rank.host in lost and rank.stage is None for rank in trial.ranks):
         return []
     return [*crashes.findings(case), *hangs.findings(case)]
 
 
-def _is_explained(case: Case, symptom: Finding, causes: list[Finding]) -> bool:
+def _is_explained(case: Case, symptom: Diagnosis, causes: list[Diagnosis]) -> bool:
     trial = case.evidence.telling_trial
-    if not (trial and causes and causes[0].severity != "note" and symptom.code in _VAGUE):
+    if not (trial and causes and causes[0].impact is not Impact.NONE and symptom.code in _VAGUE):
         return False
     return lies_between_ranks(trial) or (symptom.stage == "start" and causes[0].code == "program-not-found")
 
@@ -56,7 +61,7 @@ def checks(case: Case) -> Iterator[Check]:
     yield from crashes.checks(case)
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     symptoms, causes = _symptoms(case), sufficient_causes(case)
     oddities = across_hosts([*limits.suspects(case), *differences.suspects(case)])
     trial = case.evidence.telling_trial
@@ -65,25 +70,28 @@ def findings(case: Case) -> Iterator[Finding]:
         if symptom.code == "check-incomplete" and not trial.stalled:
             symptoms.insert(0, symptom)
         else:
-            severity = "error" if trial.stalled and case.plan.uses("torch") else symptom.severity
-            causes[0] = _confirmed(causes[0], replace(symptom, severity=severity))
+            if trial.stalled and case.plan.uses("torch"):
+                symptom = replace(symptom, basis=OBSERVED)
+            causes[0] = _confirmed(causes[0], symptom)
     elif symptoms and wants_isolation(case) and (case.plan.reach or case.device == "cuda"):
         symptoms[:1] = isolation.refined(case, symptoms[0])
     for position, symptom in enumerate(symptoms):
         oddity = next((each for each in oddities if _goes_with(each, symptom)), None)
-        if oddity and symptom.severity == "error":
+        if oddity and symptom.stops_the_job:
             oddities.remove(oddity)
             is_cause = oddity.code == symptom.code or bool(
                 trial and lies_between_ranks(trial) and symptom.code in _VAGUE
             )
-            both = replace(symptom, message=f"{symptom.message}\n{oddity.message}")
+            both = replace(symptom, details=(*symptom.details, Citation("", oddity)))
             symptoms[position] = _confirmed(oddity, symptom) if is_cause else both
     yield from (*causes, *symptoms, *oddities)
 
 
-def _goes_with(oddity: Finding, symptom: Finding) -> bool:
-    if oddity.severity == "note" or oddity.code == symptom.code:
-        return oddity.severity != "note"
+def _goes_with(oddity: Diagnosis, symptom: Diagnosis) -> bool:
+    if oddity.impact is Impact.NONE:
+        return False
+    if oddity.code == symptom.code:
+        return True
     if oddity.code == "hosts-differ":
         # Where the pairs have named no single host, another torch or NCCL is the likeliest cause.
         unplaced = (
@@ -91,22 +99,17 @@ def _goes_with(oddity: Finding, symptom: Finding) -> bool:
             and (not symptom.ranks or len(symptom.hosts) > 1)
             and symptom.code in _VAGUE
         )
-        other_build = bool(re.search(r"^(torch|NCCL) is ", oddity.message, re.MULTILINE))
+        other_build = "torch" in oddity.differs_in or "NCCL" in oddity.differs_in
         return set(oddity.hosts) == set(symptom.hosts) or (
             unplaced and other_build and (symptom.check != "pairs" or set(oddity.hosts) < set(symptom.hosts))
         )
     switch = "NCCL_SHM_DISABLE" if oddity.code == "shm-too-small" else "NCCL_IB_DISABLE"
-    return f"With {switch}=1 " in symptom.message and not set(oddity.hosts).isdisjoint(symptom.hosts)
+    return switch in dict(symptom.workaround) and not set(oddity.hosts).isdisjoint(symptom.hosts)
 
 
-def _confirmed(cause: Finding, symptom: Finding) -> Finding:
-    lines = [line for line in cause.message.split("\n") if not line.startswith("Only a warning")]
-    seen = symptom.message.split("\n")[:2]
-    workarounds = [line for line in symptom.fix.split("\n") if line.startswith("export NCCL_")]
-    return replace(
-        cause,
-        severity="error" if "error" in (cause.severity, symptom.severity) else "warning",
-        message="\n".join([*lines, "In the trial, " + seen[0], *seen[1:]]),
-        fix="\n".join([cause.fix, *workarounds]),
-        stage=symptom.stage,
-    )
+def _confirmed(cause: Diagnosis, symptom: Diagnosis) -> Diagnosis:
+    """The cause, with the trial's failure as its evidence. It is observed if that failure would be the job's too."""
+    cause = replace(cause, details=(*cause.details, Citation("In the trial, ", symptom, 2)), stage=symptom.stage)
+    if symptom.stops_the_job:
+        return replace(cause, basis=OBSERVED, impact=Impact.STOPS, doubt=None)
+    return cause

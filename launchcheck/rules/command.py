@@ -3,10 +3,19 @@
 from collections.abc import Iterator
 
 from launchcheck.model.records import replace
-from launchcheck.model.report import Check, Finding
+from launchcheck.model.report import Check
 from launchcheck.model.words import count, listed, numbered
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    CERTAIN,
+    INFERRED,
+    OBSERVED,
+    Diagnosis,
+    Impact,
+    certain_if,
+    diagnosis,
+    incomplete,
+)
 
 
 def checks(case: Case) -> Iterator[Check]:
@@ -24,21 +33,20 @@ def _unseen_hosts(case: Case) -> list[str]:
     return [host for host in case.plan.hosts if host not in seen]
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     yield from _mistakes(case)
     for message, fix in _gaps(case):
-        yield finding("check-incomplete", "command", message, fix, certain=False)
+        yield incomplete("command", message, fix)
     if case.plan.other_launches:
         lines = [f"only {case.plan.script_line} was checked, not {numbered('line', case.plan.other_launches)}"]
-        yield replace(
-            finding("check-incomplete", "command", lines, "put launchcheck in front of each launch"), severity="note"
-        )
+        fix = "put launchcheck in front of each launch"
+        yield diagnosis("check-incomplete", "command", CERTAIN, lines, fix, impact=Impact.NONE)
     if case.evidence.engine_reason:
         lines = [f"checked without Ray: {case.evidence.engine_reason}"]
-        yield replace(finding("engine-fallback", "ranks", lines), severity="note")
+        yield diagnosis("engine-fallback", "ranks", OBSERVED, lines, impact=Impact.NONE)
 
 
-def _mistakes(case: Case) -> Iterator[Finding]:
+def _mistakes(case: Case) -> Iterator[Diagnosis]:
     plan = case.plan
     launcher_started_ranks = bool(case.trial and plan.launcher_argv and all(rank.stage for rank in case.trial.ranks))
     for mistake in plan.mistakes:
@@ -46,19 +54,25 @@ def _mistakes(case: Case) -> Iterator[Finding]:
             continue
         hosts = case.host_of(mistake.ranks)
         lines = [mistake.message, f"That is {numbered('rank', mistake.ranks)}, on {listed(hosts)}." if hosts else None]
-        found = finding(
-            mistake.code, "command", lines, mistake.fix, certain=mistake.certain, ranks=mistake.ranks, hosts=hosts
-        )
-        if mistake.code == "program-not-found" and (case.request.level == "plan" or case.request.inventory):
-            found = replace(found, severity="note" if case.request.level == "plan" else "warning")
+        basis = certain_if(mistake.certain)
+        found = diagnosis(mistake.code, "command", basis, lines, mistake.fix, ranks=mistake.ranks, hosts=hosts)
+        if mistake.code == "program-not-found" and case.request.level == "plan":
+            found = replace(found, impact=Impact.NONE)
+        elif mistake.code == "program-not-found" and case.request.inventory:
+            found = replace(found, basis=INFERRED)  # it was looked for here, not on the inventory's host
         yield found
     for node, _ in case.hosts if case.request.inventory else ():
         if (plan.gpus_per_host or 0) > len(node.gpus) and not plan.layout_guessed:
             lines = [
                 f"{plan.gpu_flag} needs {plan.gpus_per_host} GPUs on a host, and the inventory's has {len(node.gpus)}"
             ]
-            yield finding(
-                "not-enough-slots", "command", lines, f"ask for at most {len(node.gpus)} GPUs a host", hosts=[node.host]
+            yield diagnosis(
+                "not-enough-slots",
+                "command",
+                CERTAIN,
+                lines,
+                f"ask for at most {len(node.gpus)} GPUs a host",
+                hosts=[node.host],
             )
             return
 
@@ -70,7 +84,7 @@ def _gaps(case: Case) -> Iterator[tuple[list[str | None], str]]:
     if plan.not_understood and plan.launcher:
         lines = [
             f"launchcheck does not understand {listed(plan.not_understood)}",
-            "No rank was started, and errors count as warnings.",
+            "No rank was started, and what would be an error is a warning.",
         ]
         yield [*lines], on_the_line or "check the spelling; if it is right, report it"
     elif plan.not_understood and not plan.mistakes:

@@ -6,15 +6,20 @@ from collections.abc import Iterator
 
 from launchcheck.catalog.instructions import instruction_set, is_deliberate_trap
 from launchcheck.logs.classify import known_fault
-from launchcheck.model.report import Check, Finding
+from launchcheck.model.report import Check
 from launchcheck.model.trial import GROUP_STAGES, RankResult, Trial
 from launchcheck.model.words import count, ending, host_ranges, numbered
 from launchcheck.rules import limits
 from launchcheck.rules.blame import is_jobs_fault, last_words, root_causes, stack_lines, tail
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    OBSERVED,
+    Diagnosis,
+    diagnosis,
+    incomplete,
+)
 from launchcheck.rules.stages import CHECK_OF_STAGE, stage_check
-from launchcheck.rules.stakes import stops_the_job
+from launchcheck.rules.stakes import doubt_about
 
 _WRONG_VALUES = {"kernel": "kernel-wrong", "events": "event-sync-failed", "async": "event-sync-failed"}
 
@@ -25,7 +30,7 @@ def checks(case: Case) -> Iterator[Check]:
     )
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     trial = case.evidence.telling_trial
     if trial is None:
         return
@@ -65,7 +70,7 @@ def _known(rank: RankResult) -> tuple[str, str] | None:
     return known_fault(last_words(rank)) or known_fault(rank.output)
 
 
-def _broken_ranks(case: Case, trial: Trial, code: str, ranks: list[RankResult]) -> Finding:
+def _broken_ranks(case: Case, trial: Trial, code: str, ranks: list[RankResult]) -> Diagnosis:
     first = next((rank for rank in ranks if rank.failure and rank.failure.suspects), ranks[0])
     stage, failure = first.stage or "start", first.failure
     culprits = _culprits(case, trial, ranks)
@@ -96,14 +101,14 @@ def _broken_ranks(case: Case, trial: Trial, code: str, ranks: list[RankResult]) 
     fix = None
     if code == "import-failed" and case.plan.program and case.plan.program.interpreter:
         fix = f"install or repair the package for {case.plan.program.interpreter[0]}, or activate the job's environment"
-    certain, doubt = stops_the_job(case, trial, stage, [rank.rank for rank in ranks])
+    doubt = doubt_about(case, trial, stage, [rank.rank for rank in ranks])
     if case.request.inventory and (failure is None or re.search("libcuda|libnvidia", failure.message)):
-        certain, doubt = False, "Only a warning: it was tried on this host, not on the inventory's."
+        doubt = "it was tried on this host, not on the inventory's"
     if not is_jobs_fault(first):
-        certain, doubt = False, "This is no error of CUDA, NCCL, Gloo, MPI or Horovod, so it may be launchcheck's own."
+        doubt = "this is no error of CUDA, NCCL, Gloo, MPI or Horovod, so it may be launchcheck's own"
         fix = "if the stack holds none of your code, report it with the file from --output report.json"
     check = CHECK_OF_STAGE.get(stage, "ranks")
-    return finding(code, check, [*lines, doubt], fix, certain=certain, ranks=culprits, hosts=hosts, stage=stage)
+    return diagnosis(code, check, OBSERVED, lines, fix, doubt=doubt, ranks=culprits, hosts=hosts, stage=stage)
 
 
 def _culprits(case: Case, trial: Trial, ranks: list[RankResult]) -> list[int]:
@@ -117,12 +122,12 @@ def _culprits(case: Case, trial: Trial, ranks: list[RankResult]) -> list[int]:
     return [rank.rank for rank in ranks]
 
 
-def _launcher_ended(case: Case, trial: Trial, exit_status: int) -> Finding:
+def _launcher_ended(case: Case, trial: Trial, exit_status: int) -> Diagnosis:
     output = "\n".join([trial.output, *(rank.output for rank in trial.ranks)])
     started = any(rank.stage for rank in trial.ranks)
     if not case.plan.launcher_argv or (not started and "launchcheck's probe" in output):
         lines = [f"the probe {ending(exit_status)} before its ranks finished", *tail(output)]
-        return finding("check-incomplete", "ranks", lines, "run the check again", certain=False)
+        return incomplete("ranks", lines, "run the check again")
     known = known_fault(output)
     code = known[0] if known else "rank-crashed" if started else "launcher-failed"
     blamed = [int(rank) for rank in re.findall(r"noticed that process rank (\d+)", output)]
@@ -130,9 +135,5 @@ def _launcher_ended(case: Case, trial: Trial, exit_status: int) -> Finding:
     quoted = ["| " + known[1][:300]] if known else tail(output, 12)
     lines = [f"{case.plan.launcher} {ending(exit_status)} {when}", *quoted]
     stage = next((rank.stage for rank in trial.ranks if rank.stage and not rank.finished), None)
-    certain, doubt = (
-        stops_the_job(case, trial, stage or "start", blamed) if stage or case.plan.left_out else (True, None)
-    )
-    return finding(
-        code, "ranks", [*lines, doubt], certain=certain, ranks=blamed, hosts=case.host_of(blamed), stage=stage
-    )
+    doubt = doubt_about(case, trial, stage or "start", blamed) if stage or case.plan.left_out else None
+    return diagnosis(code, "ranks", OBSERVED, lines, doubt=doubt, ranks=blamed, hosts=case.host_of(blamed), stage=stage)

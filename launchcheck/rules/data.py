@@ -5,10 +5,13 @@ import re
 from collections.abc import Iterator
 
 from launchcheck.model.program import Use
-from launchcheck.model.report import Finding
 from launchcheck.model.words import host_ranges
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    CERTAIN,
+    Diagnosis,
+    diagnosis,
+)
 from launchcheck.rules.program import source_of
 
 _STATES = {"missing": "does not exist", "prefix": "does not exist", "forbidden": "cannot be read", "empty": "is empty"}
@@ -16,7 +19,7 @@ _DATA = re.compile("data|train|image|corpus|input|task", re.IGNORECASE)
 _MOST_PATHS = 5
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     program = case.plan.program
     uses = sorted(
         (use for use in (program.uses if program else ()) if program and use.value in program.paths),
@@ -40,7 +43,7 @@ def findings(case: Case) -> Iterator[Finding]:
             yield _missing(case, use, bad, on_its_hosts=bool(asked))
 
 
-def _missing(case: Case, use: Use, states: dict[str, str], on_its_hosts: bool) -> Finding:
+def _missing(case: Case, use: Use, states: dict[str, str], on_its_hosts: bool) -> Diagnosis:
     state, plan = next(iter(states.values())), case.plan
     doubt = None
     if not use.certain:
@@ -59,6 +62,5 @@ def _missing(case: Case, use: Use, states: dict[str, str], on_its_hosts: bool) -
         f"It is given as {use.origin}."
         if use.kind == "named-path"
         else f"{use.place} reads it. {source_of(use) or ''}".strip(),
-        doubt and f"Only a warning: {doubt}.",
     ]
-    return finding("data-path-missing", "program", lines, certain=doubt is None, hosts=list(states))
+    return diagnosis("data-path-missing", "program", CERTAIN, lines, doubt=doubt, hosts=list(states))

@@ -6,10 +6,19 @@ from collections.abc import Iterator, Sequence
 
 from launchcheck.model.node import Gpu, NodeFacts
 from launchcheck.model.plan import VISIBLE
-from launchcheck.model.report import Check, Finding, Placement
+from launchcheck.model.report import Check, Placement
 from launchcheck.model.words import count, listed, numbered
 from launchcheck.rules.case import Case, Landing
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    CERTAIN,
+    OBSERVED,
+    Diagnosis,
+    Impact,
+    Line,
+    certain_if,
+    diagnosis,
+    fact,
+)
 from launchcheck.rules.stages import stage_check
 from launchcheck.rules.visibility import ORDER_VARIABLE, has_mixed_cards, visible_gpus
 
@@ -48,7 +57,7 @@ def checks(case: Case) -> Iterator[Check]:
         )
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     if case.device == "cpu":
         yield from _gpus_hidden(case)
         return
@@ -68,26 +77,23 @@ def findings(case: Case) -> Iterator[Finding]:
     yield from _shared_gpus(case)
 
 
-def _gpus_hidden(case: Case) -> Iterator[Finding]:
+def _gpus_hidden(case: Case) -> Iterator[Diagnosis]:
     value = case.plan.env.get(VISIBLE)
     if value is None or case.request.device != "auto" or "SLURM_JOB_ID" in case.plan.env:
         return
     for node, _ in case.hosts:
         if node.gpus and case.plan.uses("torch"):
-            lines = [
-                f"{VISIBLE}={shlex.quote(value)} hides the {count(len(node.gpus), 'GPU')} of {node.host}, so the job runs on the CPU"
-            ]
-            yield finding(
-                "no-visible-gpu",
-                "devices",
-                lines,
-                f"unset {VISIBLE}\nlaunchcheck {_ON_CPU}",
-                certain=False,
-                hosts=[node.host],
+            setting, gpus = f"{VISIBLE}={shlex.quote(value)}", count(len(node.gpus), "GPU")
+            headline = fact(
+                "{setting} hides the {gpus} of {hosts}, so the job runs on the CPU", setting=setting, gpus=gpus
+            )
+            fixes = [f"unset {VISIBLE}", f"launchcheck {_ON_CPU}"]
+            yield diagnosis(
+                "no-visible-gpu", "devices", CERTAIN, [headline], fixes, impact=Impact.HARMS, hosts=[node.host]
             )
 
 
-def _no_gpu(case: Case, node: NodeFacts, value: str | None, surprise: str | None, landings: list[Landing]) -> Finding:
+def _no_gpu(case: Case, node: NodeFacts, value: str | None, surprise: str | None, landings: list[Landing]) -> Diagnosis:
     if node.gpus:
         cause = f"{'CUDA' if value is None else f'{VISIBLE}={shlex.quote(value)}'} shows none of the host's {count(len(node.gpus), 'GPU')}"
         cause += f": {surprise}." if surprise else "."
@@ -101,9 +107,7 @@ def _no_gpu(case: Case, node: NodeFacts, value: str | None, surprise: str | None
         )
         if len(usable) < len(landings):
             fix = (
-                f"{_showing(usable, node)} {_with_ranks(case, len(usable), node)}"
-                if usable and case.plan.rank_count
-                else fix
+                f"{_showing(usable, node)} {_with_ranks(case, len(usable))}" if usable and case.plan.rank_count else fix
             )
     elif node.nvidia_pci_devices or node.driver:
         cause = f"The host has NVIDIA hardware, but no driver shows it to this process (NVML: {node.nvml_error or 'no GPUs'})."
@@ -111,9 +115,16 @@ def _no_gpu(case: Case, node: NodeFacts, value: str | None, surprise: str | None
     else:
         cause = f"GPUs are expected because of {case.gpu_reason}, and the host has no NVIDIA GPU or driver."
         fix = "run on a host with GPUs"
-    lines = [f"no GPU is visible on {node.host}", cause, _landing_table(landings)]
-    ranks = [landing.rank.rank for landing in landings]
-    return finding("no-visible-gpu", "devices", lines, f"{fix}\nlaunchcheck {_ON_CPU}", ranks=ranks, hosts=[node.host])
+    return diagnosis(
+        "no-visible-gpu",
+        "devices",
+        CERTAIN,
+        [fact("no GPU is visible on {hosts}"), cause],
+        [fix, f"launchcheck {_ON_CPU}"],
+        details=[_landing_table(landings)],
+        ranks=[landing.rank.rank for landing in landings],
+        hosts=[node.host],
+    )
 
 
 def _showing(gpus: Sequence[Gpu], node: NodeFacts) -> str:
@@ -123,14 +134,14 @@ def _showing(gpus: Sequence[Gpu], node: NodeFacts) -> str:
     return f"{ORDER_VARIABLE}=PCI_BUS_ID " * has_mixed_cards(node) + f"{VISIBLE}={numbers}"
 
 
-def _with_ranks(case: Case, ranks: int, node: NodeFacts) -> str:
+def _with_ranks(case: Case, ranks: int) -> str:
     where = case.plan.rank_count
     if where is None or where.index >= len(case.plan.argv) or not (where.per_host or len(case.plan.hosts) == 1):
-        return f"start at most {count(ranks, 'rank')} on {node.host}"
+        return f"start at most {count(ranks, 'rank')} there"
     return shlex.join([*case.plan.argv[: where.index], f"{where.prefix}{ranks}", *case.plan.argv[where.index + 1 :]])
 
 
-def _out_of_range(case: Case, landings: list[Landing]) -> Finding:
+def _out_of_range(case: Case, landings: list[Landing]) -> Diagnosis:
     lost = [landing for landing in landings if landing.gpu is None]
     first, plan = lost[0], case.plan
     node, visible = first.node, first.visible.gpus
@@ -151,29 +162,27 @@ def _out_of_range(case: Case, landings: list[Landing]) -> Finding:
             "use cuda:0 where each task has its own GPU",
             "show every task all GPUs (in Slurm, --gpus-per-node for --gpus-per-task)",
         ]
-    ranks = [landing.rank.rank for landing in lost]
-    doubt = case.mapping_doubt or first.visible.count_doubt
-    lines = [
-        f"{numbered('rank', ranks)} {'has' if len(ranks) == 1 else 'have'} no GPU on {node.host}",
+    lines: list[Line | None] = [
+        fact("{ranks} {have} no GPU on {hosts}"),
         f"{shows}, and {asked}.",
         first.visible.surprise and f"That is because {first.visible.surprise}.",
-        _landing_table(landings),
-        doubt and f"Only a warning: {doubt}.",
     ]
-    return finding(
+    return diagnosis(
         "device-ordinal-out-of-range",
         "devices",
+        CERTAIN,
         lines,
-        "\n".join(fixes),
-        certain=not doubt,
-        ranks=ranks,
+        fixes,
+        doubt=case.mapping_doubt or first.visible.count_doubt,
+        details=[_landing_table(landings)],
+        ranks=[landing.rank.rank for landing in lost],
         hosts=[node.host],
     )
 
 
 def _fewer_ranks_or_more_gpus(case: Case, landings: list[Landing]) -> Iterator[str]:
     node, visible = landings[0].node, landings[0].visible.gpus
-    yield _with_ranks(case, len(visible), node)
+    yield _with_ranks(case, len(visible))
     if "SLURM_JOB_ID" in case.plan.env or case.plan.gpus_per_host:
         yield f"ask Slurm for --gpus-per-node={len(landings)}"
         return
@@ -187,33 +196,49 @@ def _fewer_ranks_or_more_gpus(case: Case, landings: list[Landing]) -> Iterator[s
         yield f"{_showing([*whole, *spare], node)}, if {yours} yours to use"
 
 
-def _other_order(case: Case, landings: list[Landing]) -> Iterator[Finding]:
+def _other_order(case: Case, landings: list[Landing]) -> Iterator[Diagnosis]:
     first = landings[0]
     as_nvidia_smi = visible_gpus(first.node, first.listed, "PCI_BUS_ID").gpus
     differs = {gpu.index for gpu in as_nvidia_smi} != {gpu.index for gpu in first.visible.gpus}
     chooses = first.listed is not None and 0 < len(as_nvidia_smi) < len(first.node.gpus)
     if chooses and has_mixed_cards(first.node) and (differs or first.visible.order_guessed):
-        lines = [
-            f"{VISIBLE}={shlex.quote(first.listed or '')} {'may' if first.visible.order_guessed else 'does'} not mean nvidia-smi's {numbered('GPU', [gpu.index for gpu in as_nvidia_smi])} on {first.node.host}",
-            "The cards differ, and CUDA numbers them fastest first.",
-            _landing_table(landings),
-        ]
-        fix = f"{ORDER_VARIABLE}=PCI_BUS_ID {shlex.join(case.plan.argv)}"
-        yield finding("device-order", "devices", lines, fix, certain=False, hosts=[first.node.host])
+        headline = fact(
+            "{setting} {does} not mean nvidia-smi's {gpus} on {hosts}",
+            setting=f"{VISIBLE}={shlex.quote(first.listed or '')}",
+            does="may" if first.visible.order_guessed else "does",
+            gpus=numbered("GPU", [gpu.index for gpu in as_nvidia_smi]),
+        )
+        yield diagnosis(
+            "device-order",
+            "devices",
+            certain_if(not first.visible.order_guessed),
+            [headline, "The cards differ, and CUDA numbers them fastest first."],
+            f"{ORDER_VARIABLE}=PCI_BUS_ID {shlex.join(case.plan.argv)}",
+            impact=Impact.HARMS,
+            details=[_landing_table(landings)],
+            hosts=[first.node.host],
+        )
 
 
-def _cut_short(landings: list[Landing]) -> Finding:
+def _cut_short(landings: list[Landing]) -> Diagnosis:
     first = landings[0]
-    lines = [
-        f"{VISIBLE}={shlex.quote(first.listed or '')} shows {count(len(first.visible.gpus), 'GPU')} on {first.node.host}",
-        f"Every rank has one, but {first.visible.surprise}.",
-        _landing_table(landings),
-    ]
-    fix = f"list just the GPUs that are meant; as it stands it is {_showing(first.visible.gpus, first.node)}"
-    return finding("device-ordinal-out-of-range", "devices", lines, fix, certain=False, hosts=[first.node.host])
+    setting, gpus = f"{VISIBLE}={shlex.quote(first.listed or '')}", count(len(first.visible.gpus), "GPU")
+    return diagnosis(
+        "device-ordinal-out-of-range",
+        "devices",
+        CERTAIN,
+        [
+            fact("{setting} shows {gpus} on {hosts}", setting=setting, gpus=gpus),
+            f"Every rank has one, but {first.visible.surprise}.",
+        ],
+        f"list just the GPUs that are meant; as it stands it is {_showing(first.visible.gpus, first.node)}",
+        impact=Impact.HARMS,
+        details=[_landing_table(landings)],
+        hosts=[first.node.host],
+    )
 
 
-def _shared_gpus(case: Case) -> Iterator[Finding]:
+def _shared_gpus(case: Case) -> Iterator[Diagnosis]:
     placed = case.placements
     sharers: dict[object, list[Placement]] = defaultdict(list)
     for place in placed:
@@ -230,11 +255,16 @@ def _shared_gpus(case: Case) -> Iterator[Finding]:
         doubt = "their all-reduce works" if case.trial and case.trial.passed("allreduce") else case.mapping_doubt
         if len({place.uuid for place in places}) == len(places):
             doubt = "each has a MIG instance of its own, which serves unless the job uses NCCL"
-        lines = [
-            f"{numbered('rank', ranks)} share GPU {places[0].uuid if places[0].index is None else places[0].index} on {host}",
-            table([(place.rank, place.index) for place in placed if place.host == host]),
-            doubt and f"Only a warning: {doubt}.",
-        ]
-        by_command = not all(place.confirmed for place in places)
-        fix = f"name each host once, and give no two ranks the same {VISIBLE} and local rank" if by_command else None
-        yield finding("duplicate-gpu", "devices", lines, fix, certain=not doubt, ranks=ranks, hosts=[host])
+        gpu = places[0].uuid if places[0].index is None else places[0].index
+        confirmed = all(place.confirmed for place in places)
+        yield diagnosis(
+            "duplicate-gpu",
+            "devices",
+            OBSERVED if confirmed else CERTAIN,
+            [fact("{ranks} share GPU {gpu} on {hosts}", gpu=gpu)],
+            None if confirmed else f"name each host once, and give no two ranks the same {VISIBLE} and local rank",
+            doubt=doubt,
+            details=[table([(place.rank, place.index) for place in placed if place.host == host])],
+            ranks=ranks,
+            hosts=[host],
+        )

@@ -3,13 +3,20 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import VISIBLE, Rank
-from launchcheck.model.report import Finding
+from launchcheck.model.records import replace
 from launchcheck.model.words import host_ranges, listed, size
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import as_note, finding
+from launchcheck.rules.diagnosis import (
+    CERTAIN,
+    INFERRED,
+    Diagnosis,
+    Impact,
+    diagnosis,
+)
 from launchcheck.rules.interfaces import choice_on
 
 _TAKEN_ALONG = re.compile(
@@ -17,6 +24,14 @@ _TAKEN_ALONG = re.compile(
     r"|PYTHONPATH|LD_LIBRARY_PATH"
 )
 _MEMLOCK = "the limit on locked memory"
+_MTU = "the MTU"
+
+
+class Difference(NamedTuple):
+    subject: str
+    value: str
+    usual: str
+    usual_on: str  # a host, or "7 others"
 
 
 def _software(case: Case) -> dict[str, dict[str, str]]:
@@ -54,11 +69,11 @@ def _answers(case: Case, node: NodeFacts, ranks: Sequence[Rank], evenly: bool) -
         )
         yield _MEMLOCK, "unlimited" if node.memory.memlock_bytes is None else size(node.memory.memlock_bytes)
     for interface in choice_on(case, node, ranks[0]).interfaces[:1]:
-        yield "the MTU", str(interface.mtu) if interface.mtu else None
+        yield _MTU, str(interface.mtu) if interface.mtu else None
         yield "the link's speed", f"{interface.megabits} Mb/s" if interface.megabits else None
 
 
-def suspects(case: Case) -> Iterator[Finding]:
+def suspects(case: Case) -> Iterator[Diagnosis]:
     """In a tie, the first host is taken for the rule."""
     if len(case.hosts) < 2:
         return
@@ -67,27 +82,35 @@ def suspects(case: Case) -> Iterator[Finding]:
     for node, ranks in case.hosts:
         for question, answer in (*software.get(node.host, {}).items(), *_answers(case, node, ranks, evenly)):
             answers.setdefault(question, {}).update({node.host: answer} if answer else {})
-    odd: dict[str, list[str]] = {}
+    odd: dict[str, list[Difference]] = {}
     for question, by_host in answers.items():
         for usual, number in Counter(by_host.values()).most_common(1):
             where = (
                 next(host for host, answer in by_host.items() if answer == usual) if number == 1 else f"{number} others"
             )
             for host in (host for host, answer in by_host.items() if answer != usual):
-                odd.setdefault(host, []).append(f"{question} is {by_host[host]}, and {usual} on {where}")
-    groups: dict[tuple[str, ...], list[str]] = {}
-    for host, lines in odd.items():
-        groups.setdefault(tuple(lines), []).append(host)
-    for differences, hosts in groups.items():
-        headline = f"{host_ranges(hosts)} {'differs' if len(hosts) == 1 else 'differ'} from the other hosts"
-        mtu = re.fullmatch(r"the MTU is \d+, and (\d+) on .*", "\n".join(differences))
-        fix = mtu and f"as root on {host_ranges(hosts)}: ip link set INTERFACE mtu {mtu[1]}"
-        found = finding("hosts-differ", "hosts", [headline, *differences], fix or None, certain=False, hosts=hosts)
-        harmless = all(line.startswith(_MEMLOCK) for line in differences)  # where it is not, limits.py says so
-        yield as_note(found) if harmless else found
+                odd.setdefault(host, []).append(Difference(question, by_host[host], usual, where))
+    groups: dict[tuple[Difference, ...], list[str]] = {}
+    for host, own in odd.items():
+        groups.setdefault(tuple(own), []).append(host)
+    yield from (_hosts_differ(hosts, differences) for differences, hosts in groups.items())
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def _hosts_differ(hosts: Sequence[str], differences: Sequence[Difference]) -> Diagnosis:
+    subjects = tuple(each.subject for each in differences)
+    lines = [
+        f"{host_ranges(hosts)} {'differs' if len(hosts) == 1 else 'differ'} from the other hosts",
+        *(f"{each.subject} is {each.value}, and {each.usual} on {each.usual_on}" for each in differences),
+    ]
+    fix = None
+    if subjects == (_MTU,):
+        fix = f"as root on {host_ranges(hosts)}: ip link set INTERFACE mtu {differences[0].usual}"
+    impact = Impact.NONE if subjects == (_MEMLOCK,) else Impact.STOPS  # where that limit matters, limits.py says so
+    found = diagnosis("hosts-differ", "hosts", INFERRED, lines, fix, impact=impact, hosts=hosts)
+    return replace(found, differs_in=subjects)
+
+
+def findings(case: Case) -> Iterator[Diagnosis]:
     """Variables that are set here, and that the launcher leaves behind."""
     plan, reach = case.plan, case.plan.reach
     if reach is None or case.request.inventory:
@@ -107,4 +130,4 @@ def findings(case: Case) -> Iterator[Finding]:
             *(f"Here {name}={plan.env[name][:200]}" for name in left[:4]),
         ]
         fix = "; ".join(map(reach.forward_option.format, left)).replace("; add ", " ")
-        yield finding("variable-not-forwarded", "hosts", lines, fix, certain=False, hosts=hosts)
+        yield diagnosis("variable-not-forwarded", "hosts", CERTAIN, lines, fix, impact=Impact.HARMS, hosts=hosts)

@@ -4,9 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 from launchcheck.model.node import Gpu, NodeFacts
-from launchcheck.model.report import Finding
 from launchcheck.model.words import count
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    CERTAIN,
+    Diagnosis,
+    diagnosis,
+)
 
 _HARDWARE = "gpu-hardware-fault"
 _SILENT_DRIVER = {
@@ -19,10 +22,10 @@ _DRIVERS_OWN_ERRORS = re.compile(
 )  # power, timeout, IRQ, infoROM, lost, reset, unknown
 
 
-def node_faults(node: NodeFacts, allocated: Sequence[str] | None, confined: bool) -> Iterator[Finding]:
+def node_faults(node: NodeFacts, allocated: Sequence[str] | None, confined: bool) -> Iterator[Diagnosis]:
     """`allocated` holds the job's GPUs as numbers or UUIDs, and is None with no job. `confined`: a cgroup hides some."""
     for code, text, fix in _faults(node, allocated, confined):
-        yield finding(code, "health", [text], fix, hosts=[node.host])
+        yield diagnosis(code, "health", CERTAIN, [text], fix, hosts=[node.host])
 
 
 def _faults(node: NodeFacts, allocated: Sequence[str] | None, confined: bool) -> Iterator[tuple[str, str, str]]:

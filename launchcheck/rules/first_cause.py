@@ -1,7 +1,7 @@
 """The first cause among the errors of a failed job's log."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from launchcheck.catalog.codes import CODES
 from launchcheck.catalog.signatures import CAUSE, HINT, PROGRAM, SYMPTOM
@@ -10,7 +10,14 @@ from launchcheck.logs.scan import ENDING, EXCEPTION, WHEREABOUTS, Event
 from launchcheck.model.records import replace
 from launchcheck.model.report import Finding
 from launchcheck.model.words import host_ranges, numbered
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    INFERRED,
+    OBSERVED,
+    Diagnosis,
+    Impact,
+    diagnosis,
+)
+from launchcheck.rules.severity import as_findings, verdict_of
 
 _LIBRARY = re.compile(r"-packages[/\\]|/lib/python\d|<frozen|/bin/")
 _MOST_OTHER_CAUSES = 3
@@ -24,8 +31,15 @@ _BEHIND = {
 }
 
 
-def explain(events: Sequence[Event]) -> tuple[str, list[Finding]]:
+def explain(events: Sequence[Event], stop_on: Collection[str] = ()) -> tuple[str, list[Finding]]:
     """The verdict: pass or warn for a log with no failure, fail with its cause, inconclusive when that is unknown."""
+    found, explained = _diagnose(events)
+    findings = as_findings(found, stop_on=stop_on if explained else ())
+    return verdict_of(findings, finished=explained), findings
+
+
+def _diagnose(events: Sequence[Event]) -> tuple[list[Diagnosis], bool]:
+    """With False when the job failed and the cause is unknown."""
     causes = [event for event in events if event.kind in (CAUSE, PROGRAM)]
     hints = [event for event in events if event.kind == HINT]
     # A timeout or a kill that comes after a rank's own exception is what that exception did to the rest.
@@ -40,23 +54,21 @@ def explain(events: Sequence[Event]) -> tuple[str, list[Finding]]:
     if causes:
         first = next((event for event in causes if event.code in _BEHIND.get(causes[0].code or "", ())), causes[0])
         others = list({event.code: event for event in reversed(causes) if event.code != first.code}.values())[::-1]
-        later = [replace(_known(event, events), severity="note") for event in others[:_MOST_OTHER_CAUSES]]
-        return "fail", [_known(first, events), *later]
+        later = [replace(_known(event, events), impact=Impact.NONE) for event in others[:_MOST_OTHER_CAUSES]]
+        return [_known(first, events), *later], True
     if rest and rest[0].kind == SYMPTOM:
-        return "fail", [_known(rest[0], events)]
+        return [_known(rest[0], events)], True
     failures = rest or sorted(
         (event for event in events if event.kind in (EXCEPTION, ENDING)), key=lambda event: is_follow_on(event.text)
     )
     if failures and hints and not rest and any(is_from_jobs_stack(event.text) for event in failures):
-        return "fail", [_known(hints[0], events)]
+        return [_known(hints[0], events)], True
     warnings = [
-        replace(_known(event, events), severity="warning") for event in {each.code: each for each in hints}.values()
+        replace(_known(event, events), basis=INFERRED) for event in {each.code: each for each in hints}.values()
     ]
-    return (
-        ("inconclusive", [_unknown(failures[0], events), *warnings])
-        if failures
-        else ("warn" if hints else "pass", warnings)
-    )
+    if failures:
+        return [_unknown(failures[0], events), *warnings], False
+    return warnings, True
 
 
 def _is_own(event: Event) -> bool:
@@ -85,7 +97,7 @@ def _where(ranks: Sequence[int], hosts: Sequence[str]) -> str:
     return " on ".join(filter(None, [numbered("rank", ranks) if ranks else "", host_ranges(hosts)]))
 
 
-def _known(first: Event, events: Sequence[Event]) -> Finding:
+def _known(first: Event, events: Sequence[Event]) -> Diagnosis:
     code = first.code or ""
     own = [event for event in events if event.code == code and event.kind == first.kind]
     ranks, hosts = _speakers(own, events)
@@ -105,10 +117,10 @@ def _known(first: Event, events: Sequence[Event]) -> Finding:
         if first.kind == SYMPTOM and code == "host-out-of-memory"
         else None,
     ]
-    return finding(code, "log", lines, ranks=ranks, hosts=hosts)
+    return diagnosis(code, "log", OBSERVED, lines, ranks=ranks, hosts=hosts)
 
 
-def _unknown(first: Event, events: Sequence[Event]) -> Finding:
+def _unknown(first: Event, events: Sequence[Event]) -> Diagnosis:
     is_summed_up = "local_rank:" in first.text and any(event.text.startswith("rank ") for event in events)
     ranks, hosts = _speakers([] if is_summed_up else [first], events)
     where = _where(ranks, hosts)
@@ -121,4 +133,4 @@ def _unknown(first: Event, events: Sequence[Event]) -> Finding:
         None if first.traceback else "read the lines before that one\nrun it again with launchcheck --rehearse in front"
     )
     fix = "run it again with NCCL_DEBUG=INFO, or with launchcheck in front" if "nccl" in first.text.lower() else fix
-    return finding("rank-crashed", "log", lines, fix, certain=False, ranks=ranks, hosts=hosts)
+    return diagnosis("rank-crashed", "log", INFERRED, lines, fix, ranks=ranks, hosts=hosts)

@@ -3,19 +3,23 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from launchcheck.model.report import Finding
 from launchcheck.model.trial import GROUP_STAGES, STAGES, RankResult, Trial
 from launchcheck.model.words import host_ranges, numbered
 from launchcheck.rules.blame import frames, stack_lines, stands_elsewhere, tail
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    OBSERVED,
+    Diagnosis,
+    diagnosis,
+    incomplete,
+)
 from launchcheck.rules.stages import CHECK_OF_STAGE
-from launchcheck.rules.stakes import stops_the_job
+from launchcheck.rules.stakes import doubt_about
 
 _LONGEST_BUSY_START_S = {"cuda": 20.0, "cpu": 8.0}  # NCCL searches the topology first
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     trial = case.evidence.telling_trial
     if trial is None or not trial.timed_out:
         return
@@ -37,18 +41,17 @@ def findings(case: Case) -> Iterator[Finding]:
             else "time ran out before the ranks had started"
         )
         lines = [headline, "Nothing failed: it may only be slow.", *stack_lines(shown), *tail(trial.output, 3)]
-        yield finding("check-incomplete", check, lines, certain=False, ranks=numbers, hosts=hosts, stage=stage)
+        yield incomplete(check, lines, ranks=numbers, hosts=hosts, stage=stage)
         return
     formed = stage in GROUP_STAGES[1:] and (shown.steps > 0 or stage not in ("horovod", "mpi"))
     waiting = [rank.rank for rank in trial.ranks if rank.rank not in numbers and not rank.finished]
-    certain, doubt = stops_the_job(case, trial, stage, numbers)
+    doubt = doubt_about(case, trial, stage, numbers)
     lines = [
         f"{who} {'stopped' if shown.state == 'stopped' else 'stuck'} in stage {stage}",
         f"Nothing moved for {_silence_s(trial):.0f} s"
         + (f", with {numbered('rank', waiting)} waiting." if late and waiting else "."),
         *stack_lines(shown),
         *tail(shown.output, 3),
-        doubt or "",
     ]
     fix = (
         "find what sent it SIGSTOP: a debugger, or the scheduler suspending the job"
@@ -56,7 +59,7 @@ def findings(case: Case) -> Iterator[Finding]:
         else None
     )
     code = "collective-timeout" if formed else "rendezvous-timeout"
-    yield finding(code, check, lines, fix, certain=certain, ranks=numbers, hosts=hosts, stage=stage)
+    yield diagnosis(code, check, OBSERVED, lines, fix, doubt=doubt, ranks=numbers, hosts=hosts, stage=stage)
 
 
 def _progress(rank: RankResult) -> tuple[int, int]:

@@ -8,10 +8,19 @@ from launchcheck.catalog.cuda import INIT_ERRORS
 from launchcheck.catalog.xids import HARDWARE_XIDS
 from launchcheck.model.node import Gpu, NodeFacts
 from launchcheck.model.records import replace
-from launchcheck.model.report import Check, Finding
+from launchcheck.model.report import Check
 from launchcheck.model.words import count, listed, numbered
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    CERTAIN,
+    OBSERVED,
+    Basis,
+    Diagnosis,
+    Impact,
+    certain_if,
+    diagnosis,
+    fact,
+)
 
 _SLOWDOWNS = {0x8: "hardware slowdown", 0x40: "too hot", 0x80: "power brake"}
 _HARDWARE = "gpu-hardware-fault"
@@ -19,7 +28,7 @@ _HARDWARE = "gpu-hardware-fault"
 
 class Fault(NamedTuple):
     code: str
-    certain: bool
+    fatal: bool  # no job can use the GPU
     text: str  # follows "GPU 1: "
     fix: str | None = None
 
@@ -92,15 +101,14 @@ def _link_faults(gpu: Gpu, alike: Sequence[Gpu]) -> Iterator[Fault]:
         yield Fault(_HARDWARE, False, f"{links} of its {most} NVLinks are up")
 
 
-def node_findings(node: NodeFacts) -> Iterator[Finding]:
+def node_findings(node: NodeFacts) -> Iterator[Diagnosis]:
     """With no job in view, every GPU counts."""
     yield from _driver_mismatch(node, cuda_works=False)
     if node.nvidia_pci_devices and node.gpus_known and not node.gpus:
-        yield finding(
-            "no-visible-gpu", "health", [f"{node.host} has NVIDIA hardware, and no driver shows it"], hosts=[node.host]
-        )
+        lines = [f"{node.host} has NVIDIA hardware, and no driver shows it"]
+        yield diagnosis("no-visible-gpu", "health", CERTAIN, lines, hosts=[node.host])
     for fault, gpus in _grouped(node, node.gpus, stale=False).items():
-        yield _finding(fault, gpus, node, fault.certain, [])
+        yield _diagnosis(fault, gpus, node, CERTAIN, [])
 
 
 def _grouped(node: NodeFacts, gpus: Sequence[Gpu], stale: bool) -> dict[Fault, list[int]]:
@@ -111,25 +119,23 @@ def _grouped(node: NodeFacts, gpus: Sequence[Gpu], stale: bool) -> dict[Fault, l
     return groups
 
 
-def _finding(
-    fault: Fault, gpus: list[int], node: NodeFacts, certain: bool, ranks: list[int], remark: str | None = None
-) -> Finding:
+def _diagnosis(fault: Fault, gpus: list[int], node: NodeFacts, basis: Basis, ranks: list[int]) -> Diagnosis:
     lines = [
-        f"{numbered('GPU', gpus)} on {node.host}: {fault.text}",
-        f"{numbered('rank', ranks).capitalize()} would run there." if ranks else None,
-        remark,
+        fact("{gpus} on {hosts}: {text}", gpus=numbered("GPU", gpus), text=fault.text),
+        fact("That is where {ranks} would run.") if ranks else None,
     ]
-    return finding(fault.code, "health", lines, fault.fix, certain=certain, ranks=ranks, hosts=[node.host])
+    impact = Impact.STOPS if fault.fatal else Impact.HARMS
+    return diagnosis(fault.code, "health", basis, lines, fault.fix, impact=impact, ranks=ranks, hosts=[node.host])
 
 
-def _driver_mismatch(node: NodeFacts, cuda_works: bool) -> Iterator[Finding]:
+def _driver_mismatch(node: NodeFacts, cuda_works: bool) -> Iterator[Diagnosis]:
     if node.nvml_error == "version-mismatch":
+        module = f" ({node.driver})" if node.driver else ""
         lines = [
-            f"the NVIDIA libraries on {node.host} do not match its kernel module"
-            + (f" ({node.driver})" if node.driver else ""),
+            fact("the NVIDIA libraries on {hosts} do not match its kernel module{module}", module=module),
             "CUDA starts all the same, but NCCL may not." if cuda_works else None,
         ]
-        yield finding("driver-library-mismatch", "health", lines, certain=not cuda_works, hosts=[node.host])
+        yield diagnosis("driver-library-mismatch", "health", certain_if(not cuda_works), lines, hosts=[node.host])
 
 
 def checks(case: Case) -> Iterator[Check]:
@@ -157,27 +163,32 @@ def checks(case: Case) -> Iterator[Check]:
         )
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     for node, _ in case.hosts if case.device == "cuda" else ():
         view = case.driver_view(node.host)
         if view and view.init_error in INIT_ERRORS:
             code, meaning = INIT_ERRORS[view.init_error or 0]
             lines = [
-                f"CUDA does not start on {node.host}: {meaning} (error {view.init_error})",
+                fact(
+                    "CUDA does not start on {hosts}: {meaning} (error {number})",
+                    meaning=meaning,
+                    number=view.init_error,
+                ),
                 view.path and f"The job loads {view.path}.",
             ]
-            yield finding(code, "health", lines, hosts=[node.host], stage="driver")
+            yield diagnosis(code, "health", OBSERVED, lines, hosts=[node.host], stage="driver")
         yield from _driver_mismatch(node, cuda_works=bool(view and view.devices))
         yield from _for_the_job(case, node)
 
 
-def _for_the_job(case: Case, node: NodeFacts) -> Iterator[Finding]:
+def _for_the_job(case: Case, node: NodeFacts) -> Iterator[Diagnosis]:
     for fault, gpus in _grouped(node, node.gpus, stale=case.request.inventory).items():
         landings = case.landings.get(node.host, [])
         visible = {gpu.index for landing in landings for gpu in landing.visible.gpus}
         ranks = [landing.rank.rank for landing in landings if landing.gpu and landing.gpu.index in gpus]
         if visible & set(gpus):
-            certain = fault.certain and bool(ranks) and case.is_sure_to_use(landings, gpus)
-            yield _finding(fault, [index for index in gpus if index in visible], node, certain, ranks)
-        elif fault.certain and fault.code == _HARDWARE:
-            yield replace(_finding(fault, gpus, node, False, [], "The job does not see it."), severity="note")
+            basis = certain_if(ranks and case.is_sure_to_use(landings, gpus))
+            yield _diagnosis(fault, [index for index in gpus if index in visible], node, basis, ranks)
+        elif fault.fatal and fault.code == _HARDWARE:
+            found = _diagnosis(fault, gpus, node, CERTAIN, [])
+            yield replace(found, impact=Impact.NONE, facts=(*found.facts, "The job does not see it."))

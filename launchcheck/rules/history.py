@@ -4,10 +4,14 @@ from collections.abc import Iterator
 
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.history import PastRun
-from launchcheck.model.report import Finding
 from launchcheck.model.words import listed, size
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import as_note, finding
+from launchcheck.rules.diagnosis import (
+    OBSERVED,
+    Diagnosis,
+    Impact,
+    diagnosis,
+)
 
 _RUNS = {3: "three", 4: "four", 5: "five"}
 _DROP_THAT_COUNTS = 0.3
@@ -30,7 +34,7 @@ def this_run(evidence: Evidence, time: float = 0.0) -> PastRun | None:
     return PastRun(time, trial.ranks[0].timings, {name: str(value) for name, value in versions.items() if value})
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     now, past = this_run(case.evidence), case.evidence.history[-max(_RUNS) :]
     if now is None or len(past) not in _RUNS:
         return
@@ -50,5 +54,5 @@ def findings(case: Case) -> Iterator[Finding]:
         f"algbw at {size(max(shared))} is {speed:.3g} GB/s, and was {usual:.3g}.",
         *(f"{name}: {old} → {now.versions[name]}" for name, old in changed.items()),
     ]
-    found = finding("low-bandwidth", "bandwidth", lines, certain=False, hosts=case.plan.hosts)
-    yield found if case.device == "cuda" else as_note(found)  # on the CPU, any other work slows it as much
+    impact = Impact.HARMS if case.device == "cuda" else Impact.NONE  # on the CPU, any other work slows it as much
+    yield diagnosis("low-bandwidth", "bandwidth", OBSERVED, lines, impact=impact, hosts=case.plan.hosts)

@@ -6,10 +6,17 @@ from collections.abc import Iterator, Sequence
 
 from launchcheck.logs.classify import is_unreachable
 from launchcheck.model.network import Absence
-from launchcheck.model.report import Check, Finding
+from launchcheck.model.report import Check
 from launchcheck.model.words import host_ranges
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    INFERRED,
+    OBSERVED,
+    Diagnosis,
+    certain_if,
+    diagnosis,
+    incomplete,
+)
 from launchcheck.rules.relaunch import WHICH_END, without_hosts
 
 _NOT_FOUND = 127
@@ -34,24 +41,24 @@ def checks(case: Case) -> Iterator[Check]:
         yield Check("hosts", "pass", f"{host_ranges(case.plan.hosts)} answered, and agree")
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     groups: dict[object, list[Absence]] = {}
     for each in case.evidence.absences:
-        groups.setdefault(
-            (each.reason.replace(each.host, ""), each.refused, each.lost, each.answers_others), []
-        ).append(each)
+        # The host's name is a word of its own there: a host called `a` is no part of "name".
+        reason = re.sub(rf"(?<![\w-]){re.escape(each.host)}(?![\w-])", "", each.reason)
+        groups.setdefault((reason, each.refused, each.lost, each.answers_others), []).append(each)
     yield from (_absent(case, group) for group in groups.values())
     yield from _files(case)
 
 
-def _absent(case: Case, group: Sequence[Absence]) -> Finding:
+def _absent(case: Case, group: Sequence[Absence]) -> Diagnosis:
     first, hosts, reach = group[0], [each.host for each in group], case.plan.reach
     here, by_ssh = case.evidence.nodes[0].host, bool(reach and reach.kind == "ssh")
     who, said = host_ranges(hosts), "| " + first.reason
     if not (first.refused and reach and reach.certain) or _BUSY_SSHD.search(first.reason):
         lines = [f"launchcheck {'lost its agent' if first.lost else 'could not start its agent'} on {who}", said]
         fix = f"put launchcheck inside the job: {case.plan.launcher} … launchcheck python …"
-        return finding("check-incomplete", "hosts", lines, fix, certain=False, hosts=hosts)
+        return incomplete("hosts", lines, fix, hosts=hosts)
     code = "host-lost" if first.lost else "ssh-failed" if by_ssh else "rendezvous-timeout"
     headline = (
         f"{who} went away during the check"
@@ -63,17 +70,17 @@ def _absent(case: Case, group: Sequence[Absence]) -> Finding:
         remark = f"The other hosts reach {who}." if first.answers_others else WHICH_END
         lines = [f"the link between {here} and {who} is down", headline + ".", said, remark]
         fixes = ["have the link and the firewalls on it examined", *without_hosts(case.plan, hosts)]
-        return finding(code, "network", lines, "\n".join(fixes), hosts=[here, *hosts])
+        return diagnosis(code, "network", OBSERVED, lines, fixes, hosts=[here, *hosts])
     advice = next((fix for pattern, fix in _SSH_FIXES if re.search(pattern, first.reason)), None)
     if unreachable or first.lost:
         advice = "ask the administrator whether {host} is up"
     attempt = shlex.join([*reach.argv, "-o", "BatchMode=yes", first.host, "true"])
     fix = advice.format(host=shlex.quote(first.host)) if advice else f"make this work: {attempt}"
     others = "The other hosts cannot reach it either." if first.answers_others is False else None
-    return finding(code, "hosts", [headline, said, others], fix, hosts=hosts)
+    return diagnosis(code, "hosts", OBSERVED, [headline, said, others], fix, hosts=hosts)
 
 
-def _files(case: Case) -> Iterator[Finding]:
+def _files(case: Case) -> Iterator[Diagnosis]:
     program, cwd = case.plan.program, case.evidence.cwd
     script = program.name if program and program.kind == "script" else ""
     nodes = [node for node, _ in case.hosts]
@@ -85,18 +92,17 @@ def _files(case: Case) -> Iterator[Finding]:
     if no_script:
         copies = any(word.startswith(("--preload", "--bcast")) for word in case.plan.argv)
         lines = [f"{script} cannot be read on {host_ranges(no_script)}"]
-        yield finding(
-            "program-not-found", "hosts", lines, fix, certain=not (copies or case.plan.left_out), hosts=no_script
-        )
+        basis = certain_if(not (copies or case.plan.left_out))
+        yield diagnosis("program-not-found", "hosts", basis, lines, fix, hosts=no_script)
     if no_folder:
         lines = [
             f"the working directory {cwd} does not exist on {host_ranges(no_folder)}",
             "Relative paths will lead elsewhere there.",
         ]
-        yield finding("hosts-differ", "hosts", lines, fix, certain=False, hosts=no_folder)
+        yield diagnosis("hosts-differ", "hosts", INFERRED, lines, fix, hosts=no_folder)
 
 
-def suspects(case: Case) -> Iterator[Finding]:
+def suspects(case: Case) -> Iterator[Diagnosis]:
     """Where PATH is not forwarded, the launcher may still put its own folder on it."""
     reach, program = case.plan.reach, case.plan.program
     if reach is None or program is None or not program.interpreter or not case.evidence.trials:
@@ -111,4 +117,6 @@ def suspects(case: Case) -> Iterator[Finding]:
             f"{word} is not found on {host_ranges(hosts)}",
             f"Here it is {program.interpreter[0]}." if "/" not in word else None,
         ]
-        yield finding("program-not-found", "hosts", lines, fix, certain=sure and not case.plan.left_out, hosts=hosts)
+        yield diagnosis(
+            "program-not-found", "hosts", certain_if(sure and not case.plan.left_out), lines, fix, hosts=hosts
+        )

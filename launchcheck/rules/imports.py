@@ -3,11 +3,18 @@
 from collections.abc import Iterator
 
 from launchcheck.model.program import Program
-from launchcheck.model.report import Check, Finding
+from launchcheck.model.report import Check
 from launchcheck.model.trial import Trial
 from launchcheck.model.words import host_ranges, listed
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import as_note, finding
+from launchcheck.rules.diagnosis import (
+    CERTAIN,
+    INFERRED,
+    Diagnosis,
+    Impact,
+    certain_if,
+    diagnosis,
+)
 from launchcheck.rules.stages import stage_check
 
 
@@ -24,7 +31,7 @@ def _loaded(trial: Trial) -> str:
     return f"torch {torch.version if torch else ''} loads"
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     program = case.plan.program
     if program and program.source_read:
         yield from _missing_modules(case, program)
@@ -36,20 +43,20 @@ def findings(case: Case) -> Iterator[Finding]:
         if package.name in names and not package.found:
             certain = package.name == names[0] and not (case.request.inventory or case.plan.left_out)
             lines = [f"the job's Python finds no module named {package.name}"]
-            yield finding("program-not-found", "command", lines, "correct the name, or install it", certain=certain)
+            yield diagnosis(
+                "program-not-found", "command", certain_if(certain), lines, "correct the name, or install it"
+            )
 
 
-def _absent_from_own_package(program: Program) -> Iterator[Finding]:
+def _absent_from_own_package(program: Program) -> Iterator[Diagnosis]:
     """A warning, since an editable install may supply it from elsewhere."""
     for use in program.uses:
         if use.kind == "absent-module" and not program.changes_import_path:
             lines = [f"{use.place} imports {use.value}, and the job's own package has no such file"]
-            yield finding(
-                "import-failed", "imports", lines, "add or build that file, or correct the name", certain=False
-            )
+            yield diagnosis("import-failed", "imports", INFERRED, lines, "add or build that file, or correct the name")
 
 
-def _missing_modules(case: Case, program: Program) -> Iterator[Finding]:
+def _missing_modules(case: Case, program: Program) -> Iterator[Diagnosis]:
     """A module that the program imports whatever happens, and that its interpreter does not find."""
     hosts: dict[str, list[str]] = {}
     for rank in case.evidence.trials[0].ranks if case.evidence.trials else ():
@@ -70,9 +77,10 @@ def _missing_modules(case: Case, program: Program) -> Iterator[Finding]:
     lines = [
         f"{first.place} imports {first.module}, which the job's Python does not find on {host_ranges(lacking)}",
         f"Nor does it find {listed([each.module for each in imports[1:]])}." if imports[1:] else None,
-        doubt and f"Only a warning: {doubt}.",
     ]
     fix = f"install it for {program.interpreter[0] if program.interpreter else 'that Python'}, or activate the job's environment"
     ranks = [rank.rank for rank in case.plan.ranks if rank.host in set(lacking)]
-    found = finding("import-failed", "imports", lines, fix, certain=not doubt, ranks=ranks, hosts=lacking)
-    yield as_note(found) if program.changes_import_path else found
+    impact = Impact.NONE if program.changes_import_path else Impact.STOPS
+    yield diagnosis(
+        "import-failed", "imports", CERTAIN, lines, fix, impact=impact, doubt=doubt, ranks=ranks, hosts=lacking
+    )

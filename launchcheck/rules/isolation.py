@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 
-from launchcheck.catalog.codes import CODES
 from launchcheck.model.records import replace
-from launchcheck.model.report import Check, Finding, Pair
+from launchcheck.model.report import Check, Pair
 from launchcheck.model.trial import Trial
 from launchcheck.model.words import count, host_ranges, listed, numbered
 from launchcheck.rules.blame import lies_between_ranks
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    OBSERVED,
+    Citation,
+    Diagnosis,
+    Impact,
+    diagnosis,
+)
 from launchcheck.rules.pairing import Pairing
 from launchcheck.rules.relaunch import WHICH_END, without_hosts
 
@@ -75,7 +80,7 @@ def checks(case: Case) -> Iterator[Check]:
         )
 
 
-def slow_parts(case: Case, certain: bool) -> Iterator[Finding]:
+def slow_parts(case: Case, impact: Impact) -> Iterator[Diagnosis]:
     """After a job trial that worked."""
     isolation = Isolation(case)
     pairing, pairs = isolation.of_hosts(by_speed=True), isolation.pairs()
@@ -98,17 +103,11 @@ def slow_parts(case: Case, certain: bool) -> Iterator[Finding]:
             f"have the network link of {host_ranges(pairing.bad)} examined",
             *without_hosts(case.plan, pairing.bad),
         ]
-        yield finding("slow-host", "pairs", lines, "\n".join(fixes), certain=certain, hosts=pairing.bad)
+        yield diagnosis("slow-host", "pairs", OBSERVED, lines, fixes, impact=impact, hosts=pairing.bad)
     for words, ends, dropped in _links(pairing):
         fixes = ["have that link examined", *without_hosts(case.plan, dropped)]
-        yield finding(
-            "low-bandwidth",
-            "pairs",
-            [f"{words} slow", figures(ends, among=True)],
-            "\n".join(fixes),
-            certain=certain,
-            hosts=ends,
-        )
+        lines = [f"{words} slow", figures(ends, among=True)]
+        yield diagnosis("low-bandwidth", "pairs", OBSERVED, lines, fixes, impact=impact, hosts=ends)
 
 
 def _links(pairing: Pairing[str]) -> Iterator[tuple[str, list[str], list[str]]]:
@@ -120,24 +119,30 @@ def _links(pairing: Pairing[str]) -> Iterator[tuple[str, list[str], list[str]]]:
         yield from ((f"the link between {listed(link)} is", list(link), [link[1]]) for link in pairing.links)
 
 
-def refined(case: Case, symptom: Finding) -> list[Finding]:
+def refined(case: Case, symptom: Diagnosis) -> list[Diagnosis]:
     """The failure of the whole group, laid on the part at fault."""
     isolation = Isolation(case)
     parts = list(_parts_at_fault(case, isolation, symptom))
     if not parts:
         passed = sum(pair.status != "fail" for pair in isolation.pairs())
-        remark = f"\n{count(passed, 'pair')} of hosts work by themselves." if passed else ""
-        parts = [replace(symptom, message=symptom.message + remark)]
+        remarks = [f"{count(passed, 'pair')} of hosts work by themselves."] if passed else []
+        parts = [replace(symptom, details=(*symptom.details, *remarks))]
     return [_with_cure(part, isolation) for part in parts]
 
 
-def _parts_at_fault(case: Case, isolation: Isolation, symptom: Finding) -> Iterator[Finding]:
+def _parts_at_fault(case: Case, isolation: Isolation, symptom: Diagnosis) -> Iterator[Diagnosis]:
     def part(
         headline: str, remark: str, hosts: Sequence[str], dropped: Sequence[str], ranks: Sequence[int] = ()
-    ) -> Finding:
-        message = "\n".join([headline, remark, "In the whole job, " + symptom.message])
-        fix = "\n".join(["have it examined", *without_hosts(case.plan, dropped)])
-        return replace(symptom, message=message, fix=fix, check="pairs", hosts=tuple(hosts), ranks=tuple(ranks))
+    ) -> Diagnosis:
+        return replace(
+            symptom,
+            check="pairs",
+            facts=(headline, remark),
+            details=(Citation("In the whole job, ", symptom),),
+            fixes=("have it examined", *without_hosts(case.plan, dropped)),
+            hosts=tuple(hosts),
+            ranks=tuple(ranks),
+        )
 
     hosts = case.plan.hosts
     failing = list(hosts) if len(hosts) == 1 else list(isolation.failing_alone)
@@ -174,19 +179,10 @@ def _gpus(case: Case, ranks: Sequence[int]) -> str:
     return numbered("GPU", indexes) if len(indexes) == len(ranks) else f"the GPU of {numbered('rank', ranks)}"
 
 
-def _with_cure(found: Finding, isolation: Isolation) -> Finding:
+def _with_cure(found: Diagnosis, isolation: Isolation) -> Diagnosis:
     if isolation.cure is None:
         tried = listed(sorted({name for trial in isolation.trials["retry"] for name in trial.changes}))
-        return replace(found, message=found.message + f"\nIt fails with {tried} set too.") if tried else found
+        return replace(found, details=(*found.details, f"It fails with {tried} set too.")) if tried else found
     changes = isolation.cure.changes
-    setting = " ".join(f"{name}={value}" for name, value in changes.items())
     code = "p2p-broken" if "NCCL_P2P_DISABLE" in changes else found.code
-    general = CODES[found.code].fix
-    fixes = [
-        f"export {setting}, a workaround that costs bandwidth",
-        *(line for line in found.fix.split("\n") if line != general),
-    ]
-    headline, _, rest = found.message.partition("\n")
-    return replace(
-        found, code=code, message=f"{headline}\nWith {setting} these ranks pass.\n{rest}".rstrip(), fix="\n".join(fixes)
-    )
+    return replace(found, code=code, workaround=tuple(changes.items()))

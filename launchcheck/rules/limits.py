@@ -2,10 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-from launchcheck.model.report import Finding
 from launchcheck.model.words import MIB, size
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    INFERRED,
+    Citation,
+    Diagnosis,
+    Line,
+    diagnosis,
+    fact,
+    incomplete,
+)
 
 _LEAST_SHM_BYTES = 256 * MIB
 _LEAST_MEMLOCK_BYTES = 1024 * MIB
@@ -16,32 +23,38 @@ _LIKE_A_REFUSED_THREAD = (
 )  # fmt: skip
 
 
-def suspects(case: Case) -> Iterator[Finding]:
+def suspects(case: Case) -> Iterator[Diagnosis]:
     several_hosts = len(case.plan.hosts) > 1
     for node, ranks in () if case.request.inventory else case.hosts:
         shm, memlock = node.memory.shm_bytes, node.memory.memlock_bytes
         if shm is not None and shm < _LEAST_SHM_BYTES and (several_hosts or (case.device == "cuda" and len(ranks) > 1)):
-            lines = [
-                f"/dev/shm on {node.host} has {size(round(shm / MIB) * MIB)} free",
+            lines: list[Line] = [
+                fact("/dev/shm has {free} free on {hosts}", free=size(round(shm / MIB) * MIB)),
                 "NCCL, MPI and torch's data loaders keep their buffers there.",
             ]
-            yield finding("shm-too-small", "memory", lines, certain=False, hosts=[node.host])
+            yield diagnosis("shm-too-small", "memory", INFERRED, lines, hosts=[node.host])
         fabric = next((port.kind for port in node.fabrics if port.active), None)
         if several_hosts and fabric and memlock is not None and memlock < _LEAST_MEMLOCK_BYTES:
-            lines = [f"a process on {node.host} may lock {size(memlock)}, and {fabric} pins its buffers"]
-            yield finding("memlock-limit", "memory", lines, certain=False, hosts=[node.host])
+            lines = [
+                fact(
+                    "a process on {hosts} may lock {most}, and {fabric} pins its buffers",
+                    most=size(memlock),
+                    fabric=fabric,
+                )
+            ]
+            yield diagnosis("memlock-limit", "memory", INFERRED, lines, hosts=[node.host])
 
 
-def allowing_for_crowding(case: Case, found: Sequence[Finding]) -> Iterator[Finding]:
+def allowing_for_crowding(case: Case, found: Sequence[Diagnosis]) -> Iterator[Diagnosis]:
     """Close to `ulimit -u` a trial can fail where the job will not, as launchcheck's own processes count too."""
     limit = next((trial.process_limit for trial in case.evidence.trials if trial.process_limit), None)
     for each in found:
         if limit and each.code in _LIKE_A_REFUSED_THREAD and (each.stage or each.check in ("ranks", "rehearsal")):
-            lines = [
+            lines: list[Line] = [
                 f"the trial failed close to ulimit -u {limit}, which counts launchcheck's own processes too",
-                *each.message.split("\n"),
+                Citation("", each),
             ]
             fix = "raise ulimit -u, or use --engine direct, which starts the fewest"
-            yield finding("check-incomplete", each.check, lines, fix, certain=False, hosts=each.hosts, stage=each.stage)
+            yield incomplete(each.check, lines, fix, hosts=each.hosts, stage=each.stage)
         else:
             yield each

@@ -4,11 +4,18 @@ from collections.abc import Iterator, Sequence
 
 from launchcheck.model.node import Gpu, NodeFacts
 from launchcheck.model.plan import Rank
-from launchcheck.model.report import Check, Finding
+from launchcheck.model.report import Check
 from launchcheck.model.trial import Trial
 from launchcheck.model.words import MIB, count, listed, numbered, size
 from launchcheck.rules.case import Case, Landing
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    Diagnosis,
+    Impact,
+    Line,
+    certain_if,
+    diagnosis,
+    fact,
+)
 from launchcheck.rules.stages import stage_check
 
 _BUSY_SHARE = 0.1  # of a GPU's memory; a desktop or a monitoring tool takes less
@@ -46,14 +53,14 @@ def _measured(case: Case, trial: Trial) -> Iterator[str]:
     yield f"a rank starts with {size(resident)}" + (f" of the host's {size(room)}" if room else "")
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     for node, ranks in case.hosts if case.request.host_memory_bytes else ():
         yield from _host_memory(case.request.host_memory_bytes or 0, node, ranks)
     for landings in case.landings.values():
         yield from _gpu_memory(case, [(landing, landing.gpu) for landing in landings if landing.gpu])
 
 
-def _host_memory(each_bytes: int, node: NodeFacts, ranks: Sequence[Rank]) -> Iterator[Finding]:
+def _host_memory(each_bytes: int, node: NodeFacts, ranks: Sequence[Rank]) -> Iterator[Diagnosis]:
     memory, needed, room = node.memory, each_bytes * len(ranks), node.memory.room_bytes
     if room is None:
         return
@@ -65,24 +72,24 @@ def _host_memory(each_bytes: int, node: NodeFacts, ranks: Sequence[Rank]) -> Ite
         has, certain = f"only {size(memory.available_bytes)} is available now", False
     else:
         return
-    lines = [
-        f"the job needs {size(needed)} of memory on {node.host}, and {has}",
+    lines: list[Line] = [
+        fact("the job needs {needed} of memory on {hosts}, and {has}", needed=size(needed), has=has),
         f"--host-memory {size(each_bytes)} × {count(len(ranks), 'rank')}",
     ]
     fixes = [f"ask for a host or an allocation with {size(needed)} (in Slurm, --mem={-(-needed // MIB)}M)"]
     fixes += [f"start at most {count(room // each_bytes, 'rank')} on it"] * (0 < room // each_bytes < len(ranks))
-    yield finding(
+    yield diagnosis(
         "host-out-of-memory",
         "memory",
+        certain_if(certain),
         lines,
-        "\n".join(fixes),
-        certain=certain,
+        fixes,
         ranks=[rank.rank for rank in ranks],
         hosts=[node.host],
     )
 
 
-def _gpu_memory(case: Case, landed: list[tuple[Landing, Gpu]]) -> Iterator[Finding]:
+def _gpu_memory(case: Case, landed: list[tuple[Landing, Gpu]]) -> Iterator[Diagnosis]:
     wanted = case.request.gpu_memory_bytes or 0
     short = [(landing, gpu) for landing, gpu in landed if wanted > _free_bytes(gpu, wanted)]
     busy = [(landing, gpu) for landing, gpu in landed if _is_busy(gpu)]
@@ -106,19 +113,19 @@ def _gpu_memory(case: Case, landed: list[tuple[Landing, Gpu]]) -> Iterator[Findi
             gpu.index for _, gpu in short if not case.request.inventory or wanted > (gpu.memory_total_mib or 0) * MIB
         ]
         certain = bool(too_small) and case.is_sure_to_use([landing for landing, _ in landed], too_small)
-        headline = f"{numbered('rank', ranks)} on {node.host} cannot get --gpu-memory {size(wanted)}"
-        yield finding(
+        yield diagnosis(
             "gpu-out-of-memory",
             "memory",
-            [headline, *details],
+            certain_if(certain),
+            [fact("{ranks} on {hosts} cannot get --gpu-memory {wanted}", wanted=size(wanted)), *details],
             fix,
-            certain=certain,
             ranks=ranks,
             hosts=[node.host],
         )
     elif not wanted:
-        headline = f"other work holds the GPU of {numbered('rank', ranks)} on {node.host}"
-        yield finding("gpu-busy", "memory", [headline, *details], fix, certain=False, ranks=ranks, hosts=[node.host])
+        facts: list[Line] = [fact("other work holds the GPU of {ranks} on {hosts}"), *details]
+        basis = certain_if(not (case.request.inventory or case.mapping_doubt))
+        yield diagnosis("gpu-busy", "memory", basis, facts, fix, impact=Impact.HARMS, ranks=ranks, hosts=[node.host])
 
 
 def _free_bytes(gpu: Gpu, unknown: int) -> int:

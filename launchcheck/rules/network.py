@@ -6,11 +6,19 @@ from collections.abc import Iterator, Sequence
 from launchcheck.model.network import STALLED, Miss
 from launchcheck.model.node import NodeFacts, is_loopback
 from launchcheck.model.plan import Rank
-from launchcheck.model.report import Check, Finding
+from launchcheck.model.report import Check
 from launchcheck.model.words import count, host_ranges, listed
 from launchcheck.rules import interfaces
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import as_note, finding
+from launchcheck.rules.diagnosis import (
+    CERTAIN,
+    Diagnosis,
+    Impact,
+    Line,
+    certain_if,
+    diagnosis,
+    fact,
+)
 from launchcheck.rules.relaunch import WHICH_END, without_hosts
 
 _MOST_LINKS_APART = 3
@@ -27,8 +35,8 @@ def checks(case: Case) -> Iterator[Check]:
         )
 
 
-def suspects(case: Case) -> Iterator[Finding]:
-    """An error is certain by itself. A warning becomes the error if the ranks then fail to meet."""
+def suspects(case: Case) -> Iterator[Diagnosis]:
+    """What is only inferred here becomes observed if the ranks then fail to meet."""
     for node, ranks in case.hosts:
         yield from _own_name(case, node, ranks[0])
     misses = case.evidence.sweep.misses if case.evidence.sweep else ()
@@ -39,7 +47,7 @@ def suspects(case: Case) -> Iterator[Finding]:
         yield from _master(case)
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     """Settings that select no interface."""
     empty: dict[tuple[str, bool, str | None], list[NodeFacts]] = {}
     for node, ranks in case.hosts:
@@ -51,11 +59,11 @@ def findings(case: Case) -> Iterator[Finding]:
         lines = [
             f"{source} selects no interface on {host_ranges(hosts)}",
             f"{hosts[0]} has {listed([each.name for each in nodes[0].interfaces or ()])}.",
-            None if binds else "Only a warning: this job is not seen to depend on it.",
         ]
-        certain = binds and len(case.plan.ranks) > 1 and not (case.request.inventory or case.plan.left_out)
-        yield finding(
-            "network-interface", "network", lines, _setting(case, variable, source), certain=certain, hosts=hosts
+        basis = certain_if(len(case.plan.ranks) > 1 and not (case.request.inventory or case.plan.left_out))
+        doubt = None if binds else "this job is not seen to depend on it"
+        yield diagnosis(
+            "network-interface", "network", basis, lines, _setting(case, variable, source), doubt=doubt, hosts=hosts
         )
 
 
@@ -73,26 +81,30 @@ def _setting(case: Case, variable: str | None, source: str) -> str:
     return f"export {variable}={names}{forward}"
 
 
-def _own_name(case: Case, node: NodeFacts, rank: Rank) -> Iterator[Finding]:
+def _own_name(case: Case, node: NodeFacts, rank: Rank) -> Iterator[Diagnosis]:
     """Gloo gives its peers the address of the host's own name, and loopback's if the name has none."""
     if node.name_address is None or (node.name_address and not is_loopback(node.name_address)):
         return
     if len({each.interfaces for each, _ in case.hosts}) < 2 or case.plan.variable(rank, interfaces.GLOO):
         return
     binds = interfaces.obeyed_variable(case) == interfaces.GLOO
-    lines = [
-        f"the name of {node.host} resolves to {node.name_address or 'nothing'} on that host",
+    lines: list[Line] = [
+        fact("the name of {hosts} resolves to {address} on that host", address=node.name_address or "nothing"),
         "Gloo would tell the other hosts to call it on loopback.",
-        None if binds else "Only a warning: the job is not seen to use torch's Gloo.",
     ]
-    fix = f"{_setting(case, interfaces.GLOO, '')}\ngive the name the host's real address in its /etc/hosts"
-    found = finding(
-        "network-interface", "network", lines, fix, certain=binds and not case.plan.left_out, hosts=[node.host]
+    yield diagnosis(
+        "network-interface",
+        "network",
+        CERTAIN,
+        lines,
+        [_setting(case, interfaces.GLOO, ""), "give the name the host's real address in its /etc/hosts"],
+        impact=Impact.STOPS if case.device == "cpu" else Impact.NONE,
+        doubt=case.plan.left_out if binds else "the job is not seen to use torch's Gloo",
+        hosts=[node.host],
     )
-    yield found if case.device == "cpu" else as_note(found)
 
 
-def _wrong_interface(case: Case, misses: Sequence[Miss]) -> Iterator[Finding]:
+def _wrong_interface(case: Case, misses: Sequence[Miss]) -> Iterator[Diagnosis]:
     callers = Counter(miss.target for miss in misses)
     groups: dict[tuple[str, str, str | None], list[tuple[interfaces.Choice, str]]] = {}
     for node, ranks in case.hosts:
@@ -112,12 +124,12 @@ def _wrong_interface(case: Case, misses: Sequence[Miss]) -> Iterator[Finding]:
             else f"{source} selects {name} on {host_ranges(hosts)}, which {'reaches no peer' if no_peer else 'does not reach every peer'}",
             f"{miss.source} → {miss.target} at {miss.address}: {miss.error}. On {miss.instead} it works.",
         ]
-        yield finding(
-            "network-interface", "network", lines, _setting(case, variable, source), certain=certain, hosts=hosts
+        yield diagnosis(
+            "network-interface", "network", certain_if(certain), lines, _setting(case, variable, source), hosts=hosts
         )
 
 
-def _dead_links(case: Case, misses: Sequence[Miss]) -> Iterator[Finding]:
+def _dead_links(case: Case, misses: Sequence[Miss]) -> Iterator[Diagnosis]:
     """First the hosts that nobody reaches or that reach nobody, then the links that remain."""
     peers = len(case.hosts) - 1
     callers, callees = Counter(miss.target for miss in misses), Counter(miss.source for miss in misses)
@@ -158,7 +170,7 @@ def _cut(
     hosts: Sequence[str],
     dropped: Sequence[str],
     remark: str | None = None,
-) -> Finding:
+) -> Diagnosis:
     directions = {(miss.source, miss.target) for miss in misses}
     both_ways = any((target, source) in directions for source, target in directions)
     stalled = all(miss.error == STALLED for miss in misses)
@@ -175,19 +187,21 @@ def _cut(
     # Gloo joins every pair. NCCL and MPI may never use this link, so there the trial decides.
     certain = both_ways and case.device == "cpu" and case.plan.uses("torch")
     code = "collective-timeout" if stalled else "rendezvous-timeout"
-    return finding(
-        code, "network", lines, "\n".join([fix, *without_hosts(case.plan, dropped)]), certain=certain, hosts=hosts
+    return diagnosis(
+        code, "network", certain_if(certain), lines, [fix, *without_hosts(case.plan, dropped)], hosts=hosts
     )
 
 
-def _master(case: Case) -> Iterator[Finding]:
+def _master(case: Case) -> Iterator[Diagnosis]:
     master, sweep = case.plan.master, case.evidence.sweep
     if master is None or sweep is None:
         return
     home = sweep.master_host or case.plan.hosts[0]
     if sweep.master_busy and master.exclusive:
         lines = [f"the master's port {master.port} is taken on {home}"]
-        yield finding("port-in-use", "network", lines, "pick another master port", certain=master.certain, hosts=[home])
+        yield diagnosis(
+            "port-in-use", "network", certain_if(master.certain), lines, "pick another master port", hosts=[home]
+        )
     if not sweep.master_calls:
         return
     first, hosts = sweep.master_calls[0], [call.host for call in sweep.master_calls]
@@ -215,6 +229,6 @@ def _master(case: Case) -> Iterator[Finding]:
         cause = f"{first.host} → {first.address}:{master.port}: {first.error}. That is no address of {home}'s."
     everyone = len(hosts) >= len(case.hosts) - 1 > 1 or home in hosts
     lines = [f"{host_ranges(hosts)} cannot reach the master at {name}:{master.port}", cause]
-    yield finding(
-        "rendezvous-timeout", "network", lines, fix, certain=master.certain, hosts=[home] if everyone else hosts
+    yield diagnosis(
+        "rendezvous-timeout", "network", certain_if(master.certain), lines, fix, hosts=[home] if everyone else hosts
     )

@@ -2,29 +2,31 @@
 
 from collections.abc import Iterator
 
-from launchcheck.model.report import Finding
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    Diagnosis,
+    certain_if,
+    diagnosis,
+    fact,
+)
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     port = case.plan.port
     for node, ranks in case.hosts if port else ():
         for busy in node.busy_ports:
             if port and busy.number == port.number:
-                lines = [
-                    f"port {port.number} ({port.origin}) is taken on {node.host}",
-                    busy.holder and f"{busy.holder} listens on it.",
-                ]
+                headline = fact("port {port} ({origin}) is taken on {hosts}", port=port.number, origin=port.origin)
                 fixes = [port.option.format(busy.free_instead or port.number + 1)]
                 if case.plan.launcher == "torchrun" and len(case.plan.hosts) == 1:
                     fixes.append("--standalone, which takes a free port")
-                yield finding(
+                yield diagnosis(
                     "port-in-use",
                     "command",
-                    lines,
-                    "\n".join(fixes),
-                    certain=port.certain,
+                    certain_if(port.certain),
+                    [headline],
+                    fixes,
+                    details=[busy.holder and f"{busy.holder} listens on it."],
                     ranks=[ranks[0].rank],
                     hosts=[node.host],
                 )

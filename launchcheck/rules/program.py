@@ -7,10 +7,19 @@ from collections.abc import Iterator, Sequence
 
 from launchcheck.model.plan import UNKNOWN, VISIBLE
 from launchcheck.model.program import Program, Use
-from launchcheck.model.report import Check, Finding
-from launchcheck.model.words import count, numbered
+from launchcheck.model.report import Check
+from launchcheck.model.words import count
 from launchcheck.rules.case import Case, Landing
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    CERTAIN,
+    INFERRED,
+    OBSERVED,
+    Diagnosis,
+    Impact,
+    certain_if,
+    diagnosis,
+    fact,
+)
 from launchcheck.rules.visibility import visible_gpus
 
 # Packages that never pick a rank's GPU, and those that do.
@@ -20,7 +29,7 @@ _LEAVE_THE_DEVICE = frozenset({
 })  # fmt: skip
 _PICK_THE_DEVICE = ("lightning", "pytorch_lightning", "accelerate", "deepspeed", "transformers", "ignite", "mmengine", "mmcv", "detectron2", "fastai", "trl", "megatron", "colossalai", "torch.distributed.device_mesh", "torch.distributed.fsdp")  # fmt: skip
 _FROM_THE_VARIABLE = 'int(os.environ["LOCAL_RANK"])'
-_UNSURE = "Only a warning: that line may not be reached with this value."
+_UNSURE = "that line may not be reached with this value"
 
 
 def checks(case: Case) -> Iterator[Check]:
@@ -32,17 +41,13 @@ def checks(case: Case) -> Iterator[Check]:
         )
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     program = case.plan.program
     if program is None:
         return
     for rank in [rank for trial in case.evidence.trials[:1] for rank in trial.ranks if rank.syntax_error][:1]:
-        yield finding(
-            "syntax-error",
-            "program",
-            [f"Python {rank.python} cannot parse {rank.syntax_error}"],
-            certain=not case.plan.left_out,
-        )
+        lines = [f"Python {rank.python} cannot parse {rank.syntax_error}"]
+        yield diagnosis("syntax-error", "program", OBSERVED, lines, doubt=case.plan.left_out)
     yield from _arguments(case, program)
     yield from _lightning(case, program)
     for landings in case.landings.values():
@@ -58,9 +63,9 @@ def findings(case: Case) -> Iterator[Finding]:
         and case.device == "cpu"
         and not (node.gpus or case.plan.static_because)
     ):
-        lines = [f"{wanted.place} uses cuda:{wanted.value}, and {node.host} has no GPU", source_of(wanted)]
-        yield finding(
-            "device-ordinal-out-of-range", "program", lines, _use_another(wanted), certain=False, hosts=[node.host]
+        facts = [f"{wanted.place} uses cuda:{wanted.value}, and {node.host} has no GPU", source_of(wanted)]
+        yield diagnosis(
+            "device-ordinal-out-of-range", "program", INFERRED, facts, _use_another(wanted), hosts=[node.host]
         )
 
 
@@ -89,33 +94,34 @@ def _shown(use: Use, landing: Landing) -> int:
     return len(landing.node.gpus if UNKNOWN in use.visible else visible_gpus(landing.node, use.visible).gpus)
 
 
-def _unseen_device(program: Program, landings: Sequence[Landing]) -> Iterator[Finding]:
+def _unseen_device(program: Program, landings: Sequence[Landing]) -> Iterator[Diagnosis]:
     uses = [use for use in program.uses if use.kind == "device" and use.value.isdecimal()]
     for use in sorted(uses, key=lambda use: not use.certain):
         lost = [landing for landing in landings if int(use.value) >= _shown(use, landing) > 0]
         if lost:
             first, listed = lost[0], lost[0].listed if use.visible is None else use.visible
             through = f" through {VISIBLE}={listed}" if listed and UNKNOWN not in listed else ""
-            certain = use.certain and not first.visible.count_doubt
-            lines = [
-                f"{use.place} uses cuda:{use.value}, and the job sees {count(_shown(use, first), 'GPU')} on {first.node.host}{through}",
-                source_of(use),
-                None if certain else _UNSURE,
-            ]
-            ranks = [landing.rank.rank for landing in lost]
-            yield finding(
+            headline = fact(
+                "{place} uses cuda:{index}, and the job sees {gpus} on {hosts}{through}",
+                place=use.place,
+                index=use.value,
+                gpus=count(_shown(use, first), "GPU"),
+                through=through,
+            )
+            yield diagnosis(
                 "device-ordinal-out-of-range",
                 "program",
-                lines,
+                CERTAIN,
+                [headline, source_of(use)],
                 _use_another(use),
-                certain=certain,
-                ranks=ranks,
+                doubt=first.visible.count_doubt if use.certain else _UNSURE,
+                ranks=[landing.rank.rank for landing in lost],
                 hosts=[first.node.host],
             )
             return
 
 
-def _own_variable(case: Case, program: Program, landings: Sequence[Landing]) -> Iterator[Finding]:
+def _own_variable(case: Case, program: Program, landings: Sequence[Landing]) -> Iterator[Diagnosis]:
     settings = [use for use in program.uses if use.kind == "visible"]
     first, node = landings[0], landings[0].node
     if len(settings) != 1 or settings[0].value.strip() in ("", "-1"):
@@ -125,29 +131,25 @@ def _own_variable(case: Case, program: Program, landings: Sequence[Landing]) -> 
     fix = f"remove that line, and set {VISIBLE} in front of the command"
     on_gpu = any(each.kind.endswith("device") and each.certain and not each.guarded for each in program.uses)
     if not gpus:
-        lines = [f"{said}, which shows none of the {count(len(node.gpus), 'GPU')} of {node.host}", source_of(use)]
-        yield finding(
-            "no-visible-gpu",
-            "program",
-            lines,
-            fix,
-            certain=use.certain and on_gpu and use.visible != UNKNOWN,
-            hosts=[node.host],
+        headline = fact(
+            "{said}, which shows none of the {gpus} of {hosts}", said=said, gpus=count(len(node.gpus), "GPU")
         )
+        basis = certain_if(use.certain and on_gpu and use.visible != UNKNOWN)
+        yield diagnosis("no-visible-gpu", "program", basis, [headline, source_of(use)], fix, hosts=[node.host])
     elif len(gpus) < len(landings) and len({landing.listed for landing in landings}) == 1:
         ranks = [landing.rank.rank for landing in landings[len(gpus) :]]
         by_rank = any(each.kind == "rank-device" and each.certain for each in program.uses)
-        lines = [f"{said}, which leaves {numbered('rank', ranks)} on {node.host} without a GPU", source_of(use)]
-        certain = use.certain and by_rank and use.visible != UNKNOWN
-        yield finding(
-            "device-ordinal-out-of-range", "program", lines, fix, certain=certain, ranks=ranks, hosts=[node.host]
-        )
+        facts = [fact("{said}, which leaves {ranks} on {hosts} without a GPU", said=said), source_of(use)]
+        basis = certain_if(use.certain and by_rank and use.visible != UNKNOWN)
+        yield diagnosis("device-ordinal-out-of-range", "program", basis, facts, fix, ranks=ranks, hosts=[node.host])
     elif first.listed is not None and not set(gpus) <= set(first.visible.gpus):
         lines = [f"{said}, in place of the job's {first.listed}", "It would run on GPUs that it was not given."]
-        yield finding("device-order", "program", lines, fix, certain=False, hosts=[node.host])
+        yield diagnosis(
+            "device-order", "program", certain_if(use.certain), lines, fix, impact=Impact.HARMS, hosts=[node.host]
+        )
 
 
-def _one_gpu_for_all(case: Case, program: Program, landings: Sequence[Landing]) -> Iterator[Finding]:
+def _one_gpu_for_all(case: Case, program: Program, landings: Sequence[Landing]) -> Iterator[Diagnosis]:
     uses = [use for use in program.uses if use.kind.endswith("device")]
     same_view = len({landing.listed for landing in landings}) == 1 and not case.plan.binds_gpus
     if (
@@ -163,25 +165,27 @@ def _one_gpu_for_all(case: Case, program: Program, landings: Sequence[Landing]) 
     with_nccl = any(each.kind == "nccl" and each.certain for each in program.uses)
     all_known = all(found.module.partition(".")[0] in _LEAVE_THE_DEVICE for found in program.imports)
     certain = use.certain and with_nccl and all_known and not case.plan.layout_guessed
-    lines = [
-        f"{use.place} leaves all {len(landings)} ranks of {host} on cuda:{indexes.pop()}",
-        source_of(use) or "No line picks a GPU by the local rank.",
-        None if certain else "Only a warning: the ranks may be able to share it, or a package may move them.",
-    ]
+    headline = fact(
+        "{place} leaves all {number} ranks of {hosts} on cuda:{index}",
+        place=use.place,
+        number=len(landings),
+        index=indexes.pop(),
+    )
     local_rank = {"horovodrun": "hvd.local_rank()", "srun": 'int(os.environ["SLURM_LOCALID"])', "mpirun": "local_rank"}
     fix = f"before that line: torch.cuda.set_device({local_rank.get(case.plan.launcher or '', _FROM_THE_VARIABLE)}), and use that device"
-    yield finding(
+    yield diagnosis(
         "duplicate-gpu",
         "program",
-        lines,
+        CERTAIN,
+        [headline, source_of(use) or "No line picks a GPU by the local rank."],
         fix,
-        certain=certain,
+        doubt=None if certain else "the ranks may be able to share it, or a package may move them",
         ranks=[landing.rank.rank for landing in landings],
         hosts=[host],
     )
 
 
-def _arguments(case: Case, program: Program) -> Iterator[Finding]:
+def _arguments(case: Case, program: Program) -> Iterator[Diagnosis]:
     for use in [use for use in program.uses if use.kind == "refuses"][:1]:
         said = f"| error: {use.value}"
         if program.rank_flags and re.search(r"(unrecognized arguments|ambiguous option): --local[-_]rank=0", use.value):
@@ -189,26 +193,21 @@ def _arguments(case: Case, program: Program) -> Iterator[Finding]:
                 f"the launcher passes {' or '.join(program.rank_flags)}, and the parser at {use.place} refuses it",
                 said,
             ]
-            yield finding("local-rank-argument", "program", lines, certain=use.certain)
+            yield diagnosis("local-rank-argument", "program", certain_if(use.certain), lines)
         elif re.search(r"are required:.*--local[-_]rank", use.value):
             lines = [
                 f"the parser at {use.place} requires a local rank that {case.plan.launcher} does not pass that way",
                 said,
             ]
-            yield finding(
-                "local-rank-argument",
-                "program",
-                lines,
-                f"give it default={_FROM_THE_VARIABLE} in place of required=True",
-                certain=use.certain,
-            )
+            fix = f"give it default={_FROM_THE_VARIABLE} in place of required=True"
+            yield diagnosis("local-rank-argument", "program", certain_if(use.certain), lines, fix)
         else:
-            yield finding(
-                "bad-argument", "program", [f"the parser at {use.place} refuses the arguments", said], certain=False
+            yield diagnosis(
+                "bad-argument", "program", INFERRED, [f"the parser at {use.place} refuses the arguments", said]
             )
 
 
-def _lightning(case: Case, program: Program) -> Iterator[Finding]:
+def _lightning(case: Case, program: Program) -> Iterator[Diagnosis]:
     """Under Slurm it starts no process itself, and expects a task for each device. Source: its SLURMEnvironment."""
     plan = case.plan
     alone_in_batch = plan.launcher == "python" and not plan.task_of and "SLURM_NTASKS" in plan.env
@@ -230,10 +229,5 @@ def _lightning(case: Case, program: Program) -> Iterator[Finding]:
             ]
             fix = f"srun --nodes={hosts or len(tasks)} --ntasks-per-node={devices or most} …\ndevices={most}, num_nodes={len(tasks)}"
             too_few = (devices or most) * (hosts or len(tasks)) > len(plan.ranks)
-            yield finding(
-                "not-enough-slots",
-                "program",
-                lines,
-                fix,
-                certain=use.certain and too_few and not (alone_in_batch or plan.layout_guessed),
-            )
+            basis = certain_if(use.certain and too_few and not (alone_in_batch or plan.layout_guessed))
+            yield diagnosis("not-enough-slots", "program", basis, lines, fix)

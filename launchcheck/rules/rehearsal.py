@@ -6,12 +6,18 @@ from collections.abc import Iterator, Sequence
 
 from launchcheck.logs.classify import is_follow_on, known_fault
 from launchcheck.model.plan import UNKNOWN
-from launchcheck.model.report import Check, Finding, RehearsedRank
+from launchcheck.model.report import Check, RehearsedRank
 from launchcheck.model.trial import RankResult, Sighting, Trial
 from launchcheck.model.words import count, ending, host_ranges, numbered, size
 from launchcheck.rules.blame import last_words, tail
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    OBSERVED,
+    Diagnosis,
+    Impact,
+    diagnosis,
+    incomplete,
+)
 from launchcheck.rules.visibility import find_gpu
 
 _CODES = {
@@ -98,7 +104,7 @@ def checks(case: Case) -> Iterator[Check]:
         )
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     trial = _trial(case)
     if trial is None or case.evidence.absences:
         return
@@ -113,24 +119,25 @@ def findings(case: Case) -> Iterator[Finding]:
             (rank, each) for rank in trial.ranks for each in rank.sightings if each.kind == kind and not each.raised
         ]
         if seen:
-            yield _sighted(case, code, seen, certain=kind == "empty" and not rows and trial.exit_status == 0)
+            yield _sighted(case, code, seen, failed=kind == "empty" and not rows and trial.exit_status == 0)
     if trial.timed_out and not done:
         steps = count(min((row.steps for row in rows), default=0), "optimizer step")
         lines = [f"time ran out in the rehearsal, after {steps}", *tail(trial.output, 3)]
-        yield finding("check-incomplete", "rehearsal", lines, certain=False)
+        yield incomplete("rehearsal", lines)
     yield from _resources(case, rows)
 
 
-def _sighted(case: Case, code: str, seen: Sequence[tuple[RankResult, Sighting]], certain: bool) -> Finding:
+def _sighted(case: Case, code: str, seen: Sequence[tuple[RankResult, Sighting]], failed: bool) -> Diagnosis:
     first = seen[0][1]
     ranks = sorted({rank.rank for rank, each in seen if each.place == first.place})
     lines = [
         f"{first.operator} on {numbered('rank', ranks)}: {first.text}",
         first.place,
         first.raised and "| " + first.raised.partition("\n")[0][:300],
-        None if certain or first.kind == "empty" else "It did not fail this time, but a kernel may not check.",
+        None if failed or first.kind == "empty" else "It did not fail this time, but a kernel may not check.",
     ]
-    return finding(code, "rehearsal", lines, certain=certain, ranks=ranks, hosts=case.host_of(ranks))
+    impact = Impact.STOPS if failed else Impact.HARMS
+    return diagnosis(code, "rehearsal", OBSERVED, lines, impact=impact, ranks=ranks, hosts=case.host_of(ranks))
 
 
 def _last_sighting(rank: RankResult) -> Sighting | None:
@@ -150,7 +157,7 @@ def _last_sighting(rank: RankResult) -> Sighting | None:
     return recent[-1] if recent and (recent[-1].raised or recent[-1].kind != "empty") else None
 
 
-def _failure(case: Case, trial: Trial) -> Finding:
+def _failure(case: Case, trial: Trial) -> Diagnosis:
     """A launcher's own exception, and what a rank says of a peer that has gone, come last."""
     broken = [(rank, _last_sighting(rank)) for rank in trial.ranks]
     broken = [(rank, seen) for rank, seen in broken if seen or (rank.failure and not is_follow_on(last_words(rank)))]
@@ -165,9 +172,10 @@ def _failure(case: Case, trial: Trial) -> Finding:
             f"in the rehearsal, the command {how}",
             *(["| " + known[1][:300]] if known else tail(trial.output, 12)),
         ]
-        return finding(
+        return diagnosis(
             known[0] if known else "rank-crashed",
             "rehearsal",
+            OBSERVED,
             lines,
             None if known else "run the command by itself, to see all of its output",
         )
@@ -179,7 +187,7 @@ def _failure(case: Case, trial: Trial) -> Finding:
             case,
             _CODES[seen.kind],
             [(each, its) for each, its in broken if its and its.kind == seen.kind],
-            certain=True,
+            failed=True,
         )
     place = seen.place if seen else rank.failure.place if rank.failure else None
     told = said.strip().splitlines()
@@ -198,10 +206,10 @@ def _failure(case: Case, trial: Trial) -> Finding:
     ]
     code = known[0] if known else "rank-crashed"
     fix = "start from that line" if code in ("rank-crashed", "illegal-memory-access", "device-side-assert") else None
-    return finding(code, "rehearsal", lines, fix, ranks=[rank.rank], hosts=hosts)
+    return diagnosis(code, "rehearsal", OBSERVED, lines, fix, ranks=[rank.rank], hosts=hosts)
 
 
-def _resources(case: Case, rows: Sequence[RehearsedRank]) -> Iterator[Finding]:
+def _resources(case: Case, rows: Sequence[RehearsedRank]) -> Iterator[Diagnosis]:
     full = [
         row for row in rows if row.gpu_peak_bytes and row.gpu_peak_bytes > _NEARLY_FULL * (row.gpu_total_bytes or 2**62)
     ]
@@ -216,4 +224,6 @@ def _resources(case: Case, rows: Sequence[RehearsedRank]) -> Iterator[Finding]:
         if ranks := [row.rank for row in culprits]:
             lines = [f"in the rehearsal, {numbered('rank', ranks)} {what}", *map(_describe, culprits[:4])]
             fix = "move the model to the GPU, or use launchcheck --device cpu" if culprits is on_cpu else None
-            yield finding(code, "rehearsal", lines, fix, certain=False, ranks=ranks, hosts=case.host_of(ranks))
+            yield diagnosis(
+                code, "rehearsal", OBSERVED, lines, fix, impact=Impact.HARMS, ranks=ranks, hosts=case.host_of(ranks)
+            )

@@ -4,10 +4,13 @@ import shlex
 from collections import Counter
 from collections.abc import Collection
 
+from launchcheck.catalog.codes import CODES
 from launchcheck.model.plan import Plan
 from launchcheck.model.records import replace
-from launchcheck.model.report import Finding
 from launchcheck.model.words import host_ranges
+from launchcheck.rules.diagnosis import (
+    Diagnosis,
+)
 
 WHICH_END = "With two hosts, launchcheck cannot tell which end is at fault, or whether the link itself is."
 _MOST_HOSTS_SPELLED = 32
@@ -38,12 +41,11 @@ def without_hosts(plan: Plan, bad: Collection[str]) -> list[str]:
     return lines or [f"take {host_ranges(bad)} off the host list"]
 
 
-def with_way_round(found: Finding, plan: Plan) -> Finding:
+def with_way_round(found: Diagnosis, plan: Plan) -> Diagnosis:
     """Ends an error that lies on some of the hosts with the command for the others. Links see to that themselves."""
-    if found.severity != "error" or found.check in ("network", "pairs") or found.code in _NOT_THE_HOSTS_FAULT:
+    if not found.stops_the_job or found.check in ("network", "pairs") or found.code in _NOT_THE_HOSTS_FAULT:
         return found
-    return (
-        replace(found, fix="\n".join([found.fix, *without_hosts(plan, found.hosts)]))
-        if plan.reach or plan.task_of
-        else found
-    )
+    if not (plan.reach or plan.task_of):
+        return found
+    fixes = found.fixes if found.fixes or found.workaround else (CODES[found.code].fix,)
+    return replace(found, fixes=(*fixes, *without_hosts(plan, found.hosts)))

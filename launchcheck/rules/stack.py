@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator
 
-from launchcheck.model.report import Check, Finding
+from launchcheck.model.report import Check
 from launchcheck.model.trial import Membership, RankResult, Trial
 from launchcheck.model.words import numbered
 from launchcheck.rules.builds import rebuild_command
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    OBSERVED,
+    Diagnosis,
+    Impact,
+    diagnosis,
+)
 from launchcheck.rules.stages import stage_check
-from launchcheck.rules.stakes import stops_the_job
+from launchcheck.rules.stakes import doubt_about
 
 
 def checks(case: Case) -> Iterator[Check]:
@@ -35,7 +40,7 @@ def _mpi_detail(trial: Trial) -> str:
     return f"mpi4py on {seen.version if seen else 'MPI'}; values verified"
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     trial = case.trial
     if trial is None:
         return
@@ -50,16 +55,11 @@ def findings(case: Case) -> Iterator[Finding]:
             "Horovod was built without NCCL, so GPU tensors take a slower way",
             f"It was built with {', '.join(horovod.built_with)}.",
         ]
-        yield finding(
-            "horovod-build-missing",
-            "horovod",
-            lines,
-            "HOROVOD_GPU_OPERATIONS=NCCL " + rebuild_command("horovod"),
-            certain=False,
-        )
+        fix = "HOROVOD_GPU_OPERATIONS=NCCL " + rebuild_command("horovod")
+        yield diagnosis("horovod-build-missing", "horovod", OBSERVED, lines, fix, impact=Impact.HARMS)
 
 
-def _misplaced(case: Case, trial: Trial, stage: str, name: str, rebuild: str) -> Iterator[Finding]:
+def _misplaced(case: Case, trial: Trial, stage: str, name: str, rebuild: str) -> Iterator[Diagnosis]:
     def is_off(result: RankResult, seen: Membership) -> bool:
         planned = case.plan.ranks[min(result.rank, len(case.plan.ranks) - 1)]
         return (seen.rank, seen.size) != (result.rank, len(trial.ranks)) or seen.local_rank not in (
@@ -73,7 +73,7 @@ def _misplaced(case: Case, trial: Trial, stage: str, name: str, rebuild: str) ->
         return
     result, seen = off[-1]
     ranks = [result.rank for result, _ in off]
-    certain, doubt = stops_the_job(case, trial, stage, ranks)
+    doubt = doubt_about(case, trial, stage, ranks)
     local = "" if seen.local_rank is None else f", local rank {seen.local_rank}"
     lines = [
         f"{name} does not see {numbered('rank', ranks)} as {case.plan.launcher} started them",
@@ -81,9 +81,8 @@ def _misplaced(case: Case, trial: Trial, stage: str, name: str, rebuild: str) ->
         f"Each process would work alone. {name} ({seen.version}) is built for another MPI than this mpirun's."
         if seen.size == 1
         else None,
-        doubt,
     ]
     fix = f"put the mpirun that {name} was built with first on PATH\n{rebuild}"
-    yield finding(
-        "abi-mismatch", stage, lines, fix, certain=certain, ranks=ranks, hosts=case.host_of(ranks), stage=stage
+    yield diagnosis(
+        "abi-mismatch", stage, OBSERVED, lines, fix, doubt=doubt, ranks=ranks, hosts=case.host_of(ranks), stage=stage
     )

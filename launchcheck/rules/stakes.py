@@ -8,13 +8,8 @@ from launchcheck.rules.case import Case
 _ON_ONE_GPU = ("device", "kernel", "memory", "events")
 
 
-def stops_the_job(case: Case, trial: Trial, stage: str, ranks: Sequence[int]) -> tuple[bool, str | None]:
-    """If not, the sentence that says why it is only a warning."""
-    doubt = _doubt(case, trial, stage, ranks)
-    return doubt is None, doubt and f"Only a warning: {doubt}."
-
-
-def _doubt(case: Case, trial: Trial, stage: str, ranks: Sequence[int]) -> str | None:
+def doubt_about(case: Case, trial: Trial, stage: str, ranks: Sequence[int]) -> str | None:
+    """Why the job might not fail as these ranks did. None when it would."""
     plan, program = case.plan, case.plan.program
     if program is None or program.kind == "other":
         return "the program is not Python"

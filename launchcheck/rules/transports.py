@@ -4,10 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from launchcheck.catalog import links
 from launchcheck.model.node import Gpu
-from launchcheck.model.report import Finding
 from launchcheck.model.words import listed
 from launchcheck.rules.case import Case
-from launchcheck.rules.findings import finding
+from launchcheck.rules.diagnosis import (
+    OBSERVED,
+    Diagnosis,
+    Impact,
+    diagnosis,
+)
 from launchcheck.rules.visibility import find_gpu
 
 _SWITCHES_OFF = ("NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_SHM_DISABLE", "NCCL_IB_DISABLE", "NCCL_NET")
@@ -57,7 +61,7 @@ def reference(case: Case) -> tuple[str, float | None]:
     return name, None
 
 
-def findings(case: Case) -> Iterator[Finding]:
+def findings(case: Case) -> Iterator[Diagnosis]:
     ways = chosen(case)
     fast = [port.kind for node, _ in case.hosts for port in node.fabrics if port.active]
     if _all_nvlinked(_gpus(case)) and any(way != "P2P" for way in ways):
@@ -77,4 +81,4 @@ def findings(case: Case) -> Iterator[Finding]:
     ]
     if switches:
         fix = f"unset {' '.join(switch.partition('=')[0] for switch in switches)}, unless it works around a fault"
-    yield finding("low-bandwidth", "bandwidth", lines, fix, certain=False, hosts=case.plan.hosts)
+    yield diagnosis("low-bandwidth", "bandwidth", OBSERVED, lines, fix, impact=Impact.HARMS, hosts=case.plan.hosts)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.records import replace
-from launchcheck.model.report import Check, Finding, Report
+from launchcheck.model.report import Check, Report
 from launchcheck.rules import (
     architectures,
     bandwidth,
@@ -30,8 +30,11 @@ from launchcheck.rules import (
     transports,
 )
 from launchcheck.rules.case import Case
+from launchcheck.rules.diagnosis import INFERRED, Diagnosis
 from launchcheck.rules.relaunch import with_way_round
 from launchcheck.rules.repeats import across_hosts, without_echoes
+from launchcheck.rules.severity import as_findings, gravest_first, severity, verdict_of
+from launchcheck.rules.wording import headline
 
 # Causes before symptoms: this is the order of findings of one severity. A subject has `findings`, `checks` or both.
 _SUBJECTS = (
@@ -61,28 +64,21 @@ _CHECK_ORDER = (
     "command", "program", "hosts", "network", "ranks", "imports", "devices", "health", "software", "kernels", "memory", "events",
     "allreduce", "async", "bandwidth", "pairs", "horovod", "mpi", "rehearsal",
 )  # fmt: skip
-_SEVERITIES = ("error", "warning", "note")
 
 
 def judge(evidence: Evidence) -> Report:
     case = Case(evidence)
-    found = [each for subject in _SUBJECTS if hasattr(subject, "findings") for each in subject.findings(case)]
-    found = list(limits.allowing_for_crowding(case, found))
+    found = _diagnose(case)
     checks = [each for subject in _SUBJECTS if hasattr(subject, "checks") for each in subject.checks(case)]
-    if case.plan.launcher and case.plan.not_understood:  # an option that was misread could explain any of them
-        found = [replace(each, severity="warning") if each.severity == "error" else each for each in found]
-    found = sorted(without_echoes(across_hosts(found)), key=lambda each: _SEVERITIES.index(each.severity))
-    checks = sorted(
-        (_weighed(check, found, case) for check in checks), key=lambda check: _CHECK_ORDER.index(check.name)
-    )
-    found = [replace(each, severity="note") if each.code in case.request.ignore else each for each in found]
-    found.sort(key=lambda each: _SEVERITIES.index(each.severity))
-    all_asked = len(case.hosts) + len(evidence.absences) >= len(case.plan.hosts)
+    checks = [_weighed(check, found, case) for check in checks]
+    if len(case.hosts) + len(evidence.absences) >= len(case.plan.hosts):
+        found = [each if each.code in case.request.ignore else with_way_round(each, case.plan) for each in found]
+    findings = as_findings(found, case.request.ignore, case.request.stop_on)
     return Report(
-        verdict=_verdict(found, checks),
+        verdict=verdict_of(findings, finished=not any(check.unfinished for check in checks)),
         device=case.device,
-        checks=tuple(checks),
-        findings=tuple(with_way_round(each, case.plan) if all_asked else each for each in found),
+        checks=tuple(sorted(checks, key=lambda check: _CHECK_ORDER.index(check.name))),
+        findings=tuple(findings),
         bandwidth=tuple(bandwidth.measured(case)),
         placements=tuple(case.placements),
         evidence=evidence,
@@ -91,29 +87,40 @@ def judge(evidence: Evidence) -> Report:
     )
 
 
-def _weighed(check: Check, found: Sequence[Finding], case: Case) -> Check:
-    """`found` is sorted, and still has the severities that --ignore will take away."""
-    # What an error cut short is accounted for, also when the user has chosen to ignore that error.
-    if check.unfinished and found and found[0].severity == "error":
+def stopping_codes(evidence: Evidence) -> set[str]:
+    """What makes further trials pointless. A warning under --stop-on does not: a trial may yet refute it."""
+    found = _diagnose(Case(evidence))
+    return {each.code for each in found if severity(each, evidence.request.ignore) == "error"}
+
+
+def _diagnose(case: Case) -> list[Diagnosis]:
+    found = [each for subject in _SUBJECTS if hasattr(subject, "findings") for each in subject.findings(case)]
+    found = list(limits.allowing_for_crowding(case, found))
+    if doubt := _doubt_about_the_plan(case):
+        found = [replace(each, basis=INFERRED, doubt=doubt) if each.stops_the_job else each for each in found]
+    return gravest_first(without_echoes(across_hosts(found)))
+
+
+def _doubt_about_the_plan(case: Case) -> str | None:
+    """Why the job may never do what was planned. Nothing that follows from the plan is then certain."""
+    plan = case.plan
+    if plan.launcher and plan.not_understood:
+        return "a part of the command was not understood"
+    if plan.script and plan.script.launches and plan.script.launches[0].conditional:
+        return "the script may not reach that launch"
+    return None
+
+
+def _weighed(check: Check, found: Sequence[Diagnosis], case: Case) -> Check:
+    """Gives a check the status of the gravest of its own findings."""
+    request = case.request
+    # What a fault cut short is accounted for, also when the user has chosen to ignore that fault.
+    if check.unfinished and any(each.stops_the_job for each in found):
         check = replace(check, unfinished=False)
-    own = [each for each in found if each.check == check.name and each.severity != "note"]
-    own = [each for each in own if each.code != "check-incomplete"]
-    counted = [each for each in own if each.code not in case.request.ignore]
-    if counted:
-        return replace(
-            check,
-            status="fail" if counted[0].severity == "error" else "warn",
-            detail=counted[0].message.partition("\n")[0],
-        )
-    return replace(check, status="skipped", detail=f"--ignore {own[0].code}") if own else check
-
-
-def _verdict(found: Sequence[Finding], checks: Sequence[Check]) -> str:
-    severities = {each.severity for each in found}
-    if "error" in severities:
-        return "fail"
-    if any(check.unfinished for check in checks) or any(
-        each.code == "check-incomplete" and each.severity == "warning" for each in found
-    ):
-        return "inconclusive"
-    return "warn" if "warning" in severities else "pass"
+    own = [each for each in found if each.check == check.name and each.code != "check-incomplete"]
+    for level, status in (("error", "fail"), ("warning", "warn")):
+        for each in own:
+            if severity(each, request.ignore, request.stop_on) == level:
+                return replace(check, status=status, detail=headline(each))
+    ignored = [each.code for each in own if severity(each) != "note"]
+    return replace(check, status="skipped", detail=f"--ignore {ignored[0]}") if ignored else check

@@ -13,7 +13,7 @@ from launchcheck.plan.tasks import own_task
 from launchcheck.rules.case import Case
 from launchcheck.rules.interfaces import probe_variables, working
 from launchcheck.rules.rehearsal import is_due
-from launchcheck.rules.verdict import judge
+from launchcheck.rules.verdict import stopping_codes
 from launchcheck.run.isolate import isolating_trials
 
 _PATIENCE_AFTER_A_MISS_S = {"cpu": 12.0, "cuda": 25.0}
@@ -31,10 +31,10 @@ def next_trials(evidence: Evidence, with_ranks: bool = True) -> list[TrialSpec]:
     if case.trial:
         may_isolate = with_ranks and (evidence.plan.reach or not case.trial.finished)
         specs = isolating_trials(case, job_trial(evidence)) if may_isolate else []
-        return specs or ([_rehearsal(case, program)] if is_due(case) and not _errors(evidence) else [])
+        return specs or ([_rehearsal(case, program)] if is_due(case) and not stopping_codes(evidence) else [])
     if with_ranks and len(case.hosts) < len(evidence.plan.hosts) and not request.inventory:
         return []
-    errors = _errors(evidence)
+    errors = stopping_codes(evidence)
     if program.interpreter and not evidence.trials:
         return [_inspection(case, program)] if _may_go_on(case, errors) else []
     if not program.interpreter and any(
@@ -63,7 +63,7 @@ def wants_survey(evidence: Evidence) -> bool:
     if evidence.request.inventory or any(host.startswith("(") for host in plan.hosts):
         return False
     can_start = _can_start(replace(evidence, plan=replace(plan, static_because=None)))
-    return can_start and _may_go_on(Case(evidence), _errors(evidence) - _SAME_ELSEWHERE)
+    return can_start and _may_go_on(Case(evidence), stopping_codes(evidence) - _SAME_ELSEWHERE)
 
 
 def _may_go_on(case: Case, errors: set[str]) -> bool:
@@ -72,7 +72,7 @@ def _may_go_on(case: Case, errors: set[str]) -> bool:
 
 
 def may_probe(evidence: Evidence) -> bool:
-    return _can_start(evidence) and not _errors(evidence)
+    return _can_start(evidence) and not stopping_codes(evidence)
 
 
 def _can_start(evidence: Evidence) -> bool:
@@ -83,10 +83,6 @@ def _can_start(evidence: Evidence) -> bool:
         return False
     missing = any(mistake.code == "program-not-found" for mistake in plan.mistakes)
     return not (missing or plan.not_understood or plan.static_because or plan.container)
-
-
-def _errors(evidence: Evidence) -> set[str]:
-    return {finding.code for finding in judge(evidence).findings if finding.severity == "error"}
 
 
 def _worth_asking(case: Case) -> bool:

@@ -12,15 +12,18 @@ def read_options(flags: Mapping[str, object], env: Mapping[str, str], cwd: str, 
     settings = load_settings(flags, env, cwd, site_only)
     for code in settings.ignore:
         known_code(code)
+    for code in settings.stop_on:
+        if code != "warning":
+            known_code(code, besides="warning")
     return settings
 
 
-def known_code(name: str) -> str:
+def known_code(name: str, besides: str = "") -> str:
     code = name.strip().lower().replace("_", "-")
     if code not in CODES:
         import difflib
 
-        close = difflib.get_close_matches(code, CODES, n=1)
+        close = difflib.get_close_matches(code, [*CODES, besides], n=1)
         raise InputError(
             f"{name} is not a finding code; " + (f"did you mean {close[0]}?" if close else "see launchcheck codes")
         )

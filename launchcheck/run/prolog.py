@@ -11,6 +11,7 @@ from launchcheck.model.report import Finding
 from launchcheck.node.facts import read_facts
 from launchcheck.node.nvml_reading import NvmlReading
 from launchcheck.rules.drain import node_faults
+from launchcheck.rules.severity import as_findings
 
 
 def allocated_gpus(env: Mapping[str, str]) -> list[str] | None:
@@ -27,4 +28,4 @@ def check_node(env: Mapping[str, str], ignore: tuple[str, ...], nvml_s: float) -
     node = replace(node, host=env.get("SLURMD_NODENAME") or node.host)
     confined = not all(os.access(path, os.R_OK) for path in glob.glob("/dev/nvidia[0-9]*"))
     faults = node_faults(node, allocated_gpus(env), confined)
-    return node, [replace(fault, severity="note") if fault.code in ignore else fault for fault in faults]
+    return node, as_findings(faults, ignore)

@@ -29,6 +29,7 @@ def static_evidence(
         settings.min_busbw,
         settings.ignore,
         rehearse_steps=settings.rehearse_steps * settings.rehearse,
+        stop_on=settings.stop_on,
     )
     if nvml is None:
         from launchcheck.run.inventory import load_inventory, nodes_for

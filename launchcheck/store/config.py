@@ -24,6 +24,7 @@ _READERS: dict[str, Callable[[object], object]] = {
     "host_memory": values.size_bytes,
     "min_busbw": values.gigabytes_per_second,
     "ignore": values.words,
+    "stop_on": values.words,
     "warn_only": values.switch,
     "strict": values.switch,
     "output": values.text,
@@ -35,7 +36,7 @@ _READERS: dict[str, Callable[[object], object]] = {
 
 
 def load_settings(flags: Mapping[str, object], env: Mapping[str, str], cwd: str, site_only: bool = False) -> Settings:
-    """`ignore` adds up over all sources. A flag whose value is None was not given.
+    """`ignore` and `stop_on` add up over all sources. A flag whose value is None was not given.
 
     `site_only` is for root in a prolog: no variable, and no file but the site's and the one that a flag names.
     """
@@ -54,7 +55,7 @@ def load_settings(flags: Mapping[str, object], env: Mapping[str, str], cwd: str,
     for name, value, where in given:
         read = _read(name, value, where)
         name, read = ("history", not read) if name == "no_history" else (name, read)
-        merged[name] = tuple(dict.fromkeys(merged.get(name, ()) + read)) if name == "ignore" else read
+        merged[name] = tuple(dict.fromkeys(merged.get(name, ()) + read)) if name in ("ignore", "stop_on") else read
     return Settings(**merged)
 
 

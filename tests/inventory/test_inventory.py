@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from launchcheck.inventory.nvidia_smi import read_xml
 from launchcheck.model.errors import InputError
 from launchcheck.rules.health import node_findings
+from launchcheck.rules.severity import severity
 from tests.support.gpus import smi_xml, uuid
 
 FOUR = "horovodrun -np 4 python train.py"
@@ -98,7 +99,7 @@ def test_a_bad_file_is_refused(job, text, words):
     ],
 )
 def test_health_in_each_generations_words(inside, severities):
-    assert [finding.severity for finding in node_findings(read_xml(smi_xml(1, inside=inside), "f", "h"))] == severities
+    assert [severity(found) for found in node_findings(read_xml(smi_xml(1, inside=inside), "f", "h"))] == severities
 
 
 @given(st.integers(0, 600), st.integers(0, 40), st.text(max_size=5))

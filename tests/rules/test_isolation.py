@@ -150,7 +150,7 @@ def test_a_large_failure_is_one_screen_and_its_evidence_is_stored_once(job):
     odd = [replace(each, gpus=each.gpus[:1]) if place % 2 else each for place, each in enumerate(start.nodes)]
     report = judge(replace(start, nodes=tuple(odd)))
     text, stored = render(report), json.loads(as_json(report))["evidence"]
-    assert text.count("\n") < 24 and max(map(len, text.splitlines())) < 200 and "node[4,6," in text
+    assert text.count("\n") < 24 and max(map(len, text.splitlines())) < 200 and "node[2,4,6," in text
     assert (
         json.dumps(stored).count("550.54.15") == 1
         and load_evidence(str(job.write("report.json", as_json(report)))) == report.evidence

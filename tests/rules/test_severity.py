@@ -82,7 +82,7 @@ def test_no_rule_reads_words():
     [("--stop-on warning", {}), ("--stop-on=GPU_BUSY", {}), ("", {"LAUNCHCHECK_STOP_ON": "gpu-busy"})],
 )
 def test_stop_on_from_the_command_line(job, option, env):
-    job.using("torch").with_gpus([{"used_mib": 30000}])
+    job.using("torch").with_gpus([{"held_mib": 30000}])
     job.write("train.py", "import torch\ntorch.zeros(1).cuda()\n")
     assert job.plan("python train.py").only("gpu-busy", "warning")["basis"] in ("certain", "inferred")
     result = job.plan("python train.py", option, **env)

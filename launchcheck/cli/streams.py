@@ -26,7 +26,9 @@ def write(stream: TextIO | None, text: str) -> None:
 
 
 def say(message: str) -> None:
-    line = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in message)
+    from launchcheck.model.redaction import redacted
+
+    line = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in redacted(message))
     write(sys.stderr, f"launchcheck: {line}\n")
 
 

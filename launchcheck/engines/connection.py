@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
+from launchcheck.model.redaction import shortened
 from launchcheck.node.agent import Agent, Message
 from launchcheck.node.processes import Kept, Line, ProcessError, read_tail
 
@@ -86,7 +87,7 @@ class Relay:
             answer: Message | None = self._line.receive(timeout_s)
         except ProcessError as error:
             last_words = read_tail(self._kept.output_path).strip().splitlines()
-            raise ProcessError(last_words[-1][:300] if last_words else str(error)) from error
+            raise ProcessError(shortened(last_words[-1], 300) if last_words else str(error)) from error
         if answer is None:
             raise ProcessError(f"no answer in {timeout_s:.1f} s")
         return answer

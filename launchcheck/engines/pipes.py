@@ -11,6 +11,7 @@ from concurrent.futures import Future
 
 from launchcheck.engines.connection import Messages
 from launchcheck.engines.direct import READY
+from launchcheck.model.redaction import end_of, shortened
 from launchcheck.node.agent import Message
 from launchcheck.node.bundle import pack
 from launchcheck.node.remote import BEAT_S, SILENCE_S
@@ -31,7 +32,7 @@ class _Pipe:
 
     async def _read_errors(self, errors: asyncio.StreamReader) -> None:
         while chunk := await errors.read(4096):
-            self._said = (self._said + chunk)[-4096:]
+            self._said = (self._said + chunk)[-8192:]
 
     async def log_in(self, script: str, bundle: str) -> None:
         self._input.write(script.encode(errors="surrogateescape"))
@@ -61,9 +62,9 @@ class _Pipe:
     def give_up(self, reason: str) -> Message:
         if self.lost is None:
             status = self._process.returncode
-            lines = [line.strip() for line in self._said.decode(errors="replace").splitlines()]
+            lines = [line.strip() for line in end_of(self._said.decode(errors="replace"), 4096).splitlines()]
             said = [line for line in lines if line.strip("@ ") and not line.startswith("Warning: Permanently")]
-            self.lost = {"lost": said[-1][:300] if said and status is not None else reason, "status": status}
+            self.lost = {"lost": shortened(said[-1], 300) if said and status is not None else reason, "status": status}
             self._answers.put_nowait(None)
             with contextlib.suppress(ProcessLookupError):
                 self._process.terminate()

@@ -9,6 +9,7 @@ from typing import Any
 
 from launchcheck.engines.connection import Messages, serve
 from launchcheck.engines.ray_node import private_options, wait_briefly_for_the_raylet
+from launchcheck.model.redaction import shortened
 from launchcheck.node.agent import Message
 from launchcheck.node.bundle import HOME, UNPACK, pack
 from launchcheck.node.network import resolve
@@ -76,7 +77,7 @@ class _Actors:
             try:
                 answers[host] = self._ray.get(call) if call in ready else {"lost": f"no answer in {timeout_s:.0f} s"}
             except self._ray.exceptions.RayError as error:
-                answers[host] = {"lost": str(error).strip().splitlines()[-1][:300]}
+                answers[host] = {"lost": shortened(str(error).strip().splitlines()[-1], 300)}
         return answers
 
 

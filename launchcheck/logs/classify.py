@@ -4,6 +4,7 @@ import functools
 import re
 
 from launchcheck.catalog.signatures import CAUSE, FOLLOW_ON, JOBS_STACK, PROGRAM, SIGNATURES, Signature
+from launchcheck.model.redaction import shortened
 
 
 @functools.cache
@@ -23,7 +24,7 @@ def signature_of(line: str) -> Signature | None:
 @functools.lru_cache(maxsize=256)  # thousands of ranks may say the same
 def known_fault(text: str, in_program: bool = False) -> tuple[str, str] | None:
     """The finding code, and the line that shows it. The probe runs none of the program, so it cannot meet those faults."""
-    lines = [line[:2000] for line in text.splitlines() if line.strip() and not is_chatter(line)]
+    lines = [shortened(line, 2000) for line in text.splitlines() if line.strip() and not is_chatter(line)]
     for pattern, signature in _compiled() if lines else ():
         if signature.weight == CAUSE or (in_program and signature.weight == PROGRAM):
             for line in filter(pattern.search, lines):

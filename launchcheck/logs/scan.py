@@ -10,6 +10,7 @@ from launchcheck.catalog.signatures import BARE_ENDINGS, FAILURE, HINT, SIGNATUR
 from launchcheck.logs.classify import is_chatter, signature_of
 from launchcheck.logs.prefixes import Speaker, speaker_of, split_prefix
 from launchcheck.model.records import dataclass
+from launchcheck.model.redaction import end_of, shortened
 
 EXCEPTION, ENDING, WHEREABOUTS = "exception", "ending", "whereabouts"
 _TRACEBACK = "Traceback (most recent call last)"
@@ -27,6 +28,7 @@ _PATTERNS = (
 )
 _CONTEXT_BYTES = 2**15  # kept before and after a line, for its traceback
 _HALF_LINE_BYTES = 600
+_MARGIN_BYTES = 2000  # beyond a cut, in which a secret's name or the end of its URL is looked for
 _MOST_HITS = 400  # of one pattern; after that it is looked for no more, so that a flood costs no time
 _MOST_TRACEBACK_LINES = 200
 
@@ -72,7 +74,7 @@ class Scanner:
             ):
                 start, position = _line_around(text, match.start())
                 line, counted = line + text.count(b"\n", counted, match.start()), match.start()
-                words = text[start:position].decode(errors="replace")
+                words = _quoted(text, start, match.start(), position)
                 self._count(words)
                 yield from _read_line(file, line, words, text, start, position)
             position = max(position, limit)
@@ -95,10 +97,21 @@ def _line_around(text: bytes, at: int) -> tuple[int, int]:
     return start, min([high, *(found for ending in (b"\n", b"\r") if (found := text.find(ending, at + 1, high)) >= 0)])
 
 
+def _quoted(text: bytes, start: int, at: int, end: int) -> str:
+    """The line from `start` to `end`, or nearly: where it goes on, it is cut so that no secret is left in part."""
+    before = (text[max(0, start - _MARGIN_BYTES) : at] + b".").splitlines()[-1][:-1]
+    after = text[at : at + 1] + b"".join(text[at + 1 : end + _MARGIN_BYTES].splitlines()[:1])
+    return end_of(before.decode(errors="replace"), _HALF_LINE_BYTES) + _beginning(after)
+
+
+def _beginning(line: bytes) -> str:
+    return shortened(line[: _HALF_LINE_BYTES + _MARGIN_BYTES].decode(errors="replace"), _HALF_LINE_BYTES)
+
+
 def _own_lines(text: bytes, speaker: Speaker, backwards: bool) -> Iterator[str]:
     lines = text.splitlines()
     for line in itertools.islice(reversed(lines) if backwards else lines, 20 * _MOST_TRACEBACK_LINES):
-        other, words = split_prefix(line[:_HALF_LINE_BYTES].decode(errors="replace"))
+        other, words = split_prefix(_beginning(line))
         if other == speaker and words.strip() and not is_chatter(words) and "%|" not in words:
             yield words.rstrip()
 

@@ -7,6 +7,7 @@ import time
 from typing import Any, Dict, Optional
 
 from launchcheck.model.codec import decode, encode
+from launchcheck.model.redaction import end_of
 from launchcheck.model.trial import RankResult
 from launchcheck.node.library_cache import cached_library
 from launchcheck.node.processes import read_tail
@@ -82,7 +83,7 @@ class JournalReader:
         fields["transports"] = sorted(set(ways))
         if "finished" not in fields:
             stack = fields.get("stack") or self.dumped_stack()
-            fields["stack"] = stack.replace(self._scratch + os.sep, "")[-6000:]
+            fields["stack"] = end_of(stack.replace(self._scratch + os.sep, ""), 6000)
             fields["output"] = read_tail(self._base + ".output") + "".join(
                 re.findall(r"^.*NCCL WARN.*\n", nccl_log, re.MULTILINE)[:10]
             )

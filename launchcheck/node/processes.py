@@ -10,6 +10,7 @@ import subprocess
 import time
 from typing import Any, Dict, Mapping, Optional, Sequence, Tuple
 
+from launchcheck.model.redaction import end_of
 from launchcheck.node.bundle import own_python
 
 _LONGEST_MESSAGE_BYTES = 64 * 2**20
@@ -125,9 +126,11 @@ class Kept:
 
 
 def read_tail(path: str, most_bytes: int = 6000) -> str:
+    """A little more is read than is kept, so that no secret is parted from its name."""
+    read_bytes = most_bytes + 4096
     try:
         with open(path, "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - most_bytes))
-            return file.read(most_bytes).decode(errors="replace")
+            file.seek(max(0, os.fstat(file.fileno()).st_size - read_bytes))
+            return end_of(file.read(read_bytes).decode(errors="replace"), most_bytes)
     except OSError:
         return ""

@@ -31,6 +31,11 @@ class Skip(Exception):
     """The stage cannot be tried here, through no fault of the job's."""
 
 
+def whole_words(text: str, most: int) -> str:
+    """Its beginning. Half a secret would not be recognised when the report is made."""
+    return text if len(text) <= most else text[: max(0, text.rfind(" ", 0, most + 1))] + " \N{HORIZONTAL ELLIPSIS}"
+
+
 def import_package(name: str) -> Any:
     try:
         return importlib.import_module(name)
@@ -60,7 +65,7 @@ class Journal:
             "failure",
             kind=kind,
             type=f"{type(cause).__module__}.{type(cause).__name__}".replace("builtins.", ""),
-            message=str(error)[:4000],
+            message=whole_words(str(error), 4000),
             suspects=getattr(error, "suspects", []),
             stack="".join(traceback.format_tb(cause.__traceback__)),
             **more,

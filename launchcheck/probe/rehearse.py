@@ -13,7 +13,7 @@ import time
 import traceback
 from typing import Any, Callable, Dict, List, NoReturn, Optional
 
-from .journal import Journal
+from .journal import Journal, whole_words
 from .roles import RANK_VARIABLES
 
 _LIBRARIES = ("-packages", "launchcheck_probe", "<frozen", os.path.dirname(os.__file__) + os.sep)
@@ -23,7 +23,7 @@ _MOST_SIGHTINGS = 20
 def own_line(frames: Any) -> str:
     """The innermost frame that is the program's, and not a package's."""
     own = [frame for frame in frames if not any(part in frame.filename for part in _LIBRARIES)] or list(frames)
-    return f"{os.path.basename(own[-1].filename)}:{own[-1].lineno}: {own[-1].line}"[:300] if own else ""
+    return whole_words(f"{os.path.basename(own[-1].filename)}:{own[-1].lineno}: {own[-1].line}", 300) if own else ""
 
 
 class Rehearsal:
@@ -72,7 +72,7 @@ class Rehearsal:
 
     def see(self, kind: str, operator: str, text: str, error: Optional[BaseException] = None) -> None:
         sighting = {"kind": kind, "operator": operator, "text": text, "place": own_line(traceback.extract_stack())}
-        sighting["raised"] = error and f"{type(error).__name__}: {error}"[:1000]  # type: ignore[assignment]
+        sighting["raised"] = error and whole_words(f"{type(error).__name__}: {error}", 1000)  # type: ignore[assignment]
         others = [each for each in self._sightings if (each["kind"], each["place"]) != (kind, sighting["place"])]
         self._sightings = [*others[-_MOST_SIGHTINGS:], dict(sighting, time=time.time(), steps=self._steps)]
         with contextlib.suppress(OSError):
@@ -188,7 +188,7 @@ def begin(scratch: str) -> None:
 
     def record_and_exit(status: Any = None) -> NoReturn:
         if status and rehearsal.is_a_rank:
-            rehearsal.see("exit", "sys.exit", str(status)[:300])
+            rehearsal.see("exit", "sys.exit", whole_words(str(status), 300))
         raise SystemExit(status)
 
     sys.excepthook, sys.exit = record_and_show, record_and_exit

@@ -22,7 +22,7 @@ def check_launch(
     with contextlib.closing(nvml) if nvml else contextlib.nullcontext():
         from launchcheck.rules.verdict import judge
         from launchcheck.run.next_trials import needs_agents
-        from launchcheck.run.secrets import without_secrets
+        from launchcheck.run.secrets import report_without_secrets, without_secrets
         from launchcheck.run.static import static_evidence
 
         evidence = static_evidence(argv, env, cwd, settings, nvml)
@@ -35,5 +35,6 @@ def check_launch(
         report = try_and_judge(evidence, settings, env, deadline, progress, seal)
         report = with_history(report, env) if settings.history else report
     else:
-        report = judge(seal(evidence))
+        report = judge(evidence)
+    report = report_without_secrets(report, env)
     return replace(report, evidence=replace(report.evidence, seconds=time.monotonic() - started))

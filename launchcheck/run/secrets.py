@@ -1,93 +1,125 @@
-"""Keeps tokens, keys and passwords out of the evidence, which is meant to be shared."""
+"""Keeps tokens, keys and passwords out of reports and their evidence, which are meant to be shared."""
 
+import bisect
 import functools
+import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.records import field_names, replace
+from launchcheck.model.redaction import HIDDEN, with_hidden
+from launchcheck.model.report import Finding, Report
+from launchcheck.model.secret_names import is_secret, secrecy
+from launchcheck.model.secret_spans import Span, merged, secret_spans
+from launchcheck.rules.verdict import judge
 
-_SECRET_NAME = re.compile(
-    r"(token|secret|passw(or)?d|passphrase|key|(^|[^a-z])(pass|pwd|credentials?|auth|authorization|cookie|jwt))($|[^a-z])",
-    re.IGNORECASE,
-)
-_NOT_SECRET = re.compile(r"^(OLD)?PWD$|(FILE|PATH|DIR|SOCK|MODE|URL)$", re.IGNORECASE)
-_ASSIGNMENT = re.compile(
-    r"""(?<![\w.-])([\w.-]+)(?:=|["']?: *)["']?([^\s"',;&]+)|(?<!\S)(--?[\w-]+) +["']?([^\s"',;&-][^\s"',;&]*)"""
-)
-_IN_ANY_TEXT = r"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)|\b(?:hf_|gh[pousr]_|sk-|xox[bp]-|AKIA)[\w-]{16,}"
+T = TypeVar("T")
+
 _SHORTEST = 6  # shorter values, such as 1 or true, would blank out harmless text everywhere
-HIDDEN = "***"
-
-
-@functools.cache
-def _is_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name)) and not _NOT_SECRET.search(name)
-
-
-def _pattern(env: Mapping[str, str], words: Sequence[str]) -> re.Pattern[str]:
-    pairs = [
-        *env.items(),
-        *(
-            (flag, value)
-            for flag, value in zip(words, words[1:], strict=False)
-            if re.fullmatch(r"-[\w-]+|[A-Z_]+", flag)
-        ),
-    ]
-    for word in words:
-        pairs += [(match[1] or match[3], match[2] or match[4]) for match in _ASSIGNMENT.finditer(word[:100_000])]
-        pairs.append(word.partition("=")[::2])
-    values = {
-        value for name, value in pairs if len(value) >= _SHORTEST and not value.startswith("--") and _is_secret(name)
-    }
-    return re.compile("|".join([*map(re.escape, sorted(values, key=len, reverse=True)), _IN_ANY_TEXT]))
-
-
-def hide_in_text(text: str, env: Mapping[str, str]) -> str:
-    return _pattern(env, re.findall(r"--[\w-]+[= ]\S+|\w+=\S+", text)).sub(HIDDEN, text)
-
-
-def without_secrets(evidence: Evidence, env: Mapping[str, str]) -> Evidence:
-    plan = evidence.plan
-    words = [*plan.argv, *plan.launcher_argv, *plan.wrappers, *plan.rehearsal_argv]  # also what a script exports
-    variables = {**env, **(plan.reach.adds if plan.reach else {}), **(plan.ranks[0].env if plan.ranks else {})}
-    pattern = _pattern(variables, words)
-    hidden = functools.cache(lambda text: _ASSIGNMENT.sub(_without_value, pattern.sub(HIDDEN, text)))
-    result: Evidence = _hide(evidence, hidden)
-    nodes = [replace(node, paths={hidden(path): state for path, state in node.paths.items()}) for node in result.nodes]
-    return replace(result, nodes=tuple(nodes))
-
-
-def _without_value(match: re.Match[str]) -> str:
-    """A short secret is not looked for everywhere, but it is hidden where it stands beside its name."""
-    value = 2 if match[1] else 4
-    is_named = _is_secret(match[1] or match[3]) and (value == 4 or match.string[match.end(1)] == "=")
-    return match.string[match.start() : match.start(value)] + HIDDEN if is_named else match[0]
-
-
+_MOST_KNOWN = 200  # values that are looked for everywhere; any more are still hidden beside their names
+_ORDINARY = re.compile(r"[\d,]{1,15}|.*\.(py|sh)")  # a list of GPUs, or the program behind a flag that takes no value
 # Fields whose text is ours or names the hardware. A secret that happens to equal "python" must not blank those.
 _STRUCTURE = frozenset({
     "launcher", "kind", "stage", "stages", "passed", "purpose", "code", "level", "device", "ignore", "engine", "module",
-    "state", "host", "nodes", "type", "controller", "task_of", "request",
+    "state", "host", "hosts", "nodes", "type", "controller", "task_of", "request", "backend", "verdict", "severity",
+    "basis", "check", "status", "speaker",
 })  # fmt: skip
 
 
-def _hide(value: Any, hidden: Callable[[str], str]) -> Any:
-    if isinstance(value, str):
-        return hidden(value)
-    if isinstance(value, tuple):
-        follows_flag = [
-            type(before) is str and before[:1] == "-" and "=" not in before and _is_secret(before)
-            for before in ("", *value)
+class Secrets:
+    """Hides what looks like a secret, and wherever they turn up, the values of those in `env` and `others`."""
+
+    def __init__(self, env: Mapping[str, str], others: Iterable[str]) -> None:
+        values = [*(value for name, value in env.items() if is_secret(secrecy(name), value)), *others]
+        telling = (value for value in values if len(value) >= _SHORTEST and not _ORDINARY.fullmatch(value))
+        self._known = list(dict.fromkeys(telling))[:_MOST_KNOWN]
+        self._text = functools.cache(self._hide_in_text)
+        self._words = functools.cache(self._hide_in_words)
+
+    def hide(self, value: T) -> T:
+        """In a text, or all through a record."""
+        hidden: T = self._hide(value)
+        return hidden
+
+    def _hide(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._text(value)
+        if isinstance(value, tuple):
+            are_words = all(type(item) is str for item in value)
+            return self._words(value) if are_words else tuple(map(self._hide, value))
+        if isinstance(value, dict):
+            return {self._hide(key): self._hide_entry(key, item) for key, item in value.items()}
+        names = [name for name in field_names(type(value)) if name not in _STRUCTURE and getattr(value, name)]
+        return replace(value, **{name: self._hide(getattr(value, name)) for name in names}) if names else value
+
+    def _hide_entry(self, key: Any, item: Any) -> Any:
+        is_variable = type(key) is str and type(item) is str and "/" not in key
+        return HIDDEN if is_variable and is_secret(secrecy(key), item) else self._hide(item)
+
+    def _hide_in_text(self, text: str) -> str:
+        known = [
+            match.span() for value in self._known if value in text for match in re.finditer(re.escape(value), text)
         ]
-        return tuple(
-            HIDDEN if named and item[:1] != "-" else _hide(item, hidden)
-            for item, named in zip(value, follows_flag, strict=False)
-        )
-    if isinstance(value, dict):
-        return {
-            key: HIDDEN if type(item) is str and _is_secret(key) else _hide(item, hidden) for key, item in value.items()
-        }
-    names = [name for name in field_names(type(value)) if name not in _STRUCTURE and getattr(value, name)]
-    return replace(value, **{name: _hide(getattr(value, name), hidden) for name in names}) if names else value
+        return with_hidden(text, merged([*known, *secret_spans(text)]))
+
+    def _hide_in_words(self, words: tuple[str, ...]) -> tuple[str, ...]:
+        hidden = list(words)
+        for index, found in itertools.groupby(_spans_in_words(words), key=lambda each: each[0]):
+            hidden[index] = with_hidden(words[index], [span for _, span in found])
+        return tuple(map(self._text, hidden))
+
+
+def _spans_in_words(words: Sequence[str]) -> Iterator[tuple[int, Span]]:
+    """Each secret of a command, with the index of its word. Unlike in a text, a value is known to end with its word."""
+    starts = [0, *itertools.accumulate(len(word) + 1 for word in words)]
+    whole = -1
+    for start, end in secret_spans(" ".join(words)):
+        index = bisect.bisect_right(starts, start) - 1
+        word, offset = words[index], start - starts[index]
+        is_script = index > 0 and re.fullmatch(r"-[a-z]*c|--wrap", words[index - 1])
+        if index == whole:
+            continue
+        if not is_script and offset < 200 and re.fullmatch(r"""([\w.+-]+=)?["'\[]?""", word[:offset]):
+            whole = index
+            yield index, (offset, len(word))
+        else:
+            yield index, (offset, min(len(word), end - starts[index]))
+
+
+def _secrets_of(evidence: Evidence, env: Mapping[str, str]) -> Secrets:
+    plan = evidence.plan
+    variables = {
+        **env,
+        **plan.env,
+        **(plan.reach.adds if plan.reach else {}),
+        **(plan.ranks[0].env if plan.ranks else {}),
+    }
+    commands = (plan.argv, plan.launcher_argv, plan.wrappers, plan.rehearsal_argv)
+    return Secrets(
+        variables, [words[index][slice(*span)] for words in commands for index, span in _spans_in_words(words)]
+    )
+
+
+def without_secrets(evidence: Evidence, env: Mapping[str, str]) -> Evidence:
+    return _secrets_of(evidence, env).hide(evidence)
+
+
+def report_without_secrets(report: Report, env: Mapping[str, str]) -> Report:
+    """The report is worded anew from evidence that holds no secret, so that no rule can cut one short or quote it."""
+    secrets = _secrets_of(report.evidence, env)
+    evidence = secrets.hide(report.evidence)
+    if evidence == report.evidence:
+        return report
+    again = judge(evidence)
+    if again.verdict == report.verdict and agree(again.findings, report.findings):
+        return again
+    return secrets.hide(report)  # something that the rules go by looked like a secret, and the verdict must stand
+
+
+def agree(some: Sequence[Finding], others: Sequence[Finding]) -> bool:
+    """Whether they differ in nothing but their words."""
+    return [(each.code, each.severity, each.ranks) for each in some] == [
+        (each.code, each.severity, each.ranks) for each in others
+    ]

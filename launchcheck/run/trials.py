@@ -21,7 +21,7 @@ def try_and_judge(
     progress: Callable[[str], None],
     seal: Callable[[Evidence], Evidence],
 ) -> Report:
-    """`seal` takes the secrets out of evidence."""
+    """`seal` takes the secrets out of the evidence that copies inside a job send each other."""
     starts_ranks = evidence.request.level in ("quick", "full")
     place = find_place(evidence.plan, env) if starts_ranks else None
     with Agents(
@@ -36,7 +36,7 @@ def try_and_judge(
                 break
             evidence = agents.add_trials(evidence, specs)
         if place is None:
-            return judge(seal(evidence))
+            return judge(evidence)
         from launchcheck.run.meeting import Meeting
 
         return Meeting(place, evidence, agents, env, deadline, seal).hold()

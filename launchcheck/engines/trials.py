@@ -61,6 +61,8 @@ class _Watch:
         ranks = [rank for part in parts for rank in zip(part.stages, part.ended, part.broke, strict=True)]
         self.stage = min((stage or "start" for stage, _, _ in ranks), key=STAGES.index)
         left = [part.exit_status is not None for part in parts]
+        if any(part.misplaced for part in parts):
+            return True
         if all(ended for _, ended, _ in ranks) or (any(left) if self.spec.launcher_argv else all(left)):
             return True
         broken = [stage for stage, _, broke in ranks if broke]
@@ -77,9 +79,12 @@ class _Watch:
             return time.monotonic() > min(self._grace_ends, self.deadline)
         live = [stage for stage, ended, _ in ranks if not ended]
         waiting = all(
-            stage in TORCH_GROUP_STAGES or (self.spec.doubts_launcher and stage in (None, *GROUP_STAGES))
+            stage in (*TORCH_GROUP_STAGES, self.spec.order.timed_stack)
+            or (self.spec.doubts_launcher and stage in (None, *GROUP_STAGES))
             for stage in live
         )
+        # A slow start gets all the time there is, unless a dead link is known that would explain it.
+        waiting = waiting and (self.spec.doubts_launcher or not any(part.starting_nccl for part in parts))
         self.stalled = bool(self.patience_s and waiting and min(part.silent_s for part in parts) > self.patience_s)
         self.timed_out = self.stalled or time.monotonic() > self.deadline
         return self.timed_out

@@ -164,6 +164,9 @@ class Plan:
         return tuple(dict.fromkeys(rank.host for rank in self.ranks))
 
     def variable(self, rank: Rank, name: str) -> Optional[str]:
+        """As the job's libraries will find it. CUDA_VISIBLE_DEVICES is as the program finds it."""
+        if self.program and name in self.program.variables and name != VISIBLE:
+            return self.program.variables[name]
         if name in rank.env:
             return rank.env[name]
         if rank.host in self.host_env:

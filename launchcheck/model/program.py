@@ -10,7 +10,10 @@ TORCH_USERS = frozenset({
     "fairseq", "megatron", "torch_geometric", "MinkowskiEngine", "flash_attn", "vllm", "peft", "trl", "mmengine",
     "detectron2", "fastai", "ultralytics", "nemo", "torchtitan", "torchtune", "horovod.torch",
 })  # fmt: skip
-GPU_FRAMEWORKS = TORCH_USERS | {"tensorflow", "keras", "jax", "cupy", "mxnet", "paddle", "transformers", "horovod"}
+GPU_FRAMEWORKS = TORCH_USERS | {
+    "tensorflow", "keras", "jax", "flax", "cupy", "mxnet", "paddle", "transformers", "diffusers", "sentence_transformers",
+    "horovod", "sglang", "cudf", "pycuda", "triton",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Import:
     certain: bool  # False behind a condition or a `try`
     file: Optional[str] = None  # set for a compiled module that lies beside the program
     place: str = ""  # train.py:12
+    after: Optional[str] = None  # what comes before it and was not followed: that may supply it, or end the program
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class DeviceChoice:
     by_local_rank: bool
     place: str
     text: str
+    ordinals: Tuple[int, ...] = ()  # otherwise each local rank's cuda:N, or one for all, where that was followed
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,8 @@ class Use:
     visible: Optional[str] = None  # CUDA_VISIBLE_DEVICES as the program has set it by then
     guarded: bool = False  # the program has asked whether there are GPUs
     spelled_out: bool = False  # the argument is written cuda:N
+    only_on: Optional[str] = None  # cuda or cpu, where it depends on torch.cuda.is_available()
+    after: Optional[str] = None  # what comes before it and was not followed
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,7 @@ class TorchGroup:
 
     backend: str  # nccl, gloo or mpi; default for NCCL on GPUs and Gloo without; unknown when it was not followed
     place: str
+    certain: bool = True  # of the back end
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,7 @@ class Workers:
     call: str  # torch.multiprocessing.spawn
     place: str
     one_a_gpu: bool  # on this host's visible GPUs, so that the probe can do the same
+    most: Optional[int] = None  # where it is given a number
 
 
 @dataclass(frozen=True)
@@ -82,12 +91,12 @@ class Program:
     cwd: str = ""
     # Followed without a gap: every rank picks cuda:LOCAL_RANK, or needs a GPU of its own for NCCL or a framework.
     needs_a_gpu_a_rank: bool = False
-    uses_no_gpu_framework: bool = False  # all that it imports, or may import, is known to leave GPUs alone
-    # These two are for a program that was followed to its end, and that does more than import.
+    # These two are for a program that was followed to its end. One that imports torch and never calls it is neither.
     stays_on_cpu: bool = False
     makes_no_group: bool = False
     group: Optional[TorchGroup] = None
-    # NCCL's, Gloo's and Horovod's variables that it sets or deletes (None). What was not followed holds UNKNOWN.
+    gap: Optional[str] = None  # the first thing that was not followed, and could do anything
+    # CUDA_VISIBLE_DEVICES, and NCCL's, Gloo's and Horovod's variables, that it sets or deletes (None). What was not followed holds UNKNOWN.
     variables: Dict[str, Optional[str]] = field(default_factory=dict)
     workers: Optional[Workers] = None
     arguments_unread: Optional[str] = None  # why its arguments were not tried: "Hydra reads them (train.py:9)"
@@ -98,6 +107,10 @@ class Program:
         return tuple(
             dict.fromkeys(use.value for use in self.uses if use.kind in ("read", "list", "load", "named-path"))
         )
+
+    @property
+    def asks_for_help(self) -> bool:
+        return not {"-h", "--help", "--version"}.isdisjoint(self.arguments)
 
     def imports_any(self, packages: Tuple[str, ...], certainly: bool = False) -> bool:
         prefixes = tuple(package + "." for package in packages)

@@ -35,10 +35,13 @@ def shortened(text: str, most: int) -> str:
 
 
 def end_of(text: str, most: int) -> str:
-    """Its end, in whole lines. Where a line must be cut, its secrets go first, while their names are still there."""
+    """Its end, in whole lines. Its secrets go first, while their names are still there."""
+    if len(text) <= most:
+        return text
+    text = redacted(text)
     if len(text) <= most:
         return text
     lines = re.split(r"[\r\n]", text[-most - 1 :], maxsplit=1)
     if len(lines) == 2 and len(lines[1]) >= most // 2:
         return lines[1]
-    return CUT + re.sub(r"^[\w+/-]*", "", redacted(text)[-most:])
+    return CUT + re.sub(r"^[\w+/-]*", "", text[-most:])

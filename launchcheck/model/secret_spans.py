@@ -33,7 +33,7 @@ _IN_COMMANDS = (
     rf"\b(?:sshpass|mysql|mysqldump|mongosh)\b[^\n;|&]{{0,200}}? -p ?({_QUOTED}|\S+)",
     rf"\bredis-cli\b[^\n;|&]{{0,200}}? -a ({_QUOTED}|\S+)",
     r"""(?<!\S)(?:-u|--user|--proxy-user)[ =]["']?[\w.@-]{1,100}:(?![\d$]{1,6}\b|\$\()([^\s"']+)""",
-    rf"\b(?:echo|printf) (?:-n )?({_QUOTED}|\S+)(?= ?\|[^\n;|&]{{0,80}}\blogin\b)",
+    r"\b(?:echo|printf) (?:-n )?([^\n|]{1,300}?)(?= ?\|[^\n;|&]{0,80}\blogin\b)",
     r"""\blogin\(["']([^"'\n]+)""",
     r"(?<![\w/:.-])[\w.-]{1,100}:([^\s@/:]{1,200})@[\w-]{1,63}\.",  # user:password@host.example, with no scheme
 )

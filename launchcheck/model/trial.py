@@ -40,6 +40,9 @@ class Order:
     gpu_memory_bytes: Optional[int] = None
     thorough: bool = False
     variables: Dict[str, str] = field(default_factory=dict)  # set just before the group is formed
+    program_variables: Dict[str, Optional[str]] = field(default_factory=dict)  # that the program sets or deletes
+    backend: str = ""  # gloo, where a job with GPUs makes its torch group with that
+    timed_stack: str = ""  # the stage, horovod or mpi, that measures the bandwidth in place of a torch group
     steps: int = 0  # of a rehearsal
     script: Optional[str] = None  # to be parsed by the job's Python, where launchcheck's could not
 
@@ -47,7 +50,7 @@ class Order:
 @dataclass(frozen=True)
 class TrialSpec:
     # inspect; job; rehearsal; spawn: one rank a GPU, for a process that may start its own workers;
-    # and to find a fault: retry with `changes`, host (one by itself), hosts (two), gpus (two of one host)
+    # and to find a fault: retry with `changes` or, to see the fault again, without; host (one by itself), hosts (two), gpus (two of one host)
     purpose: str
     order: Order
     interpreter: Tuple[str, ...]
@@ -80,6 +83,8 @@ class Progress:
     silent_s: float
     exit_status: Optional[int] = None  # of what this host started
     world_size: int = 0  # as a rehearsed program has it
+    starting_nccl: bool = False  # some rank is
+    misplaced: bool = False  # the launcher has put a rank here that was not planned so
 
 
 @dataclass(frozen=True)
@@ -121,6 +126,7 @@ class Package:
     built_on_site: bool = False  # not a portable wheel or a conda package
     built_for_torch: Optional[str] = None
     libraries: Tuple[Library, ...] = ()
+    needed_files: Optional[Tuple[str, ...]] = None  # the libraries that its import is sure to load; None for all
 
 
 @dataclass(frozen=True)
@@ -241,6 +247,7 @@ class RankResult:
     # At the deadline:
     silent_s: float = 0.0
     state: Optional[str] = None  # stopped, working or waiting
+    starting_nccl: bool = False  # NCCL has yet to log that its start is complete
     # Measurements:
     python: Optional[str] = None
     packages: Tuple[Package, ...] = ()
@@ -278,6 +285,7 @@ class Trial:
     members: Tuple[int, ...] = ()
     changes: Dict[str, str] = field(default_factory=dict)
     process_limit: Optional[int] = None  # ulimit -u, if the trial came close to it
+    misplaced: Optional[str] = None  # how the launcher's layout differed from the plan
 
     def passed(self, stage: str) -> bool:
         return all(stage in passed for passed in self._passed)
@@ -285,6 +293,12 @@ class Trial:
     @cached
     def _passed(self) -> Set[Tuple[str, ...]]:
         return {rank.passed for rank in self.ranks}
+
+    @property
+    def collective_stages(self) -> Tuple[str, ...]:
+        """Those in which its all-reduce is verified and timed."""
+        own = tuple(stage for stage in self.stages if stage in ("horovod", "mpi"))
+        return TORCH_GROUP_STAGES if "allreduce" in self.stages else own
 
     @cached
     def finished(self) -> bool:
@@ -306,6 +320,7 @@ def merge_trials(parts: Sequence[Trial], by_launcher: bool = False) -> Trial:
         timed_out=any(part.timed_out for part in parts) and not any(rank.broke for rank in ranks),
         exit_status=next((part.exit_status for part in telling if part.exit_status is not None), None),
         output=next((part.output for part in telling if part.output), ""),
+        misplaced=next((part.misplaced for part in parts if part.misplaced), None),
         oom_kills=sum(part.oom_kills for part in parts),
         process_limit=next((part.process_limit for part in parts if part.process_limit), None),
     )

@@ -69,6 +69,12 @@ class JournalReader:
         elif event == "exit":
             fields["exit_status"] = entry["status"]
 
+    def is_starting_nccl(self) -> bool:
+        """A start can take minutes on a healthy machine. A hang in a transport comes after this line."""
+        if not self.fields.get("starting_nccl") or self.ended:
+            return False
+        return "Init COMPLETE" not in read_tail(self._base + ".nccl", 2**16)
+
     def dumped_stack(self) -> str:
         """The main thread in faulthandler's last dump, turned round to read like a traceback."""
         main_thread = re.split(r"most recent call first\):\n", read_tail(self._base + ".stack", 2**16))[-1]
@@ -78,6 +84,7 @@ class JournalReader:
     def result(self, rank: int, host: str) -> RankResult:
         fields: Dict[str, Any] = dict(self.fields, rank=rank, host=host)
         fields["packages"] = [_with_libraries(package) for package in fields.get("packages", ())]
+        fields["starting_nccl"] = self.is_starting_nccl()
         nccl_log = read_tail(self._base + ".nccl", 2**21)
         ways = re.findall(r"\] (?:\[\w+\] )?via (\S+)", nccl_log.replace("via direct shared memory", "via SHM/direct"))
         fields["transports"] = sorted(set(ways))

@@ -81,13 +81,19 @@ class RunningTrial:
             self._catch_up()
             if time.monotonic() > until or exit_status is not None or all(rank.ended for rank in self._ranks):
                 break
+        silent_s = time.time() - max(journal.last_heard for journal in (self._shared, *self._ranks))
         return Progress(
             stages=tuple(rank.stage or self._shared.stage for rank in self._ranks),
             ended=tuple(rank.ended for rank in self._ranks),
             broke=tuple(rank.broke for rank in self._ranks),
-            silent_s=time.time() - max(journal.last_heard for journal in (self._shared, *self._ranks)),
+            silent_s=silent_s,
             exit_status=exit_status,
+            starting_nccl=silent_s > 1 and any(rank.is_starting_nccl() for rank in self._ranks),
+            misplaced=self._misplaced() is not None,
         )
+
+    def _misplaced(self) -> Optional[str]:
+        return read_text(os.path.join(self._kept.scratch, "misplaced")).partition("\n")[0] or None
 
     def _catch_up(self) -> None:
         for journal in (self._shared, *self._ranks):
@@ -133,6 +139,7 @@ class RunningTrial:
             output=read_tail(self._kept.output_path),
             oom_kills=oom_kills() - self._oom_kills,
             process_limit=self._process_limit,
+            misplaced=self._misplaced(),
         )
 
     def close(self) -> None:

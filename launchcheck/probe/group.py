@@ -1,22 +1,42 @@
-"""The torch.distributed group: NCCL on GPUs, Gloo on the CPU."""
+"""The torch.distributed group: NCCL on GPUs, unless the job takes Gloo; Gloo on the CPU."""
 
 import datetime
 import os
-from typing import Any, List
+from typing import Any, Callable, List
 
 import torch
 import torch.distributed as dist
 
+from .cpu import Cpu
 from .journal import Journal
 
 
-class Group:
-    @staticmethod
-    def possible(device: Any) -> bool:
-        return bool(dist.is_available() and getattr(dist, f"is_{device.backend}_available")())
+class Timed:
+    """What bandwidth.py needs of a group whose buffers are tensors."""
 
-    def __init__(self, device: Any, journal: Journal, scratch: str, shared: Any, rank: int, size: int) -> None:
-        self.device = device
+    device: Any
+
+    @property
+    def largest_message_bytes(self) -> int:
+        free_bytes = self.device.memory()["gpu_free_bytes"] if hasattr(self.device, "memory") else 2**62
+        return int(min(self.device.largest_message_bytes, free_bytes // 4))
+
+    def zeros(self, size_bytes: int) -> Any:
+        return torch.zeros(size_bytes // 4, device=self.device.place)
+
+    def time_s(self, work: Callable[[], None]) -> float:
+        return float(self.device.time_s(work))
+
+
+class Group(Timed):
+    @staticmethod
+    def possible(backend: str) -> bool:
+        return bool(dist.is_available() and getattr(dist, f"is_{backend}_available")())
+
+    def __init__(
+        self, device: Any, backend: str, journal: Journal, scratch: str, shared: Any, rank: int, size: int
+    ) -> None:
+        self.device = device if backend == device.backend else Cpu()  # Gloo takes GPU tensors through the host
         self.journal = journal
         self.rank = rank
         self.size = size
@@ -25,12 +45,17 @@ class Group:
             store = dist.TCPStore(shared["address"], shared["port"], size, rank == shared["server_rank"], patience)
         else:
             store = dist.FileStore(os.path.join(scratch, "store"), size)  # so that the check opens no port for it
-        dist.init_process_group(device.backend, store=store, rank=rank, world_size=size, timeout=patience)
+        journal.measure("starting_nccl", backend == "nccl")
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=patience)
         self.gather(0)  # NCCL connects on first use
+        journal.measure("starting_nccl", False)
 
     def all_reduce(self, tensor: Any, **options: Any) -> Any:
         self.journal.step()
         return dist.all_reduce(tensor, **options)
+
+    def reduce_in_place(self, tensor: Any) -> None:
+        dist.all_reduce(tensor)
 
     def gather(self, number: float) -> List[float]:
         """Every rank's number. It is how ranks agree, so it does not lean on the all-reduce under test."""

@@ -10,6 +10,8 @@ import platform
 import re
 from typing import Any, Dict, List, Optional
 
+from . import needed
+
 # Large, and none is an extension of torch's: each picks its own code at run time.
 _NOT_SEARCHED = frozenset({
     "torch", "tensorflow", "jax", "jaxlib", "numpy", "scipy", "pandas", "sklearn", "matplotlib", "PIL", "cv2",
@@ -31,7 +33,7 @@ def describe(imports: List[Dict[str, Any]]) -> List[Dict[str, Any]]:
         for found in imports
         if not found["file"] and _is_absent(found["module"])
     ]
-    return [_describe(name) for name in installed] + beside + absent
+    return [_describe(name, imports) for name in installed] + beside + absent
 
 
 def _is_absent(module: str) -> bool:
@@ -46,7 +48,7 @@ def _is_absent(module: str) -> bool:
     return bool(paths) and not any(glob.glob(path) or glob.glob(path + ".*") for path in paths)
 
 
-def _describe(name: str) -> Dict[str, Any]:
+def _describe(name: str, imports: List[Dict[str, Any]]) -> Dict[str, Any]:
     try:
         spec = importlib.util.find_spec(name)
     except (ImportError, ValueError):
@@ -66,6 +68,9 @@ def _describe(name: str) -> Dict[str, Any]:
             built_on_site=not from_index,
             built_for_torch=_torch_built_for(location, record),
         )
+    if package.get("files"):
+        own = [each["module"] for each in imports if each["certain"] and each["module"].startswith(name + ".")]
+        package["needed_files"] = needed.compiled_files([name, *own], os.path.dirname(location))
     return package
 
 

@@ -13,6 +13,7 @@ from .journal import SHARED, Journal, flush_output
 from .stages import Probe, import_torch
 
 RANK_VARIABLES = ("HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "SLURM_PROCID")
+_SIZE_BESIDE = {"HOROVOD_RANK": "HOROVOD_SIZE", "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE", "PMI_RANK": "PMI_SIZE"}
 
 
 def play(arguments: List[str], scratch: str, takes_script_folder: bool) -> None:
@@ -111,10 +112,14 @@ def _hook_reads_the_rank() -> bool:
 
 def _serve_as_task(order: Dict[str, Any], scratch: str) -> NoReturn:
     """Stands where the launcher expects the program. MPI takes the child for the task, as under a wrapper script."""
-    rank = _rank_from_launcher(order["inherited"])
-    if rank is None:
+    variable = _rank_variable(order["inherited"])
+    if variable is None:
         sys.exit("launchcheck's probe found no rank variable")
+    rank = int(os.environ[variable])
     scratch, order = _own_folder(scratch, rank)
+    size = os.environ.get(_SIZE_BESIDE.get(variable, ""), str(order["size"]))
+    if size != str(order["size"]):
+        _report_misplaced(scratch, f"it starts {size} ranks, and {order['size']} were planned")
     os.environ["TMPDIR"] = scratch
     pid = os.fork()
     if pid == 0:
@@ -137,15 +142,22 @@ def _own_folder(scratch: str, rank: int) -> Tuple[str, Dict[str, Any]]:
                     return folder, order
                 waits = waits and not order["ranks"]
         if not waits:
-            sys.exit(f"launchcheck's probe did not expect rank {rank} on this host")
+            _report_misplaced(scratch, f"it puts rank {rank} on {os.uname().nodename}, where that was not planned")
         time.sleep(0.02)
 
 
-def _rank_from_launcher(inherited: Dict[str, str]) -> Optional[int]:
+def _report_misplaced(scratch: str, how: str) -> NoReturn:
+    """A miss of the plan's. The agent ends the trial when it sees this file."""
+    with open(os.path.join(scratch, "misplaced"), "a", encoding="utf-8") as file:
+        file.write(how + "\n")
+    sys.exit(f"launchcheck's probe was started in another layout: {how}")
+
+
+def _rank_variable(inherited: Dict[str, str]) -> Optional[str]:
     """Prefers a variable that this launcher set to one that an outer launcher left behind."""
     present = [name for name in RANK_VARIABLES if name in os.environ]
     names = [name for name in present if os.environ[name] != inherited.get(name)] or present
-    return int(os.environ[names[0]]) if names else None
+    return names[0] if names else None
 
 
 def _record_exits(children: Dict[int, int], scratch: str) -> None:

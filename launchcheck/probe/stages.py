@@ -77,6 +77,10 @@ class Probe:
 
     def stage_start(self) -> None:
         self._journal.measure("python", platform.python_version())
+        for name, value in self._order["program_variables"].items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
 
     def stage_packages(self) -> None:
         from . import packages
@@ -151,9 +155,10 @@ class Probe:
 
         os.environ.update(self._order["variables"])
 
-        if Group.possible(self._device):
+        backend = self._order["backend"] or self._device.backend
+        if Group.possible(backend):
             store, size = self._order["store"], self._order["size"]
-            self._group = Group(self._device, self._journal, self._scratch, store, self._rank, size)
+            self._group = Group(self._device, backend, self._journal, self._scratch, store, self._rank, size)
         self._need_group()
 
     def stage_allreduce(self) -> None:
@@ -169,7 +174,9 @@ class Probe:
         allreduce.verify_asynchronous(group)
 
     def stage_bandwidth(self) -> None:
-        group = self._need_group()
+        self._time(self._need_group())
+
+    def _time(self, group: Any) -> None:
         from . import bandwidth
 
         across_hosts = len(self._order["ranks"]) < group.size
@@ -182,6 +189,8 @@ class Probe:
 
         self._journal.measure("runtimes", extensions.loaded_runtimes())
         with_horovod.verify(self._horovod, self._device, self._journal, self._order["thorough"])
+        if self._order["timed_stack"] == "horovod":
+            self._time(with_horovod.Group(self._horovod, self._device, self._journal))
 
     def stage_mpi(self) -> None:
         self._import_if_there("mpi4py").rc(initialize=False, finalize=False)
@@ -189,6 +198,8 @@ class Probe:
         from . import with_mpi
 
         with_mpi.verify(self._mpi, self._journal)
+        if self._order["timed_stack"] == "mpi":
+            self._time(with_mpi.Group(self._mpi, self._journal))
 
     def stage_teardown(self) -> None:
         if self._group is not None:

@@ -2,17 +2,31 @@
 
 import inspect
 import sys
-from typing import Any
+from typing import Any, List
 
 import torch
 
+from .group import Timed
 from .journal import Journal, WrongValues
 from .values import Contributions
 
 _FEATURES = ("mpi", "gloo", "nccl", "cuda")
 
 
+class Group(Timed):
+    def __init__(self, hvd: Any, device: Any, journal: Journal) -> None:
+        self._hvd, self.device, self.journal, self.size = hvd, device, journal, hvd.size()
+
+    def reduce_in_place(self, tensor: Any) -> None:
+        self._hvd.allreduce_(tensor, name=f"launchcheck{tensor.numel()}", op=self._hvd.Sum)
+
+    def gather(self, number: float) -> List[float]:
+        self.journal.step()
+        return [float(each) for each in self._hvd.allgather(torch.tensor([float(number)]), name="gather")]
+
+
 def verify(hvd: Any, device: Any, journal: Journal, thorough: bool) -> None:
+    journal.measure("starting_nccl", device.backend == "nccl" and getattr(hvd, "nccl_built", bool)() != 0)
     hvd.init()
     journal.measure(
         "horovod",
@@ -40,6 +54,8 @@ def _verify_ready_events(hvd: Any, device: Any, journal: Journal, rounds: int) -
             device.keep_busy()
         handle = hvd.allreduce_async(tensor.copy_(own), name="launchcheck", op=hvd.Sum)
         fault = parts.fault(hvd.synchronize(handle).cpu())
+        if not turn:
+            journal.measure("starting_nccl", False)
         if fault:
             when = " while the device was busy" if turn and device.backend == "nccl" else ""
             raise WrongValues(f"Horovod's all-reduce{when}: {fault[0]}", fault[1] or [hvd.rank()])

@@ -1,11 +1,36 @@
 """The job's own mpi4py, under the job's own launcher. It needs neither torch nor numpy."""
 
+import time
 from array import array
-from typing import Any
+from typing import Any, Callable, List
 
 from .journal import Journal, WrongValues
 
 _ELEMENTS = 65_537  # past the size that MPI sends eagerly
+
+
+class Group:
+    """What bandwidth.py needs, with buffers in the host's memory."""
+
+    largest_message_bytes = 64 * 2**20
+
+    def __init__(self, mpi: Any, journal: Journal) -> None:
+        self._mpi, self.journal, self.size = mpi, journal, mpi.COMM_WORLD.Get_size()
+
+    def zeros(self, size_bytes: int) -> Any:
+        return array("f", bytes(size_bytes))
+
+    def reduce_in_place(self, buffer: Any) -> None:
+        self._mpi.COMM_WORLD.Allreduce(self._mpi.IN_PLACE, buffer)
+
+    def gather(self, number: float) -> List[float]:
+        self.journal.step()
+        return list(self._mpi.COMM_WORLD.allgather(number))
+
+    def time_s(self, work: Callable[[], None]) -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
 
 
 def verify(mpi: Any, journal: Journal) -> None:

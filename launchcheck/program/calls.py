@@ -3,64 +3,94 @@
 import ast
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple, Protocol
 
-from launchcheck.program.values import PURE_FUNCTIONS, PURE_METHODS, Known, Outside, computed
+from launchcheck.program.values import ByRank, Device, Known, Outside, computed
 
-_ONLY_LOOKS = re.compile(
-    r"(print|repr|str|isinstance|hasattr|getattr|(.*\.)?(info|debug|warning|pprint|dumps|format|add_config_arguments))"
-)
+_PURE_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "str": str, "int": int, "float": float, "bool": bool, "len": len, "list": list, "tuple": tuple, "min": min, "max": max,
+    "os.fspath": os.fspath, "os.path.join": os.path.join, "os.path.dirname": os.path.dirname, "os.path.split": os.path.split,
+    "os.path.basename": os.path.basename, "os.path.normpath": os.path.normpath, "os.path.splitext": os.path.splitext,
+    "pathlib.Path": PurePosixPath, "pathlib.PosixPath": PurePosixPath,
+}  # fmt: skip
+_PURE_METHODS = frozenset({
+    "split", "strip", "rstrip", "lstrip", "lower", "upper", "startswith", "endswith", "join", "joinpath", "with_suffix",
+    "with_name", "as_posix",
+})  # fmt: skip
 
 
 class Call(NamedTuple):
-    node: ast.Call
+    node: ast.AST
     name: str  # dotted, for a function of an installed package's
-    method: str  # the last word of `x.method(…)`
-    owner: Any  # that x
+    method: str  # for a method of an object
+    owner: Any  # that object
     arguments: Sequence[Any]
-    keywords: Mapping[str, Any]
+    keywords: Mapping[str, Any]  # with "**" where there are more than were followed
 
     def first(self, *keywords: str) -> Any:
-        return (
-            self.arguments[0]
-            if self.arguments
-            else next((self.keywords[each] for each in keywords if each in self.keywords), None)
-        )
+        if self.arguments:
+            return self.arguments[0]
+        return next((self.keywords[each] for each in keywords if each in self.keywords), None)
+
+    def given(self, keyword: str, position: int | None = None, default: Any = None) -> Any:
+        if position is not None and position < len(self.arguments):
+            return self.arguments[position]
+        return self.keywords.get(keyword, None if "**" in self.keywords else Known(default))
 
     @property
-    def only_looks(self) -> bool:
-        return bool(_ONLY_LOOKS.fullmatch(self.name or self.method))
+    def values(self) -> list[Any]:
+        return [*self.arguments, *self.keywords.values()]
+
+    @property
+    def last_word(self) -> str:
+        return self.method or self.name.rpartition(".")[2]
 
 
 class Note(Protocol):
-    def __call__(self, kind: str, value: str, node: ast.AST, known: Known = ..., certain: bool = ...) -> None: ...
+    def __call__(self, kind: str, value: str, known: Known = ..., certain: bool = ...) -> None: ...
 
 
-def _device(kind: Any, index: Any = None) -> Any:
-    return f"cuda:{kind}" if isinstance(kind, int) else kind if index is None else f"{kind}:{index}"
+def _device(kind: Any, index: int | None = None) -> Device:
+    if type(kind) is int:
+        return Device("cuda", kind)
+    name, _, number = str(kind).partition(":")
+    return Device(name, int(number) if number else index)
 
 
-def pure_value(call: Call, cwd: str) -> Any:
-    """NotImplemented for a call that does more than compute a value."""
+def pure_value(call: Call, cwd: Known | None, home: Any) -> Any:
+    """None for a call that does more than compute, or whose value is not known."""
     name, owner, arguments = call.name, call.owner, call.arguments
-    method = call.method if isinstance(owner, Known) and isinstance(owner.value, str | PurePosixPath) else ""
+    sample = owner.values[0] if isinstance(owner, ByRank) else getattr(owner, "value", None)
+    method = call.method if isinstance(sample, str | PurePosixPath) else ""
     if name == "torch.device":
-        return computed(_device, [*arguments, *call.keywords.values()])
-    if name in ("os.path.abspath", "os.path.realpath") or method in ("resolve", "absolute"):
-        return computed(lambda path: type(path)(os.path.join(cwd, path)), arguments[:1] or [owner])
+        return computed(_device, call.values)
+    if call.keywords:
+        return None
+    if name == "os.getcwd" or name == "pathlib.Path.cwd":
+        return computed(str if name == "os.getcwd" else PurePosixPath, [cwd])
+    if name == "os.path.abspath":
+        return computed(lambda path, folder: os.path.normpath(os.path.join(folder, path)), [*arguments, cwd])
+    if name == "os.path.realpath":
+        return computed(lambda path, folder: os.path.realpath(os.path.join(folder, path)), [*arguments, cwd])
+    if method == "resolve":
+        return computed(lambda path, folder: PurePosixPath(os.path.realpath(folder / path)), [owner, cwd])
+    if method == "absolute":
+        return computed(lambda path, folder: folder / path, [owner, cwd])
     if name == "os.path.expanduser" or method == "expanduser":
-        return computed(lambda path: type(path)(os.path.expanduser(path)), arguments[:1] or [owner])
+        return computed(_at_home, [*(arguments or [owner]), home])
     if name == "map" and len(arguments) == 2 and arguments[0] == Outside("int"):
         return computed(lambda texts: [int(text) for text in texts], arguments[1:])
-    if name in PURE_FUNCTIONS:
-        return None if call.keywords else computed(PURE_FUNCTIONS[name], arguments)
-    if method == "format":
-        is_plain = not call.keywords and not re.search(r"\{[^}]*[^}\d][^}]*\}", str(owner.value))
-        return computed(str.format, [owner, *arguments]) if is_plain else None
-    if method in PURE_METHODS:
-        return (
-            None if call.keywords else computed(lambda whole, *rest: getattr(whole, method)(*rest), [owner, *arguments])
-        )
-    return NotImplemented
+    if name in _PURE_FUNCTIONS:
+        return computed(_PURE_FUNCTIONS[name], arguments)
+    if method == "format" and not re.search(r"\{[^}]*[^}\d][^}]*\}", str(sample)):
+        return computed(str.format, [owner, *arguments])
+    if method in _PURE_METHODS:
+        return computed(lambda whole, *rest: getattr(whole, method)(*rest), [owner, *arguments])
+    return None
+
+
+def _at_home(path: Any, home: str) -> Any:
+    text = str(path)
+    return type(path)(home + text[1:] if (text + "/").startswith("~/") else os.path.expanduser(text))

@@ -2,74 +2,122 @@
 
 import ast
 import re
+from typing import Any
 
+from launchcheck.model.program import DeviceChoice
 from launchcheck.model.records import replace
 from launchcheck.program.calls import Call, Note
-from launchcheck.program.values import Known, Outside
+from launchcheck.program.values import Box, ByRank, Known, Made, Member, Outside, Scope, doubted
+from launchcheck.program.walk import Walk
 
-_TAKES_AN_INDEX = re.compile(
-    r"torch\.(cuda|accelerator)\.(set_device(_index)?|device|get_device_(name|properties|capability)|synchronize|mem_get_info)"
-)
+_SETS_THE_DEVICE = re.compile(r"torch\.(cuda|accelerator)\.(set_device(_index)?|device)|torch\.set_default_device")
+_ASKS_A_DEVICE = re.compile(r"torch\.cuda\.(get_device_(name|properties|capability)|synchronize|mem_get_info)")
 _KEYWORDS = ("device", "map_location", "device_id", "device_ids")
-_TRAINER = re.compile(r"(pytorch_lightning|lightning)(\.\w+)*\.(Trainer|Fabric)")
-_LOCAL_RANK = re.compile(r"[\w.]*local_rank(\(\))?|int\(os\.environ\['LOCAL_RANK'\]\)")
 _FLAG = re.compile(r"--(gpu|cuda|device)([-_](id|idx|index|device))?")
+TRAINER = re.compile(r"(pytorch_lightning|lightning)(\.\w+)*\.(Trainer|Fabric)")
+
+
+def _index(value: Any, numbers_count: bool) -> int | None:
+    if type(value) is int:
+        return value if numbers_count and value >= 0 else None
+    found = re.fullmatch(r"cuda:([0-9]{1,9})", str(value))
+    return int(found[1]) if found else None
+
+
+def _maker(owner: Any) -> str | None:
+    """The package of an object, where that is known."""
+    if isinstance(owner, Member):
+        return _maker(owner.owner) if isinstance(owner.owner, Made) else None
+    if isinstance(owner, Scope):
+        return owner.of_class.outside_bases[0] if owner.of_class and owner.of_class.outside_bases else ""
+    return owner.maker if isinstance(owner, Made) else None if owner is None else ""
 
 
 class Devices:
-    def __init__(self, note: Note) -> None:
-        self._note = note
+    def __init__(self, walk: Walk, note: Note, local_rank: Known | ByRank) -> None:
+        self._walk, self._note, self._local_rank = walk, note, local_rank
         self.lost_one = False  # some call was given a device that could not be followed
+        self._choices: dict[bool, DeviceChoice] = {}
+        self._ordinals: set[tuple[int | None, ...]] = set()  # of each local rank, for each line that picks one
+
+    @property
+    def choice(self) -> DeviceChoice | None:
+        choice = self._choices.get(True) or self._choices.get(False)
+        if choice is None or choice.by_local_rank or len(self._ordinals) != 1:
+            return choice
+        [ordinals] = self._ordinals
+        known = tuple(each for each in ordinals if each is not None)
+        return replace(choice, ordinals=known) if known == ordinals else choice
 
     def see(self, call: Call) -> None:
-        backend = call.first("backend") if call.name.endswith("init_process_group") else None
-        if isinstance(backend, Known) and "nccl" in str(backend.value).lower():
-            self._note("nccl", "", call.node, backend)
-        if _TRAINER.fullmatch(call.name):
+        if TRAINER.fullmatch(call.name):
             self._trainer(call)
-        takes_index = bool(_TAKES_AN_INDEX.fullmatch(call.name)) or call.method == "cuda"
-        takes_device = takes_index or call.method == "to" or call.name == "torch.set_default_device"
-        is_torchs = call.name.startswith("torch.") or call.method in ("to", "cuda")
-        given = [(each, True) for each in call.arguments[: int(takes_device)]]
-        given += [(call.keywords[key], is_torchs) for key in _KEYWORDS if key in call.keywords]
-        if call.method == "cuda" and not given:
-            self._note("default-device", "", call.node)
-        for value, surely in given:
-            if isinstance(value, Known):
-                self._known(call, value, surely)
-            elif not (isinstance(value, Outside) and value.name.startswith("torch.")):  # that is a dtype
-                self.lost_one = True
-                if takes_index and call.node.args and _LOCAL_RANK.fullmatch(ast.unparse(call.node.args[0])):
-                    self._note("rank-device", "", call.node)
+        maker = _maker(call.owner)
+        moves = call.method in ("to", "cuda") and (maker is None or maker.startswith(("torch", "transformers", "timm")))
+        sets = bool(_SETS_THE_DEVICE.fullmatch(call.name))
+        is_sure = not (moves and maker is None and self._walk.defines(call.method))
+        if call.method == "cuda" and moves and not call.values:
+            self._use(call, Known("cuda"), is_sure, False)
+        if call.arguments and (moves or sets or _ASKS_A_DEVICE.fullmatch(call.name)):
+            self._use(call, call.arguments[0], is_sure, call.method != "to" or maker is not None)
+        is_torchs = (call.name.startswith("torch.") and call.name != "torch.load") or moves
+        for keyword in (each for each in _KEYWORDS if each in call.keywords):
+            value = call.keywords[keyword]
+            for each in self._listed(value):
+                self._use(call, each, is_sure and is_torchs, is_torchs)
 
-    def _known(self, call: Call, value: Known, surely: bool) -> None:
-        for each in value.value if isinstance(value.value, list | tuple) else [value.value]:
-            index = re.fullmatch(r"cuda:([0-9]{1,9})", f"cuda:{each}" if type(each) is int and surely else str(each))
-            if index or each == "cuda":
-                self._note("device" if index else "default-device", index[1] if index else "", call.node, value, surely)
+    @staticmethod
+    def _listed(value: Any) -> list[Any]:
+        if not isinstance(value, Box) or value.kind is dict or value.items is None:
+            return [value]
+        return [doubted(each) if value.exposed else each for each in value.items]
+
+    def _use(self, call: Call, value: Any, is_sure: bool, numbers_count: bool) -> None:
+        if isinstance(value, Known):
+            index = _index(value.value, numbers_count)
+            if index is not None:
+                self._note("device", str(index), value, is_sure)
+                self._choose(call, (index if value.certain and is_sure else None,))
+            elif str(value.value) == "cuda":
+                self._note("default-device", "", value, is_sure)
+        elif isinstance(value, ByRank):
+            indexes = tuple(_index(each, numbers_count) for each in value.values)
+            is_local_rank = indexes == getattr(self._local_rank, "values", None)
+            if is_local_rank:
+                self._note("rank-device", "", Known(None, value.certain), is_sure)
+            self.lost_one = True
+            self._choose(call, indexes, is_local_rank)
+        elif not (isinstance(value, Outside) and value.name.startswith("torch.")):  # that is a dtype
+            self.lost_one = True
+            if call.method != "to" and "device" not in call.keywords:  # those mostly pass on what was chosen before
+                self._choose(call, (None,))
+
+    def _choose(self, call: Call, ordinals: tuple[int | None, ...], by_local_rank: bool = False) -> None:
+        self._ordinals.add(ordinals)
+        if by_local_rank not in self._choices:
+            self._choices[by_local_rank] = DeviceChoice(by_local_rank, self._walk.place(), ast.unparse(call.node)[:100])
 
     def _trainer(self, call: Call) -> None:
         keywords = call.keywords
-        devices = keywords.get("devices", keywords.get("gpus"))
-        hosts = keywords.get("num_nodes", None if "**" in keywords else Known(1))
-        devices, hosts = (
-            each if isinstance(each, Known) and "plugins" not in keywords else Known(None) for each in (devices, hosts)
-        )
-        listed = devices.value if isinstance(devices.value, list | tuple) else None
-        number = (
-            len(listed)
-            if listed is not None
-            else int(devices.value)
-            if re.fullmatch("[0-9]{1,9}", str(devices.value))
-            else 0
-        )
-        on_cpu = getattr(keywords.get("accelerator"), "value", "") == "cpu"
-        named = replace(devices, origin=devices.origin or f"devices={devices.value}", flag="")
-        for index in () if on_cpu else listed or range(max(0, number - 1), number):
-            self._note("device", str(index), call.node, named, type(index) is int and "accelerator" in keywords)
-        self._note(
-            "trainer", f"{number} {hosts.value if type(hosts.value) is int else 0}", call.node, devices, hosts.certain
-        )
+        devices, hosts = keywords.get("devices", keywords.get("gpus")), call.given("num_nodes", default=1)
+        if "plugins" in keywords:
+            devices = hosts = None
+        listed = self._listed(devices) if isinstance(devices, Box) and devices.items is not None else None
+        number = len(listed) if listed is not None else count_in(devices)
+        accelerator = getattr(keywords.get("accelerator"), "value", "")
+        last = [replace(devices, value=number - 1)] if isinstance(devices, Known) and number else []
+        for each in () if accelerator == "cpu" else listed or last:
+            if isinstance(each, Known) and type(each.value) is int:
+                written = number if listed is None else [getattr(item, "value", "…") for item in listed]
+                named = replace(each, origin=each.origin or f"devices={written}", flag="")
+                self._note("device", str(each.value), named, accelerator in ("gpu", "cuda"))
+        is_sure = all(each.certain for each in (devices, hosts) if isinstance(each, Known))
+        self._note("trainer", f"{number} {count_in(hosts)}", certain=is_sure and not getattr(devices, "exposed", False))
+
+
+def count_in(value: Any) -> int:
+    """0 for what is no count."""
+    return int(value.value) if isinstance(value, Known) and re.fullmatch("[0-9]{1,9}", str(value.value)) else 0
 
 
 def index_named_by(flag: str, text: str) -> str | None:

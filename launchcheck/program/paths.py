@@ -7,7 +7,9 @@ from typing import Any
 
 from launchcheck.model.plan import UNKNOWN
 from launchcheck.program.calls import Call, Note
-from launchcheck.program.values import Known
+from launchcheck.program.certainty import Certainty
+from launchcheck.program.harmless import Touches
+from launchcheck.program.values import Known, Made
 
 # read: it must exist. list: a folder. load: it must not be empty either. search: finding nothing is no error.
 _READERS = {
@@ -32,14 +34,13 @@ _INPUT = re.compile(
     r"data|config|cfg|corpus|annotation|manifest|vocab|images?|input|(train|val|valid|validation|eval|test|list)[-_](file|dir|path|root)",
     re.IGNORECASE,
 )
-
-
-_COPES = re.compile(r"exists|is_?(file|dir)|mkdir|makedirs|open|save|write|to_\w+|touch|dump")
-_WRITES = re.compile(r"(^|\.)(open|save\w*|write_\w+)$")
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return (path + "/").startswith(folder + "/")
+_COPES = re.compile(r"exists|is_?(file|dir)|access|mkdir|makedirs|open|save|write|to_\w+|touch|dump")
+# These write to the path that they are given, and to no other. The number is its place among the arguments.
+_WRITERS = {
+    **dict.fromkeys(_OPENERS, 0), "os.makedirs": 0, "os.mkdir": 0, "torch.save": 1, "numpy.save": 0, "numpy.savez": 0,
+    "numpy.savetxt": 0, "logging.FileHandler": 0, "torch.utils.tensorboard.SummaryWriter": 0, "tensorboardX.SummaryWriter": 0,
+}  # fmt: skip
+_WRITING_METHODS = ("mkdir", "open", "write_text", "write_bytes", "touch")
 
 
 def _read_by(call: Call) -> tuple[str | None, Any]:
@@ -58,62 +59,84 @@ def _read_by(call: Call) -> tuple[str | None, Any]:
     return _PATH_METHODS.get(call.method) if on_path else _READERS.get(call.name), path
 
 
-class Paths:
-    def __init__(self, note: Note, cwd: str) -> None:
-        self._note, self._cwd = note, cwd
-        self._coped_with: set[str] = set()  # written, made or tested for
-        self._handed_on: set[str] = set()  # to code that is not followed
-        self._may_have_made_files = self._moved = False
+def _written_by(call: Call) -> list[Any] | None:
+    """None unless it is known to write to these alone."""
+    if call.name == "logging.basicConfig":
+        return [call.keywords["filename"]] if "filename" in call.keywords else None if "**" in call.keywords else []
+    if call.method in _WRITING_METHODS and isinstance(getattr(call.owner, "value", None), PurePosixPath):
+        return [call.owner]
+    if call.name not in _WRITERS:
+        return None
+    target = call.given("log_dir", _WRITERS[call.name])
+    return [] if target == Made("open") else [target]
 
-    def _absolute(self, value: Any) -> str | None:
+
+class Paths:
+    def __init__(self, walk: Certainty, note: Note, cwd: str) -> None:
+        self._walk, self._note = walk, note
+        self.cwd: Known | None = Known(cwd)
+        self._coped_with: set[str] = set()  # written, made or tested for
+        self._their_folders: set[str] = set()
+        self._may_have_made_input = False
+
+    def change_folder(self, value: Any) -> None:
+        folder, walk = self.absolute(value), self._walk
+        is_followed = folder and value.certain and walk.on_main_way
+        self.cwd = Known(os.path.realpath(folder or "")) if is_followed else None
+        walk.import_gap = walk.import_gap or f"os.chdir ({walk.place()})"
+
+    def absolute(self, value: Any) -> str | None:
         """None for a URL, a pattern, and what is no text."""
         text = str(value.value) if isinstance(value, Known) and isinstance(value.value, str | PurePosixPath) else ""
         if not text or re.search(rf"://|[*?\[{{$~\0\n{UNKNOWN}]|^/(dev|proc|sys)/|^-$", text):
             return None
-        return None if self._moved and not os.path.isabs(text) else os.path.join(self._cwd, text)
+        if os.path.isabs(text):
+            return text
+        return os.path.join(self.cwd.value, text) if self.cwd else None
 
-    def see(self, call: Call) -> None:
+    def see(self, call: Call) -> bool:
+        """Whether all that the call does to files has been accounted for."""
         kind, value = _read_by(call)
-        if kind and (path := self._absolute(value)):
-            plain = os.path.normpath(path)
-            is_output = _NOT_INPUT.search(value.flag or os.path.basename(plain))
-            if not is_output and not any(
-                _is_within(plain, each) or _is_within(each, plain) or plain.startswith(each + ".")
-                for each in self._coped_with
-            ):
-                may_exist_by_then = self._may_have_made_files or any(plain.startswith(each) for each in self._handed_on)
-                self._note(
-                    "list" if kind == "search" else kind,
-                    path,
-                    call.node,
-                    value,
-                    kind != "search" and not may_exist_by_then,
-                )
-        elif not kind and not call.only_looks:
-            name = call.name or call.method
-            given = {
-                os.path.normpath(each)
-                for each in map(self._absolute, (call.owner, *call.arguments, *call.keywords.values()))
-                if each
-            }
-            makes_files = bool(_MAKES_FILES.search(name)) or "download" in call.keywords
-            (self._coped_with if makes_files or _COPES.search(name) else self._handed_on).update(given)
-            self._may_have_made_files |= makes_files or bool(_WRITES.search(name) and not given)
-            self._moved |= name == "os.chdir"
+        if kind:
+            self._read(kind, value)
+            return True
+        name, written = call.name or call.method, _written_by(call)
+        makes_input = bool(_MAKES_FILES.search(name)) or "download" in call.keywords
+        self._may_have_made_input |= makes_input
+        if makes_input or written or _COPES.search(name):
+            for path in filter(None, map(self.absolute, (call.owner, *call.values))):
+                self._cope_with(os.path.realpath(path))
+        if "download" in call.keywords:
+            self._walk.touch(Touches.FILES, name)
+        if written is None or (written and self._walk.out_of_order):
+            return False
+        if written:
+            self._walk.import_gap = self._walk.import_gap or f"{name} ({self._walk.place()})"
+        return all(self.absolute(each) and each.certain for each in written)
+
+    def _cope_with(self, path: str) -> None:
+        self._coped_with.add(path)
+        self._their_folders.update(map(str, PurePosixPath(path).parents))
+
+    def _is_coped_with(self, path: str) -> bool:
+        real = PurePosixPath(os.path.realpath(path))
+        related = [str(real), str(real.parent / real.stem), *map(str, real.parents)]
+        return str(real) in self._their_folders or not self._coped_with.isdisjoint(related)
+
+    def _read(self, kind: str, value: Any) -> None:
+        path = self.absolute(value)
+        if path is None or _NOT_INPUT.search(value.flag or os.path.basename(os.path.normpath(path))):
+            return
+        if not self._is_coped_with(path):
+            passes_a_new_folder = "/../" in path and self._coped_with
+            self._note("list" if kind == "search" else kind, path, value, kind != "search" and not passes_a_new_folder)
 
     def named_by(self, argument: Known) -> str | None:
         """An argument that looks like input. `org/name` and a bare word may be a hub's id or a data set's name."""
-        flag, text, path = argument.flag, str(argument.value), self._absolute(argument)
+        flag, text, path = argument.flag, str(argument.value), self.absolute(argument)
         shaped = re.search(
             r"^\.{0,2}/|/$|\.(json|jsonl|ya?ml|toml|csv|tsv|txt|parquet|np[yz]|h5|pkl)$", text
         ) and not re.search("[, ]", text)
         named = not _NOT_INPUT.search(flag) and _INPUT.search(flag if flag.startswith("-") else flag + text)
-        return (
-            path
-            if path
-            and shaped
-            and named
-            and os.path.normpath(path) not in self._coped_with
-            and not self._may_have_made_files
-            else None
-        )
+        is_input = path and shaped and named and not self._may_have_made_input
+        return path if is_input and os.path.realpath(path or "") not in self._coped_with else None

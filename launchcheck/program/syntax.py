@@ -1,57 +1,48 @@
 """Questions that the syntax tree answers by itself."""
 
 import ast
-
-_EXITS = ("exit", "_exit", "quit", "execv", "execvp", "execvpe")
-_PLAIN_DECORATORS = ("record", "no_grad", "staticmethod", "inference_mode")
+from collections.abc import Iterator, Sequence
 
 
-def is_exit(node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) in _EXITS
+def own_nodes(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
+    """All but what lies in the functions and classes that it defines."""
+    waiting = list(body)
+    while waiting:
+        yield (node := waiting.pop())
+        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef):
+            waiting += ast.iter_child_nodes(node)
 
 
-def may_leave(node: ast.stmt) -> bool:
-    """Whether a branch, loop or `try` may skip what follows. A `raise` does not count: the job has failed then too."""
-    return isinstance(node, ast.If | ast.Try | ast.For | ast.While | ast.Match) and any(
-        isinstance(each, ast.Return) or is_exit(each) or getattr(each, "id", "") == "SystemExit"
-        for each in ast.walk(node)
+def runs_later(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> bool:
+    """Whether a call only makes a generator or a coroutine."""
+    body = node.body if isinstance(node.body, list) else [node.body]
+    return isinstance(node, ast.AsyncFunctionDef) or any(
+        isinstance(each, ast.Yield | ast.YieldFrom) for each in own_nodes(body)
     )
 
 
-def swallows_errors(node: ast.With) -> bool:
-    return any(word in ast.unparse(item.context_expr) for item in node.items for word in ("suppress", "raises"))
+def never_changes(test: ast.expr) -> bool:
+    """Whether a condition is the same whenever it is asked, whatever else the program does."""
+    match test:
+        case ast.UnaryOp(op=ast.Not()):
+            return never_changes(test.operand)
+        case ast.Compare(left=ast.Name(id="__name__")) | ast.Compare(comparators=[ast.Name(id="__name__")]):
+            return True
+        case ast.Constant() | ast.Name(id="TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING"):
+            return True
+    return isinstance(test, ast.Call) and getattr(test.func, "attr", "") == "is_available"
 
 
-def is_called_as_written(node: ast.FunctionDef) -> bool:
-    """False under a decorator that may change its arguments, or not call it."""
-    return all(any(name in ast.unparse(each) for name in _PLAIN_DECORATORS) for each in node.decorator_list)
+def is_for_ctrl_c(handler: ast.ExceptHandler) -> bool:
+    return getattr(handler.type, "id", "") == "KeyboardInterrupt"
 
 
-def is_generator(node: ast.FunctionDef) -> bool:
-    return any(isinstance(each, ast.Yield | ast.YieldFrom) for each in ast.walk(node))
-
-
-def is_simple(node: ast.expr, name: str) -> bool:
-    """Whether it is `int(name)`, or the like."""
-    return ast.unparse(node) in (name, f"int({name})", f"{name}.strip()", f"int({name}.strip())")
-
-
-def class_constants(node: ast.ClassDef) -> dict[str, object]:
-    """Of a plain class or a dataclass. A base class, such as Enum, may make something else of them."""
-    constants: dict[str, object] = {}
-    for each in () if node.bases or node.keywords else node.body:
-        match each:
-            case (
-                ast.Assign(targets=[ast.Name(id=name)], value=ast.Constant(value=value))
-                | ast.AnnAssign(target=ast.Name(id=name), value=ast.Constant(value=value))
-            ):
-                constants[name] = value
-    return constants
-
-
-def names_handed_on(node: ast.AST) -> set[str]:
-    """Those with which more is done than reading an attribute."""
-    parts = list(ast.walk(node))
-    called = {each.func for each in parts if isinstance(each, ast.Call)}
-    only_read = {each.value for each in parts if isinstance(each, ast.Attribute) and each not in called}
-    return {each.id for each in parts if isinstance(each, ast.Name) and each not in only_read}
+def lets_errors_through(node: ast.Try) -> bool:
+    """Whether an error in its body still ends the program, as far as the handlers' own lines show."""
+    jumps = (ast.Return, ast.Break, ast.Continue)
+    if any(isinstance(each, jumps) for each in own_nodes([*node.handlers, *node.finalbody])):
+        return False
+    return all(
+        is_for_ctrl_c(handler) or (isinstance(handler.body[-1], ast.Raise) and handler.body[-1].exc is None)
+        for handler in node.handlers
+    )

@@ -1,244 +1,199 @@
-"""Walks the program's statements in the order that they would run, into its own functions and modules.
-
-Nothing of the program is executed. What lies behind a condition, a loop or a `try` is walked too, but as uncertain.
-"""
+"""The walk through a program, from its first line and into the modules that it imports. Nothing of it is executed."""
 
 import ast
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Sequence
 from typing import Any
 
+from launchcheck.model.program import Import, Use
 from launchcheck.model.records import replace
-from launchcheck.program.expressions import HAS_GPUS, Expressions, attribute
-from launchcheck.program.sources import Source, is_main_guard, locate
-from launchcheck.program.syntax import (
-    class_constants,
-    is_called_as_written,
-    is_exit,
-    is_generator,
-    may_leave,
-    swallows_errors,
-)
-from launchcheck.program.values import Known, Outside, Own, Scope, doubted, escape
+from launchcheck.program.certainty import Ended
+from launchcheck.program.expressions import UNREAD
+from launchcheck.program.functions import Functions
+from launchcheck.program.harmless import Touches, is_known_package
+from launchcheck.program.sources import Source, Sources
+from launchcheck.program.values import Known, Outside, Own, OwnClass, Scope
 
-_MOST_STEPS = 150_000
-_DEEPEST_CALL = 12
-_MOST_CALLS_OF_ONE = 8
+_MOST_STEPS = 40_000  # after these no function is entered, so that the time grows with the source and no faster
+# Never the job's own source, wherever they lie: the stack is installed, and the rest is loaded before the program.
+_NEVER_OWN = frozenset({"torch", "horovod", "mpi4py", "os", "io", "abc", "codecs", "stat", "site", *sys.builtin_module_names})  # fmt: skip
+_SUBMODULES = ("horovod.torch", "torch.distributed")  # that matter also as `from torch import distributed`
 
 
-class TooLong(Exception):
-    pass
+class Walk(Functions):
+    notes: list[Use]
 
-
-class Walk(Expressions):
-    def __init__(self, files: Sequence[Source], folders: Sequence[str]) -> None:
-        self._sources = {source.path: source for source in files}
-        self._folders = folders
+    def __init__(self, main: Source, sources: Sources, folders: Sequence[str]) -> None:
+        super().__init__(main)
+        self.folders = list(folders)  # where the job's own modules lie
+        self.imports: dict[str, Import] = {}  # all that is not the job's own Python source
+        self.notes = []
+        self._main, self._sources = main, sources
         self._modules: dict[str, Scope] = {}
         self._steps = 0
-        self._returns: list[list[Any]] = [[]]
-        self.calls: dict[ast.AST, int] = {}
-        self.source = files[0]
 
-    def place(self, node: ast.AST) -> str:
-        return self.source.place(getattr(node, "lineno", 0))
+    def spend(self, steps: int) -> bool:
+        self._steps += steps
+        self._sources.mind_the_time()
+        return self._steps < _MOST_STEPS
 
-    @contextlib.contextmanager
-    def _in(self, source: Source) -> Iterator[None]:
-        before, self.source = (self.source, self.certain), source
-        self._returns.append([])
-        try:
-            yield
-        finally:
-            self._returns.pop()
-            self.source, self.certain = before
+    def take_back(self, since: int) -> None:
+        self.notes[since:] = [replace(use, certain=False) for use in self.notes[since:]]
+        self.imports = {name: replace(each, after=each.after or self.place()) for name, each in self.imports.items()}
 
-    def module(self, source: Source) -> Scope:
-        if source.path not in self._modules:
-            names = {"__name__": Known("__main__" if source.is_main else "module"), "__file__": Known(source.path)}
-            self._modules[source.path] = scope = Scope(names)
+    def defines(self, name: str) -> bool:
+        """Whether a file that has been read so far has a function of this name."""
+        return name in self._sources.function_names
+
+    def run(self, packages: Sequence[str]) -> None:
+        """`packages` are those that `python -m` imports first."""
+        scope = Scope({"__name__": Known("__main__"), "__file__": Known(self._main.path)})
+        with contextlib.suppress(Ended):
+            self._load(packages, self.folders)
+            self._block(self._main.tree.body, scope)
+        self.run_callbacks()
+        if self.gap:  # what was not followed may call anything, as python-fire does
+            self.speculating = True
+            own = [each for each in scope.names.values() if isinstance(each, Own) and each.source is self._main]
+            self.forget(*(each for each in own if each.node not in self.entered))
+            self.forget(*(each for each in scope.names.values() if isinstance(each, OwnClass)))
+            self.run_callbacks()
+
+    def list_other_imports(self) -> None:
+        """Those on lines that the walk did not come to. None of them is certain."""
+        self.may_have_ended, done = True, set()
+        while waiting := [each for each in self._sources.files if each not in done]:
+            for self.source in waiting:
+                done.add(self.source)
+                self._sources.mind_the_time()
+                for node in self.source.imports:
+                    self.line = node.lineno
+                    self._list(node)
+
+    def _list(self, node: Any) -> None:
+        folders = self._roots(getattr(node, "level", 0))
+        is_from = isinstance(node, ast.ImportFrom)
+        for alias in node.names:
+            parts = [*filter(None, (node.module or "").split(".")), alias.name] if is_from else alias.name.split(".")
+            if folders is self.folders and not self._is_own(parts):
+                self._note_import(".".join(parts[: len(parts) - is_from]), [alias.name] * is_from)
+                continue
+            within: Sequence[str] = folders
+            for part in parts:
+                path, within = self._sources.locate(part, within)
+                if path and path.endswith(".py"):
+                    self._sources.of_file(path)
+
+    def _roots(self, level: int) -> list[str]:
+        return [os.path.normpath(os.path.join(self.source.path, *[".."] * level))] if level else self.folders
+
+    def _is_own(self, parts: Sequence[str]) -> bool:
+        """A bare folder counts only if it holds the module: an installed package beats a folder of the same name."""
+        folders: Sequence[str] = self.folders
+        for part in () if parts[0] in _NEVER_OWN else parts:
+            path, folders = self._sources.locate(part, folders)
+            if path or is_known_package(parts[0]):
+                return bool(path)
+        return folders is not self.folders and any(map(self._sources.holds_python, folders))
+
+    def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
+        self.run_callbacks()
+        for alias in node.names:
+            if isinstance(node, ast.Import):
+                name = alias.asname or alias.name.partition(".")[0]
+                value = self._whole_module(alias)
+            elif alias.name == "*":
+                self._import_all(node, scope)
+                continue
+            else:
+                name, value = alias.asname or alias.name, self._from_module(node, alias.name)
+            self.bind(scope.declared.get(name, scope), name, value)
+
+    def _whole_module(self, alias: ast.alias) -> Any:
+        parts = alias.name.split(".")
+        if not self._is_own(parts):
+            self._import_installed(alias.name)
+            return Outside(alias.name if alias.asname else parts[0])
+        module = self._load(parts, self.folders)
+        return module if alias.asname else self._load(parts[:1], self.folders)
+
+    def _from_module(self, node: ast.ImportFrom, name: str) -> Any:
+        parts = node.module.split(".") if node.module else []
+        if not node.level and not self._is_own([*parts, name]) and not self._is_own(parts):
+            self._import_installed(node.module or "", [name])
+            return self.observer.named(f"{node.module}.{name}")
+        module = self._load(parts, self._roots(node.level)) if parts else self._package(self._roots(node.level)[0])
+        if isinstance(module, Scope) and name not in module.names and any(self._sources.locate(name, module.folders)):
+            return self._load([name], module.folders)
+        return self.attribute(module, name)
+
+    def _import_all(self, node: ast.ImportFrom, scope: Scope) -> None:
+        parts = node.module.split(".") if node.module else []
+        is_own = bool(parts) and (node.level or self._is_own(parts))
+        module = self._load(parts, self._roots(node.level)) if is_own else None
+        if not is_own and not node.level:
+            self._import_installed(node.module or "")
+        listed = module.names.get("__all__", False) if isinstance(module, Scope) else None
+        items = self._items(listed) if listed else None
+        if not isinstance(module, Scope) or (listed is not False and items is None):
+            self.touch(Touches.ANYTHING, f"from {node.module or '.'} import *")
+            self.forget(scope)
+            return
+        public = [name for name in module.names if not name.startswith("_")]
+        for name in public if items is None else [str(getattr(each, "value", "")) for each in items]:
+            self.bind(scope, name, self.attribute(module, name))
+
+    def _import_installed(self, module: str, names: Sequence[str] = ()) -> None:
+        self._note_import(module, names)
+        if not is_known_package(module.partition(".")[0]):
+            self.touch(Touches.ANYTHING, f"import {module}")
+
+    def _note_import(self, module: str, names: Sequence[str] = (), file: str | None = None) -> None:
+        parts = module.split(".")
+        wanted = [module] if file else [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
+        for name in [*wanted, *(f"{module}.{each}" for each in names if f"{module}.{each}" in _SUBMODULES)]:
+            if name not in self.imports or self.on_main_way > self.imports[name].certain:
+                self.imports[name] = Import(
+                    name, self.on_main_way, file, self.place(), self.files_gap or self.import_gap
+                )
+
+    def _package(self, folder: str) -> Any:
+        return self._load([os.path.basename(folder)], [os.path.dirname(folder)])
+
+    def _load(self, parts: Sequence[str], folders: Sequence[str]) -> Any:
+        """One of the job's own modules, after the packages that it lies in."""
+        module: Any = None
+        for length, part in enumerate(parts, 1):
+            parent, name = module, ".".join(parts[:length])
+            path, inside = self._sources.locate(part, folders)
+            if path is None and not inside:
+                is_lacking = isinstance(parent, Scope) and "__file__" in parent.names and parent.folders
+                is_sure = self.on_main_way and not (self.files_gap or self.import_gap)
+                if is_lacking and is_sure and not self._sources.entries(folders[0], part):
+                    self.notes.append(Use("absent-module", name, self.place(), False))
+                self.touch(Touches.ANYTHING, f"import {name}")
+                return Outside(UNREAD + name)
+            module, folders = self._module(name, path, inside), inside
+            if isinstance(parent, Scope) and part not in parent.names:
+                parent.names[part] = module
+        return module
+
+    def _module(self, name: str, path: str | None, folders: tuple[str, ...]) -> Any:
+        key = path or folders[0]
+        if key in self._modules:
+            return self._modules[key]
+        source = self._sources.of_file(path) if path and path.endswith(".py") else None
+        if path and source is None:
+            if not path.endswith(".py"):
+                self._note_import(name, file=path)
+            self.touch(Touches.ANYTHING, f"import {name}")
+            return Outside(UNREAD + name)
+        self._modules[key] = scope = self.new_scope({"__name__": Known(name)})
+        scope.folders = folders
+        if source:
+            scope.names["__file__"] = Known(source.path)
             with self._in(source):
                 self._block(source.tree.body, scope)
-        return self._modules[source.path]
-
-    def unreached(self, scope: Scope) -> None:
-        """The main file's functions and methods that nothing was seen to call."""
-        for own in [each for each in scope.names.values() if isinstance(each, Own) and each.source.is_main]:
-            nodes = own.node.body if isinstance(own.node, ast.ClassDef) else [own.node]
-            for node in (each for each in nodes if isinstance(each, ast.FunctionDef) and each not in self.calls):
-                with self._uncertain():
-                    self._enter(replace(own, node=node), [], {"**": None})
-
-    def _block(self, body: Sequence[ast.stmt], scope: Scope) -> bool:
-        """Whether it is sure to leave by return, raise or exit."""
-        for node in body:
-            self._steps += 1
-            if self._steps > _MOST_STEPS:
-                raise TooLong
-            if self._statement(node, scope):
-                return True
-            self.certain = self.certain and not may_leave(node)
-        return False
-
-    def _statement(self, node: ast.stmt, scope: Scope) -> bool:
-        match node:
-            case ast.Expr():
-                self._value(node.value, scope)
-                return is_exit(node.value)
-            case ast.Assign() | ast.AnnAssign() if node.value:
-                value = self._value(node.value, scope)
-                for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                    self._assign(target, value, scope)
-            case ast.AugAssign():
-                self._value(node.value, scope)
-                self._assign(node.target, None, scope)
-            case ast.Return():
-                value = self._value(node.value, scope) if node.value else Known(None)
-                self._returns[-1].append(value)
-            case ast.FunctionDef():
-                scope.names[node.name] = Own(node, scope, self.source)
-            case ast.ClassDef():
-                constants = {name: Known(value, certain=False) for name, value in class_constants(node).items()}
-                scope.names[node.name] = Own(node, scope, self.source, constants=constants)
-            case ast.Import():
-                self._import(node, scope)
-            case ast.ImportFrom():
-                self._import_from(node, scope)
-            case ast.If():
-                return self._choose(node, scope)
-            case ast.With():
-                return self._with(node, scope)
-            case ast.Global() | ast.Nonlocal():
-                for holder in scope.above():
-                    holder.names |= {name: doubted(holder.names[name]) for name in node.names if name in holder.names}
-            case ast.Raise() | ast.AsyncFunctionDef():
-                pass
-            case _:
-                self._repeat_or_try(node, scope)
-        return isinstance(node, ast.Return | ast.Raise)
-
-    def _repeat_or_try(self, node: ast.AST, scope: Scope) -> None:
-        for child in ast.iter_child_nodes(node):
-            if isinstance(child, ast.expr) and isinstance(getattr(child, "ctx", None), ast.Store):
-                self._assign(child, None, scope)
-            elif isinstance(child, ast.expr):
-                self._value(child, scope)
-            else:
-                with self._uncertain():
-                    if isinstance(child, ast.stmt):
-                        self._statement(child, scope)
-                    else:
-                        self._repeat_or_try(child, scope)
-
-    def _choose(self, node: ast.If, scope: Scope) -> bool:
-        test = self._value(node.test, scope)
-        if isinstance(test, Known) and test.certain:
-            is_no_condition = is_main_guard(node.test) or test.origin == HAS_GPUS.origin
-            with contextlib.nullcontext() if is_no_condition else self._uncertain():
-                return self._block(node.body if test.value else node.orelse, scope)
-        with self._uncertain():
-            return all([self._block(node.body, scope), self._block(node.orelse, scope)])
-
-    def _with(self, node: ast.With, scope: Scope) -> bool:
-        for item in node.items:
-            self._value(item.context_expr, scope)
-            self._assign(item.optional_vars, None, scope)
-        if not swallows_errors(node):
-            return self._block(node.body, scope)
-        with self._uncertain():
-            self._block(node.body, scope)
-        return False
-
-    def _load(self, name: str, folders: Sequence[str]) -> Scope | None:
-        source = self._sources.get(locate(name, folders) or "") if name else None
-        return self.module(source) if source else None
-
-    def _import(self, node: ast.Import, scope: Scope) -> None:
-        for alias in node.names:
-            name = alias.name if alias.asname else alias.name.partition(".")[0]
-            own = self._load(alias.name, self._folders)
-            if own is None:
-                scope.names[alias.asname or name] = Outside(name)
-            else:
-                scope.names[alias.asname or name] = own if name == alias.name else None
-
-    def _import_from(self, node: ast.ImportFrom, scope: Scope) -> None:
-        package = os.path.normpath(os.path.join(self.source.path, *[".."] * node.level))
-        folders = [package] if node.level else self._folders
-        own = self._load(node.module or "", folders)
-        for alias in node.names:
-            dotted = ".".join(filter(None, (node.module, alias.name)))
-            if alias.name == "*" and own:
-                scope.names |= {name: each for name, each in own.names.items() if name[0] != "_"}
-            elif alias.name == "*":
-                escape(scope)
-            elif own and alias.name in own.names:
-                scope.names[alias.asname or alias.name] = own.names[alias.name]
-            else:
-                otherwise = None if own or node.level else Outside(dotted)
-                scope.names[alias.asname or alias.name] = self._load(dotted, folders) or otherwise
-
-    def _call(self, node: ast.Call, scope: Scope) -> Any:
-        if isinstance(node.func, ast.Attribute):
-            owner = self._value(node.func.value, scope)
-            callee = attribute(owner, node.func.attr)
-            if isinstance(owner, Known) and isinstance(owner.value, list | dict):
-                self._assign(node.func.value, None, scope)  # append, pop and the like
-        else:
-            owner, callee = None, self._value(node.func, scope)
-        arguments = [self._value(each, scope) for each in node.args]
-        keywords = {each.arg or "**": self._value(each.value, scope) for each in node.keywords}
-        if any(isinstance(each, ast.Starred) for each in node.args):
-            arguments, keywords = [None], keywords | {"**": None}
-        self.calls[node] = self.calls.get(node, 0) + 1
-        for given in (*node.args, *(each.value for each in node.keywords)):
-            if isinstance(given, ast.Name):
-                scope.lend(given.id)
-        if isinstance(callee, Outside) and callee.name in ("exec", "globals", "locals"):
-            escape(scope, *scope.above())
-        may_enter = isinstance(callee, Own) and self.calls.get(callee.node, 0) < _MOST_CALLS_OF_ONE
-        if may_enter and len(self._returns) < _DEEPEST_CALL:
-            return self.call_own(callee, arguments, keywords)
-        return self.observer.call(node, callee, owner, arguments, keywords)
-
-    def call_own(self, own: Own, arguments: list[Any], keywords: Mapping[str, Any]) -> Any:
-        if isinstance(own.node, ast.FunctionDef):
-            return self._enter(own, arguments, keywords)
-        methods = {each.name: replace(own, node=each) for each in own.node.body if isinstance(each, ast.FunctionDef)}
-        keeps_defaults = not (own.node.decorator_list and (arguments or keywords))
-        instance = Scope({}, Scope({**(own.constants if keeps_defaults else {}), **methods}))
-        if "__init__" in methods and not own.node.decorator_list:
-            self._enter(replace(methods["__init__"], bound_to=instance), arguments, keywords)
-        else:
-            escape(*arguments, *keywords.values())
-        return instance
-
-    def _enter(self, own: Own, arguments: list[Any], keywords: Mapping[str, Any]) -> Any:
-        node = own.node
-        assert isinstance(node, ast.FunctionDef)
-        self.calls[node] = self.calls.get(node, 0) + 1
-        frame = Scope({each.arg: None for each in ast.walk(node.args) if isinstance(each, ast.arg)}, own.scope)
-        with self._in(own.source):
-            if is_called_as_written(node):
-                frame.names |= self._parameters(own, node, arguments, keywords)
-            runs_now = is_called_as_written(node) and not is_generator(node)
-            self.certain = self.certain and runs_now
-            leaves, returned = self._block(node.body, frame), self._returns[-1]
-            has_one_result = leaves and returned and all(each == returned[0] for each in returned)
-            return returned[0] if runs_now and has_one_result else None
-
-    def _parameters(
-        self, own: Own, node: ast.FunctionDef, arguments: list[Any], keywords: Mapping[str, Any]
-    ) -> dict[str, Any]:
-        positional = [*node.args.posonlyargs, *node.args.args]
-        defaults = [
-            *zip(positional[::-1], node.args.defaults[::-1], strict=False),
-            *zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True),
-        ]
-        values = {name.arg: self._value(each, own.scope) for name, each in defaults if each and "**" not in keywords}
-        if own.bound_to and "staticmethod" not in map(ast.unparse, node.decorator_list):
-            arguments = [own.bound_to, *arguments]
-        values |= dict(zip((each.arg for each in positional), arguments, strict=False))
-        named = {each.arg for each in (*positional, *node.args.kwonlyargs)}
-        return values | {name: value for name, value in keywords.items() if name in named}
+        return scope

@@ -15,7 +15,6 @@ _VERDICTS = {
     "inconclusive": "Check inconclusive",
 }
 _WITHOUT_A_LAUNCH = dict.fromkeys(("pass", "warn"), "No failure found.\n")
-_ON_CPU = "on CPU with Gloo"
 _MOST_FINDINGS = 12
 
 
@@ -58,8 +57,32 @@ def render_findings(findings: Sequence[Finding], colour: bool) -> str:
 
 
 def summary(report: Report, words: str | None = None) -> str:
-    place = f", {_ON_CPU}" if report.device == "cpu" and report.evidence.plan.launcher else ""
-    return f"{words or _VERDICTS[report.verdict]} ({report.evidence.seconds:.1f} s{place})"
+    place = f", {_on_cpu(report)}" if report.device == "cpu" and report.evidence.plan.launcher else ""
+    left_out = _left_out(report)
+    rest = f", but for {listed(left_out)}" if left_out else ""
+    return f"{words or _VERDICTS[report.verdict]}{rest} ({report.evidence.seconds:.1f} s{place})"
+
+
+def _left_out(report: Report) -> list[str]:
+    """What bears on the job and was not checked."""
+    if report.verdict not in ("pass", "warn"):
+        return []
+    plan = report.evidence.plan
+    skipped = {check.name for check in report.checks if check.status == "skipped"}
+    parts = {
+        "the program's arguments": plan.program and plan.program.arguments_unread,
+        "its workers": "workers" in skipped,
+        "the container": plan.container,
+        "the script's other launches": plan.other_launches,
+    }
+    return [name for name, is_left_out in parts.items() if is_left_out]
+
+
+def _on_cpu(report: Report) -> str:
+    trial = report.evidence.job_trial
+    if trial is None or "allreduce" in trial.stages:
+        return "on CPU with Gloo"
+    return "on CPU" + next((f" with {name}" for name in ("Horovod", "MPI") if name.lower() in trial.stages), "")
 
 
 def heading(report: Report) -> Iterator[str]:
@@ -70,7 +93,7 @@ def heading(report: Report) -> Iterator[str]:
     if torch:
         yield f"torch {torch.version}"
     if report.device == "cpu" and plan.launcher:
-        yield _ON_CPU
+        yield _on_cpu(report)
     elif torch:
         yield from (f"{name} {version}" for name, version in (("CUDA", torch.cuda), ("NCCL", torch.nccl)) if version)
     if evidence.engine:

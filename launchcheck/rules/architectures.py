@@ -51,13 +51,14 @@ def findings(case: Case) -> Iterator[Diagnosis]:
         ]
         fix = "install a CUDA build of torch in the job's environment\nlaunchcheck --device cpu, if the job is to run on the CPU"
         if case.plan.uses("torch"):
-            basis = certain_if(not case.request.inventory)
+            basis = certain_if(not (case.request.inventory or case.leaves_gpus_alone))
             yield diagnosis("no-visible-gpu", "software", basis, lines, fix, hosts=case.plan.hosts)
     for landings in case.landings.values():
         node = landings[0].node
         kernels_ran = bool(case.trial and case.trial.passed("kernel"))
         if torch and torch.cuda and not kernels_ran:
-            yield from _old_driver(case, node, f"torch {torch.version}", torch.cuda, case.plan.uses("torch"))
+            used = case.plan.uses("torch") and not case.leaves_gpus_alone
+            yield from _old_driver(case, node, f"torch {torch.version}", torch.cuda, used)
         for gpu in {
             landing.gpu.capability: landing.gpu for landing in landings if landing.gpu and landing.gpu.capability
         }.values():
@@ -148,7 +149,9 @@ def _extension_on(case: Case, landings: Sequence[Landing], gpu: Gpu, package: Pa
         return
     best = max(libraries, key=lambda library: (_share(library, capability), _share(library, capability, "sm")))
     ranks, sure = _on_cards_like(case, landings, gpu)
-    used = case.surely_imports(package.name)
+    # An optional library can stop the job only by failing to load, and the probe loads it.
+    is_needed = package.needed_files is None or any(each.path in package.needed_files for each in libraries)
+    used = is_needed and case.surely_imports(package.name) and not case.leaves_gpus_alone
     name = f"{package.name} ({os.path.basename(best.path)})"
     rebuild = f'rebuild {package.name} with TORCH_CUDA_ARCH_LIST="{capability // 10}.{capability % 10}"'
     offered, sure_of_driver = _driver_cuda(case, node)

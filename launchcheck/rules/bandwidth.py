@@ -12,7 +12,7 @@ from launchcheck.model.records import replace
 from launchcheck.model.report import Bandwidth, Check
 from launchcheck.model.words import listed, size
 from launchcheck.rules.case import Case
-from launchcheck.rules.collectives import SHARED_GPUS
+from launchcheck.rules.collectives import collective_check, collective_stage
 from launchcheck.rules.diagnosis import (
     OBSERVED,
     Diagnosis,
@@ -22,7 +22,6 @@ from launchcheck.rules.diagnosis import (
 from launchcheck.rules.interfaces import choice_on
 from launchcheck.rules.isolation import slow_parts, upper_quartile
 from launchcheck.rules.relaunch import WHICH_END
-from launchcheck.rules.stages import stage_check
 from launchcheck.rules.transports import reference
 
 _UNEVEN_SHARE = 1 / 5  # a stream this far below the better ones is worth trying pairs for
@@ -44,7 +43,7 @@ def _best(rows: list[Bandwidth]) -> Bandwidth:
 
 def checks(case: Case) -> Iterator[Check]:
     rows = measured(case)
-    if case.trial and case.trial.passed("bandwidth") and not rows:
+    if case.trial and case.trial.passed(collective_stage(case, "bandwidth")) and not rows:
         yield Check("bandwidth", "skipped", "one rank has no busbw: it moves no data")
         return
 
@@ -58,11 +57,12 @@ def checks(case: Case) -> Iterator[Check]:
             + f"; latency {rows[0].latency_us:.0f} µs"
         )
 
-    yield stage_check(case, "bandwidth", detail, SHARED_GPUS)
+    yield collective_check(case, "bandwidth", detail)
 
 
 def _expected_gbps(case: Case, row: Bandwidth) -> float | None:
-    peak_gbps = reference(case)[1]
+    """The references are for NCCL by itself. Horovod adds the time of its cycle to each all-reduce."""
+    peak_gbps = reference(case)[1] if collective_stage(case, "bandwidth") == "bandwidth" else None
     return expected_busbw_gbps(peak_gbps, len(case.trial.ranks), row.bytes) if peak_gbps and case.trial else None
 
 

@@ -125,5 +125,5 @@ def _known_bad(case: Case, torch: TorchBuild) -> Iterator[Diagnosis]:
                 row.fault,
                 f"Source: {row.source}",
             ]
-            basis = certain_if(any(map(case.surely_imports, row.certain_with)))
+            basis = certain_if(any(map(case.surely_imports, row.certain_with)) and not case.leaves_gpus_alone)
             yield diagnosis("known-bad-versions", "software", basis, lines, [f"use {good}" for good in row.good])

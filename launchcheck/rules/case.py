@@ -11,6 +11,7 @@ from launchcheck.model.records import cached, dataclass
 from launchcheck.model.report import Placement
 from launchcheck.model.trial import DeviceSeen, DriverView, Package
 from launchcheck.rules.expectation import why_gpus_are_expected
+from launchcheck.rules.group import torch_backend, torch_group_doubt
 from launchcheck.rules.visibility import ORDER_VARIABLE, Visible, as_the_driver_says, find_gpu, visible_gpus
 
 
@@ -38,6 +39,11 @@ class Case:
         self.starts_ranks = self.request.level in ("quick", "full") and not self.plan.static_because
         self.gpu_reason = why_gpus_are_expected(evidence)
         self.device = "cuda" if self.gpu_reason else "cpu"
+        program = self.plan.program
+        self.own_visible = program.variables.get(VISIBLE) if program else None  # as the program sets the variable
+        hides_gpus = (self.own_visible or "").strip() in ("", "-1") and self.own_visible is not None
+        self.leaves_gpus_alone = bool(program and program.stays_on_cpu or hides_gpus) and self.request.device == "auto"
+        self.probe_device = "cpu" if self.leaves_gpus_alone else self.device
 
     @cached_property
     def hosts(self) -> list[tuple[NodeFacts, list[Rank]]]:
@@ -100,11 +106,11 @@ class Case:
 
     @cached_property
     def uses_torch_group(self) -> bool:
-        """A job with Horovod or mpi4py is taken to use those, unless it is seen to import torch.distributed too."""
-        program = self.plan.program
-        if program is None or not self.plan.uses("torch"):
-            return False
-        return program.imports_any(("torch.distributed",)) or not program.imports_any(("horovod", "mpi4py"))
+        return torch_group_doubt(self.plan, self.probe_device) is None
+
+    @cached_property
+    def torch_backend(self) -> str:
+        return torch_backend(self.plan, self.probe_device)
 
     def _land(self, node: NodeFacts, ranks: list[Rank]) -> list[Landing]:
         values = [self.plan.variable(rank, VISIBLE) for rank in ranks]
@@ -119,6 +125,11 @@ class Case:
             for rank, value in zip(ranks, values, strict=True)
         ]
 
+    @cached_property
+    def chosen_ordinals(self) -> tuple[int, ...]:
+        choice = self.plan.program.device_choice if self.plan.program else None
+        return choice.ordinals if choice and not self.plan.task_of and self.own_visible is None else ()
+
     def ordinal(self, rank: Rank, own_gpus: bool = False, visible: int | None = None) -> int:
         """cuda:LOCAL_RANK; or cuda:0 where the launcher gives each task its own GPU and the program does not insist."""
         choice = self.plan.program.device_choice if self.plan.program else None
@@ -127,6 +138,8 @@ class Case:
             or self.plan.binds_gpus
             or (self.plan.task_of is not None and visible == 1 and "SLURM_LOCALID" in self.plan.env)
         )
+        if self.chosen_ordinals and (visible is None or max(self.chosen_ordinals) < visible):
+            return self.chosen_ordinals[min(rank.local_rank, len(self.chosen_ordinals) - 1)]
         if bound and not (choice and choice.by_local_rank):
             return 0
         stated = rank.env.get("LOCAL_RANK", "")
@@ -142,11 +155,36 @@ class Case:
             return "the program could not be read, and may pick its GPU another way"
         if self.plan.layout_guessed and self.plan.launcher == "srun":
             return "Slurm may spread the tasks over the hosts another way"
+        if self.own_visible is not None:
+            return f"the program sets {VISIBLE} itself"
+        if program.needs_a_gpu_a_rank or self._has_no_source:
+            return None
         choice = program.device_choice
         if choice and not choice.by_local_rank:
             return f"the program picks its device another way ({choice.place}: {choice.text})"
-        unread = not program.source_read
-        if not unread and not program.imports_any(tuple(GPU_FRAMEWORKS)):
+        if program.source_read and not program.imports_any(tuple(GPU_FRAMEWORKS)):
+            return "the program imports no GPU framework"
+        if choice:
+            return f"{choice.place} may not be reached as it is written" + (
+                f", after {program.gap}" if program.gap else ""
+            )
+        return "the program is not seen to give each rank a GPU of its own"
+
+    @property
+    def _has_no_source(self) -> bool:
+        """A command that is planned with no program beside it is judged as its launcher means it."""
+        missing = any(mistake.code == "program-not-found" for mistake in self.plan.mistakes)
+        return missing and not (self.plan.left_out or (self.plan.program and self.plan.program.source_read))
+
+    @cached_property
+    def gpu_doubt(self) -> str | None:
+        """Why the job might do without a GPU."""
+        program = self.plan.program
+        if self.request.device == "cuda" or (self.plan.gpu_flag and not self.plan.ranks):
+            return None
+        if program is None or program.kind in ("other", "unseen"):
+            return "the program could not be read, and may use no GPU"
+        if program.source_read and not program.imports_any(tuple(GPU_FRAMEWORKS)):
             return "the program imports no GPU framework"
         return None
 
@@ -154,7 +192,8 @@ class Case:
         """Whether one of these GPUs is bound to be used, given that some rank is predicted to land on one."""
         no_other = all(gpu.index in indexes for landing in landings for gpu in landing.visible.gpus)
         if self.mapping_doubt:
-            return no_other and bool(self.plan.program and self.plan.program.imports_any(tuple(GPU_FRAMEWORKS)))
+            may_do_without = self.leaves_gpus_alone or self.gpu_doubt or self.own_visible is not None
+            return no_other and not may_do_without
         if landings[0].visible.order_guessed:  # any of the host's GPUs may be the one that is shown
             return all(gpu.index in indexes for gpu in landings[0].node.gpus) or self._takes_every_gpu(landings)
         return True

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from launchcheck.model.records import replace
 from launchcheck.model.report import Check
-from launchcheck.model.trial import TORCH_GROUP_STAGES
+from launchcheck.model.trial import GROUP_STAGES, Trial
 from launchcheck.rules import crashes, differences, hangs, hosts, isolation, limits, network
 from launchcheck.rules.blame import lies_between_ranks
 from launchcheck.rules.case import Case
@@ -15,6 +15,7 @@ from launchcheck.rules.diagnosis import (
     Impact,
 )
 from launchcheck.rules.repeats import across_hosts
+from launchcheck.rules.stakes import doubt_about
 
 # These say that the ranks did not get together, and not why.
 _VAGUE = (
@@ -52,7 +53,9 @@ def _is_explained(case: Case, symptom: Diagnosis, causes: list[Diagnosis]) -> bo
 
 def wants_isolation(case: Case) -> bool:
     symptom = next(iter(_symptoms(case)), None)
-    if not (case.trial and symptom and symptom.stage in TORCH_GROUP_STAGES and symptom.code in _WORTH_ISOLATING):
+    if not (case.trial and symptom and symptom.code in _WORTH_ISOLATING):
+        return False
+    if symptom.stage not in case.trial.collective_stages or not case.plan.uses("torch"):
         return False
     return lies_between_ranks(case.trial) and not _is_explained(case, symptom, sufficient_causes(case))
 
@@ -70,10 +73,10 @@ def findings(case: Case) -> Iterator[Diagnosis]:
         if symptom.code == "check-incomplete" and not trial.stalled:
             symptoms.insert(0, symptom)
         else:
-            if trial.stalled and case.plan.uses("torch"):
+            if trial.stalled and not doubt_about(case, trial, _waited_in(trial), ()):
                 symptom = replace(symptom, basis=OBSERVED)
             causes[0] = _confirmed(causes[0], symptom)
-    elif symptoms and wants_isolation(case) and (case.plan.reach or case.device == "cuda"):
+    elif symptoms and wants_isolation(case) and (case.plan.reach or case.probe_device == "cuda"):
         symptoms[:1] = isolation.refined(case, symptoms[0])
     for position, symptom in enumerate(symptoms):
         oddity = next((each for each in oddities if _goes_with(each, symptom)), None)
@@ -87,6 +90,11 @@ def findings(case: Case) -> Iterator[Diagnosis]:
     yield from (*causes, *symptoms, *oddities)
 
 
+def _waited_in(trial: Trial) -> str:
+    """The stage that the ranks were in, or never came to."""
+    return next(iter(trial.collective_stages), "start")
+
+
 def _goes_with(oddity: Diagnosis, symptom: Diagnosis) -> bool:
     if oddity.impact is Impact.NONE:
         return False
@@ -95,9 +103,7 @@ def _goes_with(oddity: Diagnosis, symptom: Diagnosis) -> bool:
     if oddity.code == "hosts-differ":
         # Where the pairs have named no single host, another torch or NCCL is the likeliest cause.
         unplaced = (
-            symptom.stage in TORCH_GROUP_STAGES
-            and (not symptom.ranks or len(symptom.hosts) > 1)
-            and symptom.code in _VAGUE
+            symptom.stage in GROUP_STAGES and (not symptom.ranks or len(symptom.hosts) > 1) and symptom.code in _VAGUE
         )
         other_build = "torch" in oddity.differs_in or "NCCL" in oddity.differs_in
         return set(oddity.hosts) == set(symptom.hosts) or (

@@ -34,6 +34,10 @@ def findings(case: Case) -> Iterator[Diagnosis]:
     trial = case.evidence.telling_trial
     if trial is None:
         return
+    if how := _other_layout(trial):
+        lines = [f"{case.plan.launcher} lays the ranks out otherwise than launchcheck planned: {how}"]
+        yield incomplete("ranks", lines, f"put launchcheck inside, as in: {case.plan.launcher} … launchcheck python …")
+        return
     groups: dict[tuple[str, str | None], list[RankResult]] = {}
     for rank in root_causes(trial):
         groups.setdefault((_code(case, rank, trial), rank.stage), []).append(rank)
@@ -41,6 +45,12 @@ def findings(case: Case) -> Iterator[Diagnosis]:
         yield _broken_ranks(case, trial, code, ranks)
     if not groups and not trial.finished and trial.exit_status is not None:
         yield _launcher_ended(case, trial, trial.exit_status)
+
+
+def _other_layout(trial: Trial) -> str | None:
+    """A host that was not planned has no copy of the probe."""
+    lacks_probe = not trial.finished and re.search(r"can't open file .*launchcheck_probe/start\.py", trial.output)
+    return trial.misplaced or ("it starts a rank on another host" if lacks_probe else None)
 
 
 def _code(case: Case, rank: RankResult, trial: Trial) -> str:

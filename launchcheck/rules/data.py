@@ -1,7 +1,6 @@
 """The paths that the program reads, on each host."""
 
 import os
-import re
 from collections.abc import Iterator
 
 from launchcheck.model.program import Use
@@ -12,10 +11,9 @@ from launchcheck.rules.diagnosis import (
     Diagnosis,
     diagnosis,
 )
-from launchcheck.rules.program import source_of
+from launchcheck.rules.program import doubt_of, source_of
 
 _STATES = {"missing": "does not exist", "prefix": "does not exist", "forbidden": "cannot be read", "empty": "is empty"}
-_DATA = re.compile("data|train|image|corpus|input|task", re.IGNORECASE)
 _MOST_PATHS = 5
 
 
@@ -32,6 +30,8 @@ def findings(case: Case) -> Iterator[Diagnosis]:
             (os.path.normpath(use.value) + "/").startswith(each + "/") for each in reported
         ):
             continue
+        if use.only_on not in (None, case.device):
+            continue
         states = {node.host: node.paths.get(use.value, "") for node in asked or case.evidence.nodes[:1]}
         bad = {
             host: state
@@ -47,10 +47,8 @@ def _missing(case: Case, use: Use, states: dict[str, str], on_its_hosts: bool) -
     state, plan = next(iter(states.values())), case.plan
     doubt = None
     if not use.certain:
-        doubt = "the program is not seen to need it for certain"
-    elif state == "empty" and not (
-        use.kind == "load" or (use.kind == "list" and _DATA.search(use.flag + os.path.basename(use.value.rstrip("/"))))
-    ):
+        doubt = doubt_of(use) if use.kind != "named-path" else "the program is not seen to read it"
+    elif state == "empty" and use.kind != "load":
         doubt = "it may be meant to be empty"
     elif plan.left_out:
         doubt = plan.left_out

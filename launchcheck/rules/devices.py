@@ -46,7 +46,9 @@ def checks(case: Case) -> Iterator[Check]:
         return
     placed = case.placements
     shown = table([(place.rank, place.index) for place in placed if place.host == placed[0].host])
-    if case.trial is None and placed:
+    if case.trial and case.leaves_gpus_alone:
+        yield Check("devices", "skipped", "the program is seen to use no GPU")
+    elif case.trial is None and placed:
         yield Check("devices", "pass", f"{shown}  (predicted)")
     else:
         confirmed = all(place.confirmed for place in placed)
@@ -69,6 +71,8 @@ def findings(case: Case) -> Iterator[Diagnosis]:
         if len(blind) == len(landings):
             first = blind[0]
             yield _no_gpu(case, first.node, first.listed, first.visible.surprise, blind)
+        elif case.leaves_gpus_alone:
+            continue
         elif any(landing.gpu is None for landing in landings):
             yield _out_of_range(case, landings)
         elif landings[0].visible.surprise and landings[0].listed is not None:
@@ -121,6 +125,7 @@ def _no_gpu(case: Case, node: NodeFacts, value: str | None, surprise: str | None
         CERTAIN,
         [fact("no GPU is visible on {hosts}"), cause],
         [fix, f"launchcheck {_ON_CPU}"],
+        doubt=case.mapping_doubt if node.gpus and case.own_visible is not None else case.gpu_doubt,
         details=[_landing_table(landings)],
         ranks=[landing.rank.rank for landing in landings],
         hosts=[node.host],
@@ -239,6 +244,8 @@ def _cut_short(landings: list[Landing]) -> Diagnosis:
 
 
 def _shared_gpus(case: Case) -> Iterator[Diagnosis]:
+    if case.leaves_gpus_alone or len(case.chosen_ordinals) == 1:
+        return  # one GPU for all is the program's own doing, and reported with its line
     placed = case.placements
     sharers: dict[object, list[Placement]] = defaultdict(list)
     for place in placed:

@@ -16,12 +16,12 @@ from launchcheck.rules.diagnosis import (
 from launchcheck.rules.stages import CHECK_OF_STAGE
 from launchcheck.rules.stakes import doubt_about
 
-_LONGEST_BUSY_START_S = {"cuda": 20.0, "cpu": 8.0}  # NCCL searches the topology first
+_LONGEST_BUSY_START_S = 8.0
 
 
 def findings(case: Case) -> Iterator[Diagnosis]:
     trial = case.evidence.telling_trial
-    if trial is None or not trial.timed_out:
+    if trial is None or not trial.timed_out or trial.misplaced:
         return
     late = _late_ranks(trial)
     shown = late[0] if late else min(trial.ranks, key=_progress)
@@ -34,13 +34,14 @@ def findings(case: Case) -> Iterator[Diagnosis]:
         else "every rank is"
     )
     check = CHECK_OF_STAGE.get(stage, "ranks")
-    if not _is_stuck(trial, late, shown, case.device):
+    if not _is_stuck(trial, late, shown):
         headline = (
             f"time ran out, and {who} still in stage {stage}"
             if shown.stage
             else "time ran out before the ranks had started"
         )
-        lines = [headline, "Nothing failed: it may only be slow.", *stack_lines(shown), *tail(trial.output, 3)]
+        slow = "NCCL is still starting, which can take minutes." if shown.starting_nccl else "It may only be slow."
+        lines = [headline, f"Nothing failed. {slow}", *stack_lines(shown), *tail(trial.output, 3)]
         yield incomplete(check, lines, ranks=numbers, hosts=hosts, stage=stage)
         return
     formed = stage in GROUP_STAGES[1:] and (shown.steps > 0 or stage not in ("horovod", "mpi"))
@@ -91,11 +92,13 @@ def _silence_s(trial: Trial) -> float:
     return min((rank.silent_s for rank in trial.ranks if rank.state), default=0.0)
 
 
-def _is_stuck(trial: Trial, late: list[RankResult], shown: RankResult, device: str) -> bool:
+def _is_stuck(trial: Trial, late: list[RankResult], shown: RankResult) -> bool:
     if _silence_s(trial) < max(1.5, trial.timeout_s / 4) or trial.purpose == "inspect":
         return False
     if shown.state == "stopped":
         return True
+    if all(rank.starting_nccl for rank in late or [shown]) and not any(map(stands_elsewhere, late)):
+        return False
     if shown.stage in ("import", "extensions") or (
         shown.stage != "start" and "importlib" in shown.stack and shown.state == "working"
     ):
@@ -107,4 +110,4 @@ def _is_stuck(trial: Trial, late: list[RankResult], shown: RankResult, device: s
         and shown.state == "working"
         and (shown.stage == "rendezvous" or shown.steps <= 1 and shown.stage == "horovod")
     )
-    return not busy_starting or _silence_s(trial) > _LONGEST_BUSY_START_S[device]
+    return not busy_starting or _silence_s(trial) > _LONGEST_BUSY_START_S

@@ -128,14 +128,15 @@ def _diagnosis(fault: Fault, gpus: list[int], node: NodeFacts, basis: Basis, ran
     return diagnosis(fault.code, "health", basis, lines, fault.fix, impact=impact, ranks=ranks, hosts=[node.host])
 
 
-def _driver_mismatch(node: NodeFacts, cuda_works: bool) -> Iterator[Diagnosis]:
+def _driver_mismatch(node: NodeFacts, cuda_works: bool, doubt: str | None = None) -> Iterator[Diagnosis]:
     if node.nvml_error == "version-mismatch":
         module = f" ({node.driver})" if node.driver else ""
         lines = [
             fact("the NVIDIA libraries on {hosts} do not match its kernel module{module}", module=module),
             "CUDA starts all the same, but NCCL may not." if cuda_works else None,
         ]
-        yield diagnosis("driver-library-mismatch", "health", certain_if(not cuda_works), lines, hosts=[node.host])
+        basis = certain_if(not cuda_works)
+        yield diagnosis("driver-library-mismatch", "health", basis, lines, doubt=doubt, hosts=[node.host])
 
 
 def checks(case: Case) -> Iterator[Check]:
@@ -176,8 +177,8 @@ def findings(case: Case) -> Iterator[Diagnosis]:
                 ),
                 view.path and f"The job loads {view.path}.",
             ]
-            yield diagnosis(code, "health", OBSERVED, lines, hosts=[node.host], stage="driver")
-        yield from _driver_mismatch(node, cuda_works=bool(view and view.devices))
+            yield diagnosis(code, "health", OBSERVED, lines, doubt=case.gpu_doubt, hosts=[node.host], stage="driver")
+        yield from _driver_mismatch(node, bool(view and view.devices), case.gpu_doubt)
         yield from _for_the_job(case, node)
 
 

@@ -68,8 +68,11 @@ def _missing_modules(case: Case, program: Program) -> Iterator[Diagnosis]:
     first, reach = imports[0], case.plan.reach
     lacking = hosts[first.module]
     doubt = case.plan.left_out
-    if program.changes_import_path or first.module == "distutils":
+    on_own_path = program.changes_import_path and bool(first.after)
+    if on_own_path or first.module == "distutils":
         doubt = "the program may put it on the path itself"
+    elif first.after:
+        doubt = f"{first.after} comes first, and was not followed"
     elif case.request.inventory:
         doubt = "it was looked for here, not on the inventory's host"
     elif reach and not reach.passes("PATH") and reach.origin not in lacking:
@@ -80,7 +83,7 @@ def _missing_modules(case: Case, program: Program) -> Iterator[Diagnosis]:
     ]
     fix = f"install it for {program.interpreter[0] if program.interpreter else 'that Python'}, or activate the job's environment"
     ranks = [rank.rank for rank in case.plan.ranks if rank.host in set(lacking)]
-    impact = Impact.NONE if program.changes_import_path else Impact.STOPS
+    impact = Impact.NONE if on_own_path else Impact.STOPS
     yield diagnosis(
         "import-failed", "imports", CERTAIN, lines, fix, impact=impact, doubt=doubt, ranks=ranks, hosts=lacking
     )

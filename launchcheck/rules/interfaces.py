@@ -7,6 +7,7 @@ from typing import NamedTuple
 from launchcheck.model.node import Interface, NodeFacts
 from launchcheck.model.plan import UNKNOWN, Rank
 from launchcheck.rules.case import Case
+from launchcheck.rules.group import variables_doubt
 
 NCCL, GLOO = "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"
 _LAST_RESORTS = ("docker", "lo", "virbr")
@@ -25,9 +26,9 @@ def obeyed_variable(case: Case) -> str | None:
     plan, program = case.plan, case.plan.program
     if plan.launcher == "horovodrun" or program is None:
         return None
-    if case.device == "cuda":
-        return NCCL if case.uses_torch_group or plan.uses("horovod") else None
-    return GLOO if case.uses_torch_group else None
+    if case.uses_torch_group:
+        return NCCL if case.torch_backend == "nccl" else GLOO
+    return NCCL if case.probe_device == "cuda" and plan.uses("horovod") and not variables_doubt(plan) else None
 
 
 def _selected(variable: str, value: str, interfaces: Sequence[Interface]) -> list[Interface]:
@@ -110,7 +111,7 @@ def probe_variables(case: Case) -> dict[str, dict[str, str]]:
     """Where the job would find its own way, the probe's torch group is shown one, so that it fails only if the job would."""
     if obeyed_variable(case):
         return {}
-    variable, exactly = (NCCL, "=") if case.device == "cuda" else (GLOO, "")
+    variable, exactly = (NCCL, "=") if case.torch_backend == "nccl" else (GLOO, "")
     if len(case.plan.hosts) > 1:
         return {host: {variable: exactly + name} for host, (name, _) in working(case).items()}
     return {

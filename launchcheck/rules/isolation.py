@@ -9,6 +9,7 @@ from launchcheck.model.words import count, host_ranges, listed, numbered
 from launchcheck.rules.blame import lies_between_ranks
 from launchcheck.rules.case import Case
 from launchcheck.rules.diagnosis import (
+    INFERRED,
     OBSERVED,
     Citation,
     Diagnosis,
@@ -45,7 +46,9 @@ class Isolation:
             if trial.purpose in self.trials and outcome(trial) is not None:
                 self.trials[trial.purpose].append(trial)
         self.failing_alone = [trial.hosts[0] for trial in self.trials["host"] if not outcome(trial)]
-        self.cure = next((trial for trial in self.trials["retry"] if outcome(trial)), None)
+        self.cure = next((trial for trial in self.trials["retry"] if trial.changes and outcome(trial)), None)
+        # Whether the same ranks work with no change, after the cure. If only the first start failed, it was no cure.
+        self.repeat = next((outcome(trial) for trial in self.trials["retry"] if not trial.changes), None)
         self._pairs = [trial for trial in self.trials["hosts"] if len(trial.hosts) == 2]
         self.usual_gbps = upper_quartile([_busbw_gbps(trial) for trial in self._pairs if outcome(trial)])
 
@@ -122,6 +125,8 @@ def _links(pairing: Pairing[str]) -> Iterator[tuple[str, list[str], list[str]]]:
 def refined(case: Case, symptom: Diagnosis) -> list[Diagnosis]:
     """The failure of the whole group, laid on the part at fault."""
     isolation = Isolation(case)
+    if isolation.repeat and case.trial and "allreduce" in case.trial.stages:
+        return [replace(symptom, basis=INFERRED, doubt="the same ranks worked when they were tried again")]
     parts = list(_parts_at_fault(case, isolation, symptom))
     if not parts:
         passed = sum(pair.status != "fail" for pair in isolation.pairs())
@@ -183,6 +188,8 @@ def _with_cure(found: Diagnosis, isolation: Isolation) -> Diagnosis:
     if isolation.cure is None:
         tried = listed(sorted({name for trial in isolation.trials["retry"] for name in trial.changes}))
         return replace(found, details=(*found.details, f"It fails with {tried} set too.")) if tried else found
+    if isolation.repeat is not False:
+        return found
     changes = isolation.cure.changes
     code = "p2p-broken" if "NCCL_P2P_DISABLE" in changes else found.code
     return replace(found, code=code, workaround=tuple(changes.items()))

@@ -98,7 +98,7 @@ def _own_name(case: Case, node: NodeFacts, rank: Rank) -> Iterator[Diagnosis]:
         CERTAIN,
         lines,
         [_setting(case, interfaces.GLOO, ""), "give the name the host's real address in its /etc/hosts"],
-        impact=Impact.STOPS if case.device == "cpu" else Impact.NONE,
+        impact=Impact.STOPS if case.torch_backend == "gloo" else Impact.NONE,
         doubt=case.plan.left_out if binds else "the job is not seen to use torch's Gloo",
         hosts=[node.host],
     )
@@ -185,7 +185,7 @@ def _cut(
         else "open all TCP ports between the job's hosts; if no firewall is in the way, have the link examined"
     )
     # Gloo joins every pair. NCCL and MPI may never use this link, so there the trial decides.
-    certain = both_ways and case.device == "cpu" and case.plan.uses("torch")
+    certain = both_ways and case.torch_backend == "gloo" and case.uses_torch_group
     code = "collective-timeout" if stalled else "rendezvous-timeout"
     return diagnosis(
         code, "network", certain_if(certain), lines, [fix, *without_hosts(case.plan, dropped)], hosts=hosts
@@ -197,11 +197,10 @@ def _master(case: Case) -> Iterator[Diagnosis]:
     if master is None or sweep is None:
         return
     home = sweep.master_host or case.plan.hosts[0]
+    basis = certain_if(master.certain and (case.plan.launcher != "deepspeed" or case.uses_torch_group))
     if sweep.master_busy and master.exclusive:
         lines = [f"the master's port {master.port} is taken on {home}"]
-        yield diagnosis(
-            "port-in-use", "network", certain_if(master.certain), lines, "pick another master port", hosts=[home]
-        )
+        yield diagnosis("port-in-use", "network", basis, lines, "pick another master port", hosts=[home])
     if not sweep.master_calls:
         return
     first, hosts = sweep.master_calls[0], [call.host for call in sweep.master_calls]
@@ -229,6 +228,4 @@ def _master(case: Case) -> Iterator[Diagnosis]:
         cause = f"{first.host} → {first.address}:{master.port}: {first.error}. That is no address of {home}'s."
     everyone = len(hosts) >= len(case.hosts) - 1 > 1 or home in hosts
     lines = [f"{host_ranges(hosts)} cannot reach the master at {name}:{master.port}", cause]
-    yield diagnosis(
-        "rendezvous-timeout", "network", certain_if(master.certain), lines, fix, hosts=[home] if everyone else hosts
-    )
+    yield diagnosis("rendezvous-timeout", "network", basis, lines, fix, hosts=[home] if everyone else hosts)

@@ -13,6 +13,8 @@ from launchcheck.rules.diagnosis import (
 
 def findings(case: Case) -> Iterator[Diagnosis]:
     port = case.plan.port
+    # deepspeed and the torch.distributed.launch of old only pass the number on.
+    is_the_launchers = case.plan.launcher != "deepspeed" and "torch.distributed.launch" not in case.plan.argv
     for node, ranks in case.hosts if port else ():
         for busy in node.busy_ports:
             if port and busy.number == port.number:
@@ -26,6 +28,7 @@ def findings(case: Case) -> Iterator[Diagnosis]:
                     certain_if(port.certain),
                     [headline],
                     fixes,
+                    doubt=None if is_the_launchers or case.uses_torch_group else "the job is not seen to listen there",
                     details=[busy.holder and f"{busy.holder} listens on it."],
                     ranks=[ranks[0].rank],
                     hosts=[node.host],

@@ -19,6 +19,7 @@ from launchcheck.rules.diagnosis import (
     certain_if,
     diagnosis,
     fact,
+    incomplete,
 )
 from launchcheck.rules.visibility import visible_gpus
 
@@ -29,12 +30,15 @@ _LEAVE_THE_DEVICE = frozenset({
 })  # fmt: skip
 _PICK_THE_DEVICE = ("lightning", "pytorch_lightning", "accelerate", "deepspeed", "transformers", "ignite", "mmengine", "mmcv", "detectron2", "fastai", "trl", "megatron", "colossalai", "torch.distributed.device_mesh", "torch.distributed.fsdp")  # fmt: skip
 _FROM_THE_VARIABLE = 'int(os.environ["LOCAL_RANK"])'
-_UNSURE = "that line may not be reached with this value"
 
 
 def checks(case: Case) -> Iterator[Check]:
     program = case.plan.program
-    if program and program.source_read:
+    if program and program.unread_because:
+        yield Check("program", "skipped", f"it was not read: {program.unread_because}", unfinished=True)
+    elif program and program.arguments_unread:
+        yield Check("program", "skipped", f"its arguments were not read: {program.arguments_unread}")
+    elif program and program.source_read:
         devices, paths = sum(use.kind == "device" for use in program.uses), len(program.paths)
         yield Check(
             "program", "pass", f"read, not run: {count(devices, 'GPU number')} and {count(paths, 'path')} followed"
@@ -45,6 +49,8 @@ def findings(case: Case) -> Iterator[Diagnosis]:
     program = case.plan.program
     if program is None:
         return
+    if program.unread_because:
+        yield incomplete("program", [f"the program was not read: {program.unread_because}"], "raise --timeout")
     for rank in [rank for trial in case.evidence.trials[:1] for rank in trial.ranks if rank.syntax_error][:1]:
         lines = [f"Python {rank.python} cannot parse {rank.syntax_error}"]
         yield diagnosis("syntax-error", "program", OBSERVED, lines, doubt=case.plan.left_out)
@@ -67,6 +73,13 @@ def findings(case: Case) -> Iterator[Diagnosis]:
         yield diagnosis(
             "device-ordinal-out-of-range", "program", INFERRED, facts, _use_another(wanted), hosts=[node.host]
         )
+
+
+def doubt_of(use: Use) -> str:
+    """For one that is not certain."""
+    if use.after:
+        return f"{use.after} comes first, and was not followed"
+    return "that line may not be reached with this value"
 
 
 def source_of(use: Use) -> str | None:
@@ -114,7 +127,7 @@ def _unseen_device(program: Program, landings: Sequence[Landing]) -> Iterator[Di
                 CERTAIN,
                 [headline, source_of(use)],
                 _use_another(use),
-                doubt=first.visible.count_doubt if use.certain else _UNSURE,
+                doubt=first.visible.count_doubt if use.certain else doubt_of(use),
                 ranks=[landing.rank.rank for landing in lost],
                 hosts=[first.node.host],
             )
@@ -162,7 +175,7 @@ def _one_gpu_for_all(case: Case, program: Program, landings: Sequence[Landing]) 
     if len(indexes) > 1 or any(use.visible == UNKNOWN or use.kind == "rank-device" for use in uses):
         return
     use, host = max(uses, key=lambda use: use.certain), landings[0].node.host
-    with_nccl = any(each.kind == "nccl" and each.certain for each in program.uses)
+    with_nccl = any(each.kind == "nccl" and each.certain for each in program.uses) and not program.gap
     all_known = all(found.module.partition(".")[0] in _LEAVE_THE_DEVICE for found in program.imports)
     certain = use.certain and with_nccl and all_known and not case.plan.layout_guessed
     headline = fact(

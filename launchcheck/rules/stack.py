@@ -12,6 +12,7 @@ from launchcheck.rules.diagnosis import (
     Diagnosis,
     Impact,
     diagnosis,
+    incomplete,
 )
 from launchcheck.rules.stages import stage_check
 from launchcheck.rules.stakes import doubt_about
@@ -73,14 +74,16 @@ def _misplaced(case: Case, trial: Trial, stage: str, name: str, rebuild: str) ->
         return
     result, seen = off[-1]
     ranks = [result.rank for result, _ in off]
+    if seen.size != 1 or len(trial.ranks) == 1:
+        lines = [f"{name} numbers {numbered('rank', ranks)} otherwise than launchcheck planned"]
+        yield incomplete(stage, lines, f"put launchcheck inside, as in: {case.plan.launcher} … launchcheck python …")
+        return
     doubt = doubt_about(case, trial, stage, ranks)
     local = "" if seen.local_rank is None else f", local rank {seen.local_rank}"
     lines = [
         f"{name} does not see {numbered('rank', ranks)} as {case.plan.launcher} started them",
         f"Rank {result.rank} of {len(trial.ranks)} finds itself rank {seen.rank} of {seen.size}{local}.",
-        f"Each process would work alone. {name} ({seen.version}) is built for another MPI than this mpirun's."
-        if seen.size == 1
-        else None,
+        f"Each process would work alone. {name} ({seen.version}) is built for another MPI than this mpirun's.",
     ]
     fix = f"put the mpirun that {name} was built with first on PATH\n{rebuild}"
     yield diagnosis(

@@ -2,10 +2,19 @@
 
 from collections.abc import Sequence
 
-from launchcheck.model.trial import GROUP_STAGES, Trial
+from launchcheck.model.plan import VISIBLE
+from launchcheck.model.trial import GROUP_STAGES, TORCH_GROUP_STAGES, Trial
 from launchcheck.rules.case import Case
+from launchcheck.rules.group import torch_group_doubt, variables_doubt
 
 _ON_ONE_GPU = ("device", "kernel", "memory", "events")
+
+
+def _has_no_other_gpu(case: Case, trial: Trial, ranks: Sequence[int]) -> bool:
+    """Whether these ranks have tried every GPU that the job could pick on some host."""
+    if len(ranks) < len(trial.ranks):
+        return False
+    return not case.landings or any(len(each) >= len(each[0].visible.gpus) for each in case.landings.values())
 
 
 def doubt_about(case: Case, trial: Trial, stage: str, ranks: Sequence[int]) -> str | None:
@@ -23,14 +32,13 @@ def doubt_about(case: Case, trial: Trial, stage: str, ranks: Sequence[int]) -> s
     if not plan.uses(package):
         return f"the job is not seen to import {package}"
     if trial.purpose == "spawn" and (stage in GROUP_STAGES or 0 not in ranks):
-        return "the command starts one process, and launchcheck tried one rank a GPU in case it starts workers"
-    if (
-        package == "torch"
-        and stage in GROUP_STAGES
-        and plan.launcher == "python"
-        and not program.imports_any(("torch.distributed",))
-    ):
-        return "the job is not seen to use torch.distributed"
-    if case.device == "cuda" and stage in _ON_ONE_GPU and len(ranks) < len(trial.ranks):
+        return "the command starts one process, and launchcheck tried the workers that the program may start"
+    if stage in TORCH_GROUP_STAGES:
+        return torch_group_doubt(plan, case.probe_device)
+    if stage == "horovod":
+        return variables_doubt(plan)
+    if stage in _ON_ONE_GPU and VISIBLE in program.variables:
+        return case.mapping_doubt
+    if case.device == "cuda" and stage in _ON_ONE_GPU and not _has_no_other_gpu(case, trial, ranks):
         return case.mapping_doubt
     return None

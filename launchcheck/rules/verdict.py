@@ -28,6 +28,7 @@ from launchcheck.rules import (
     rehearsal,
     stack,
     transports,
+    workers,
 )
 from launchcheck.rules.case import Case
 from launchcheck.rules.diagnosis import INFERRED, Diagnosis
@@ -46,6 +47,7 @@ _SUBJECTS = (
     health,
     devices,
     program,
+    workers,
     data,
     architectures,
     builds,
@@ -61,7 +63,7 @@ _SUBJECTS = (
     rehearsal,
 )
 _CHECK_ORDER = (
-    "command", "program", "hosts", "network", "ranks", "imports", "devices", "health", "software", "kernels", "memory", "events",
+    "command", "program", "workers", "hosts", "network", "ranks", "imports", "devices", "health", "software", "kernels", "memory", "events",
     "allreduce", "async", "bandwidth", "pairs", "horovod", "mpi", "rehearsal",
 )  # fmt: skip
 
@@ -106,6 +108,8 @@ def _doubt_about_the_plan(case: Case) -> str | None:
     plan = case.plan
     if plan.launcher and plan.not_understood:
         return "a part of the command was not understood"
+    if plan.program and plan.program.asks_for_help:
+        return "the program may only print its help or its version"
     if plan.script and plan.script.launches and plan.script.launches[0].conditional:
         return "the script may not reach that launch"
     return None

@@ -7,11 +7,12 @@ from launchcheck.model.trial import Trial, TrialSpec
 from launchcheck.rules.bandwidth import looks_slow
 from launchcheck.rules.case import Case
 from launchcheck.rules.causes import wants_isolation
+from launchcheck.rules.collectives import collective_stage
 from launchcheck.rules.interfaces import working
 from launchcheck.rules.isolation import Isolation, outcome
 
 _STAGES = ("start", "import", "device", "rendezvous", "allreduce", "bandwidth", "teardown")
-_PATIENCE_S = {"cpu": 6.0, "cuda": 21.0}  # NCCL is silent while it starts
+_PATIENCE_S = {"gloo": 6.0, "nccl": 21.0}  # NCCL is silent while it starts
 _P2P, _SHM, _IB = "NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE", "NCCL_IB_DISABLE"
 # The smallest changes first, and of those the likeliest.
 _WITHIN_A_HOST = ((_P2P,), (_SHM,), (_P2P, _SHM))
@@ -43,14 +44,20 @@ class _Planner:
             self._job,
             purpose=purpose,
             order=replace(
-                order, stages=_STAGES, ranks=tuple(ranks), size=len(ranks), ordinals=tuple(ordinals), thorough=False
+                order,
+                stages=_STAGES,
+                ranks=tuple(ranks),
+                size=len(ranks),
+                ordinals=tuple(ordinals),
+                thorough=False,
+                timed_stack="",
             ),
             launcher_argv=(),
             members=tuple(sorted(members)),
             changes=dict.fromkeys(changes, "1"),
             host_variables={host: self._job.host_variables.get(host, {}) for host in hosts},
             store_address=self._addresses.get(hosts[0], (None, hosts[0]))[1] if len(hosts) > 1 else None,
-            patience_s=_PATIENCE_S[order.device],
+            patience_s=_PATIENCE_S[self._case.torch_backend],
             doubts_launcher=False,
         )
 
@@ -69,8 +76,10 @@ class _Planner:
     def retry(self) -> list[TrialSpec]:
         """On the fewest ranks that fail."""
         isolation, job = self._isolation, self._case.trial
-        if self._case.device != "cuda" or isolation.cure or job is None:
+        if self._case.torch_backend != "nccl" or job is None:
             return []
+        if isolation.cure:
+            return [self._trial("retry", isolation.cure.members)] if isolation.repeat is None else []
         failed = [trial for trial in (*isolation.trials["host"], *isolation.trials["hosts"]) if not outcome(trial)]
         smallest: Trial = min([*failed, job], key=lambda trial: len(trial.ranks))
         members = smallest.members or range(len(smallest.ranks))
@@ -88,7 +97,8 @@ class _Planner:
             pairing = self._isolation.of_gpus(self._ranks[host])
             hopeless = not pairing.good and len(pairing.failed) >= _MOST_GPU_PAIRS_FAILING
             if (
-                self._case.device == "cuda"
+                self._case.torch_backend == "nccl"
+                and not self._isolation.repeat
                 and len(self._ranks[host]) > 2
                 and not (hopeless or pairing.bad or pairing.links)
             ):
@@ -104,6 +114,7 @@ def isolating_trials(case: Case, job: TrialSpec) -> list[TrialSpec]:
     if wants_isolation(case):
         planner = _Planner(case, job)
         return planner.each_host() or planner.host_pairs(by_speed=False) or planner.retry() or planner.gpu_pairs()
-    if case.plan.reach and case.trial.passed("bandwidth") and (case.request.level == "full" or looks_slow(case)):
+    was_timed = case.trial.passed(collective_stage(case, "bandwidth")) and case.plan.uses("torch")
+    if case.plan.reach and was_timed and (case.request.level == "full" or looks_slow(case)):
         return _Planner(case, job).host_pairs(by_speed=True)
     return []

@@ -5,18 +5,23 @@ import sys
 from collections.abc import Mapping
 
 from launchcheck.model.evidence import Evidence
-from launchcheck.model.plan import Plan, Rank
+from launchcheck.model.plan import UNKNOWN, Plan, Rank
 from launchcheck.model.program import Import, Program
 from launchcheck.model.records import replace
 from launchcheck.model.trial import TORCH_GROUP_STAGES, Order, TrialSpec
 from launchcheck.plan.tasks import own_task
 from launchcheck.rules.case import Case
+from launchcheck.rules.group import in_place_of_torch_group, own_stack, why_no_torch_group
 from launchcheck.rules.interfaces import probe_variables, working
 from launchcheck.rules.rehearsal import is_due
 from launchcheck.rules.verdict import stopping_codes
+from launchcheck.rules.visibility import visible_gpus
+from launchcheck.rules.workers import probes_workers
 from launchcheck.run.isolate import isolating_trials
 
 _PATIENCE_AFTER_A_MISS_S = {"cpu": 12.0, "cuda": 25.0}
+_MOST_WORKERS_ON_CPU = 8
+_LOGS = re.compile("DEBUG|FILE|TIMELINE|_LOG")  # the probe keeps a log of its own
 _WEEK_S = 7 * 24 * 3600.0
 _SAME_ELSEWHERE = {"network-interface", "data-path-missing"}  # perhaps: the culprit is known once all hosts are asked
 _DRIVER_KNOWS = {"no-visible-gpu", "device-ordinal-out-of-range", "driver-library-mismatch", "fabric-manager-down"}
@@ -100,7 +105,7 @@ def _order(case: Case, program: Program, stages: tuple[str, ...], ranks: tuple[R
         stages=stages,
         ranks=ranks,
         size=len(ranks),
-        device=case.device,
+        device=case.probe_device,
         required=tuple(required),
         imports=program.imports,
         extensions=_extensions(case, program),
@@ -181,36 +186,54 @@ def job_trial(evidence: Evidence) -> TrialSpec:
     if not program.interpreter:  # any Python can show that the launcher starts its ranks
         order = replace(_order(case, program, ("start",), ranks), ordinals=(0,) * len(ranks))
         return TrialSpec(purpose, order, (sys.executable, "-I"), plan.launcher_argv, plan.wrappers)
-    landings = sorted(
-        (landing for each in case.landings.values() for landing in each), key=lambda landing: landing.rank.rank
+    ordinals, shared = _ordinals(case)
+    if workers := _worker_count(case, program):
+        ordinals, shared, purpose = list(range(workers)), False, "spawn"
+        ranks = tuple(Rank(ordinal, ordinal, ranks[0].host) for ordinal in ordinals)
+    stages = ["start", "import", "extensions", "device", "kernel", "memory", "events"]
+    if case.probe_device == "cpu":
+        stages.remove("kernel")
+    if not why_no_torch_group(plan) and not (shared and case.torch_backend == "nccl"):
+        stages += TORCH_GROUP_STAGES
+    stages += [stage for stage in own_stack(plan) if not (shared and stage == "horovod")]
+    order = replace(
+        _order(case, program, (*stages, "teardown"), ranks),
+        ordinals=tuple(ordinals),
+        program_variables={
+            name: value for name, value in program.variables.items() if value != UNKNOWN and not _LOGS.search(name)
+        },
+        backend="gloo" if case.torch_backend == "gloo" else "",
+        timed_stack=in_place_of_torch_group(plan) or "",
     )
-    # A rank with no GPU of its own gets here only as a warning: its program may well share them out.
-    ordinals = [landing.ordinal % (len(landing.visible.gpus) or 1) for landing in landings]
-    gpus = [
-        (landing.node.host, landing.visible.gpus[ordinal].index)
-        for landing, ordinal in zip(landings, ordinals, strict=True)
-        if landing.visible.gpus
-    ]
-    if plan.launcher == "python" and not plan.task_of and landings and len(landings[0].visible.gpus) > 1:
-        ordinals = list(range(len(landings[0].visible.gpus)))
-        ranks, purpose = tuple(Rank(ordinal, ordinal, ranks[0].host) for ordinal in ordinals), "spawn"
-    shared = len(set(gpus)) < len(gpus) and not plan.binds_gpus and plan.env.get("NCCL_MULTI_RANK_GPU_ENABLE") != "1"
-    stages = [
-        "start",
-        "import",
-        "extensions",
-        "device",
-        *(["kernel"] if case.device == "cuda" else []),
-        "memory",
-        "events",
-    ]
-    stages += [] if shared else [*TORCH_GROUP_STAGES, *_own_stack(plan, program)]
-    order = _order(case, program, (*stages, "teardown"), ranks)
-    order = replace(order, ordinals=tuple(ordinals if len(ordinals) == len(ranks) else map(case.ordinal, ranks)))
     spec = TrialSpec(purpose, order, _interpreter(plan, program), plan.launcher_argv, plan.wrappers)
     return (
         spec if evidence.copies > 1 or plan.task_of or len(plan.hosts) > len(case.hosts) else _with_network(case, spec)
     )
+
+
+def _ordinals(case: Case) -> tuple[list[int], bool]:
+    """Each rank's cuda:N, and whether some ranks share a GPU."""
+    plan, ordinals, gpus = case.plan, {}, []
+    for landing in (each for landings in case.landings.values() for each in landings):
+        is_own = case.own_visible is not None and case.own_visible != UNKNOWN
+        visible = visible_gpus(landing.node, case.own_visible).gpus if is_own else landing.visible.gpus
+        # A rank with no GPU of its own gets here only as a warning: its program may well share them out.
+        ordinals[landing.rank.rank] = ordinal = landing.ordinal % (len(visible) or 1)
+        gpus += [(landing.node.host, gpu.index) for gpu in visible[ordinal : ordinal + 1]]
+    may_share = plan.binds_gpus or plan.env.get("NCCL_MULTI_RANK_GPU_ENABLE") == "1" or case.probe_device == "cpu"
+    shared = len(set(gpus)) < len(gpus) and not may_share
+    return [ordinals[rank.rank] if rank.rank in ordinals else case.ordinal(rank) for rank in plan.ranks], shared
+
+
+def _worker_count(case: Case, program: Program) -> int:
+    """How many ranks stand for the workers that one process is seen to start. 0 for none."""
+    if program.workers is None or not probes_workers(case):
+        return 0
+    if case.probe_device == "cpu":
+        return min(program.workers.most or 0, _MOST_WORKERS_ON_CPU)
+    gpus = min((len(landings[0].visible.gpus) for landings in case.landings.values()), default=0)
+    number = min(gpus, program.workers.most or gpus)
+    return number if number > 1 else 0
 
 
 def _with_network(case: Case, spec: TrialSpec) -> TrialSpec:
@@ -218,24 +241,11 @@ def _with_network(case: Case, spec: TrialSpec) -> TrialSpec:
     first, sweep = spec.order.ranks[0].host, case.evidence.sweep
     several_hosts = len(case.plan.hosts) > 1
     missed = bool(sweep and any(not miss.instead for miss in sweep.misses))
-    can_isolate = several_hosts or (case.device == "cuda" and spec.order.size > 1)
+    can_isolate = several_hosts or (case.probe_device == "cuda" and spec.order.size > 1)
     return replace(
         spec,
         host_variables=probe_variables(case),
         store_address=working(case).get(first, (None, first))[1] if several_hosts else None,
-        patience_s=_PATIENCE_AFTER_A_MISS_S[case.device] if missed else _WEEK_S if can_isolate else None,
+        patience_s=_PATIENCE_AFTER_A_MISS_S[case.probe_device] if missed else _WEEK_S if can_isolate else None,
         doubts_launcher=missed,
     )
-
-
-def _own_stack(plan: Plan, program: Program) -> list[str]:
-    if plan.task_of or plan.launcher in ("torchrun", "deepspeed", "accelerate"):
-        return []
-    stages = []
-    if program.imports_any(("horovod.torch",)) or (
-        plan.launcher == "horovodrun" and not program.imports_any(("horovod",))
-    ):
-        stages.append("horovod")
-    if plan.launcher == "mpirun" or (program.imports_any(("mpi4py",)) and plan.controller != "gloo"):
-        stages.append("mpi")
-    return stages

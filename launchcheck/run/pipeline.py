@@ -25,7 +25,7 @@ def check_launch(
         from launchcheck.run.secrets import report_without_secrets, without_secrets
         from launchcheck.run.static import static_evidence
 
-        evidence = static_evidence(argv, env, cwd, settings, nvml)
+        evidence = static_evidence(argv, env, cwd, settings, nvml, started + settings.timeout_s())
     seal = functools.partial(without_secrets, env=env)
     if needs_agents(evidence, env):
         from launchcheck.run.history import with_history

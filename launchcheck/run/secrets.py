@@ -51,6 +51,8 @@ class Secrets:
             return self._words(value) if are_words else tuple(map(self._hide, value))
         if isinstance(value, dict):
             return {self._hide(key): self._hide_entry(key, item) for key, item in value.items()}
+        if isinstance(value, Evidence):  # of a host's facts, only the paths come from the job
+            value = replace(value, nodes=tuple(replace(node, paths=self._hide(node.paths)) for node in value.nodes))
         names = [name for name in field_names(type(value)) if name not in _STRUCTURE and getattr(value, name)]
         return replace(value, **{name: self._hide(getattr(value, name)) for name in names}) if names else value
 

@@ -18,7 +18,7 @@ from launchcheck.rules.visibility import visible_gpus
 
 
 def static_evidence(
-    argv: Sequence[str], env: Mapping[str, str], cwd: str, settings: Settings, nvml: NvmlReading | None
+    argv: Sequence[str], env: Mapping[str, str], cwd: str, settings: Settings, nvml: NvmlReading | None, deadline: float
 ) -> Evidence:
     """`nvml` is None with an inventory."""
     request = Request(
@@ -35,14 +35,14 @@ def static_evidence(
         from launchcheck.run.inventory import load_inventory, nodes_for
 
         inventory = load_inventory(settings.inventory or "")
-        plan = _plan(argv, env, cwd, inventory[0], None)
+        plan = _plan(argv, env, cwd, inventory[0], None, deadline)
         request = replace(request, inventory=True, level="plan" if settings.level == "plan" else "static")
         paths = _paths(plan)
         return Evidence(
             plan, tuple(replace(node, paths=paths) for node in nodes_for(plan.hosts, inventory)), request, cwd=cwd
         )
     node = read_facts(nvml)
-    plan = _plan(argv, env, cwd, node, None if settings.level == "plan" else settings.timeout_s())
+    plan = _plan(argv, env, cwd, node, None if settings.level == "plan" else settings.timeout_s(), deadline)
     if plan.port and settings.level != "plan" and not plan.container:
         node = replace(node, busy_ports=tuple(filter(None, [busy_port(plan.port.number)])))
     if plan.container in ("docker", "podman"):  # it has GPUs, memory and ports of its own
@@ -60,7 +60,12 @@ def _paths(plan: Plan) -> dict[str, str]:
 
 
 def _plan(
-    argv: Sequence[str], env: Mapping[str, str], cwd: str, node: NodeFacts, slurm_timeout_s: float | None
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    cwd: str,
+    node: NodeFacts,
+    slurm_timeout_s: float | None,
+    deadline: float,
 ) -> Plan:
     def count_gpus(variables: Mapping[str, str]) -> int | None:
         listed = variables.get(VISIBLE)
@@ -73,12 +78,5 @@ def _plan(
 
         return ask_slurm(words, env, cwd, slurm_timeout_s or 0)
 
-    plan = make_plan(argv, Context(env, cwd, node, count_gpus, ask if slurm_timeout_s else None))
-    if plan.program is None:
-        return plan
-    first = plan.ranks[0].env if plan.ranks else {}
-    by_rank = {
-        name for rank in (*plan.ranks[1:2], *plan.ranks[-1:]) for name in first if rank.env.get(name) != first[name]
-    }
-    rank_env = {name: value for name, value in {**env, **plan.env, **first}.items() if name not in by_rank}
-    return replace(plan, program=read_program(plan.program, rank_env, plan.program.cwd or cwd))
+    plan = make_plan(argv, Context(env, cwd, node, count_gpus, ask if slurm_timeout_s else None, deadline=deadline))
+    return replace(plan, program=read_program(plan, env, cwd, deadline))

@@ -127,7 +127,7 @@ def test_an_argument_is_hidden_to_the_end_of_its_word():
 def test_no_cut_leaves_a_part_of_a_secret(text):
     if "echo" in text:  # only what follows shows that it is one
         text = text.partition("|")[2]
-    text = "so it began " + text.replace("@@", KEY).replace("\n", " ") + " and so it ended"
+    text = "so it began " + text.replace("@@", KEY) + " and so it ended"
     for most in range(1, len(text)):
         assert "Zq" not in redacted(shortened(text, most)) + redacted(end_of(text, most)), most
 

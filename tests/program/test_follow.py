@@ -49,7 +49,7 @@ def test_a_device_that_is_not_there_and_no_data(job):
     ]
 
     (job.folder / "dataset").mkdir()
-    assert "is empty" in job.plan(COMMAND + " --cuda 0").only("data-path-missing")["message"]
+    assert "is empty" in job.plan(COMMAND + " --cuda 0").only("data-path-missing", "warning")["message"]
     job.write("dataset/one", "1")
     job.plan(COMMAND + " --cuda 0").passes()
     job.write("one.xml", smi_xml(1))
@@ -79,8 +79,8 @@ def test_a_device_that_is_not_there_and_no_data(job):
         ("config = {'gpu': 5, **more()}\nmodel.cuda(config['gpu'])", None),
         ("class Config:\n gpu = 5\nmodel.cuda(Config.gpu)", "warning"),
         ("class Config:\n gpu = 5\nConfig.gpu = pick()\nmodel.cuda(Config.gpu)", None),
-        ("@dataclass\nclass Config:\n gpu: int = 5\nmodel.cuda(Config().gpu)", "warning"),
-        ("@dataclass\nclass Config:\n gpu: int = 5\nmodel.cuda(Config(gpu=0).gpu)", None),
+        ("from dataclasses import dataclass\n@dataclass\nclass C:\n gpu: int = 5\nmodel.cuda(C().gpu)", "warning"),
+        ("from dataclasses import dataclass\n@dataclass\nclass Config:\n gpu: int = 5\nmodel.cuda(Config(gpu=0).gpu)", None),
         ("model.cuda(1)", None),
         ("ids = [0, 5]\nids.pop()\nParallel(model, device_ids=ids)", None),
         ("device = torch.device('cuda:5')", None),
@@ -89,9 +89,10 @@ def test_a_device_that_is_not_there_and_no_data(job):
         ("n = 5\nfor n in others():\n pass\nmodel.cuda(n)", None),
         ("if torch.cuda.device_count() > 5:\n model.cuda(5)", "warning"),
         ("try:\n model.cuda(5)\nexcept RuntimeError:\n pass", "warning"),
-        ("def unused():\n model.cuda(5)", "warning"),
+        ("def unused():\n model.cuda(5)", None),
+        ("import fire\ndef command():\n model.cuda(5)\nfire.Fire()", "warning"),
         ("if dry():\n sys.exit()\nmodel.cuda(5)", "warning"),
-        ("N = 5\ndef f():\n global N\n N = 0\nf()\nmodel.cuda(N)", "warning"),
+        ("N = 5\ndef f():\n global N\n N = 0\nf()\nmodel.cuda(N)", None),
         (
             "p = argparse.ArgumentParser()\np.add_argument('--gpu', type=int, default=5)\na = p.parse_args()\nmerge(a)\nmodel.cuda(a.gpu)",
             "warning",
@@ -231,7 +232,8 @@ def test_lightning_against_slurms_tasks(job, trainer, severity):
         ("a.__dict__.update(more())\nopen(a.data)", "--data x", "warning"),
         ("[setattr(a, *pair) for pair in more()]\nopen(a.data)", "--data x", "warning"),
         ("import numpy as np\nnp.save('table', x)\nnp.load('table.npy')", "", None),
-        ("os.chdir('..')\nopen('config.yaml')", "", None),
+        ("os.chdir(pick())\nopen('config.yaml')", "", None),
+        ("os.chdir('home')\nopen('train.py')", "", "error"),
     ],
 )
 def test_paths(job, source, arguments, severity):

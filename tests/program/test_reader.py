@@ -1,5 +1,6 @@
 import pytest
 
+from launchcheck.model.plan import Plan, Rank
 from launchcheck.model.program import Program
 from launchcheck.program.reader import read_program
 
@@ -8,7 +9,8 @@ def read(job, source, **others):
     for name, text in others.items():
         job.write(name.replace("__", "/", 1) + ".py", text)
     program = Program("script", str(job.write("train.py", source)), search_path=str(job.folder))
-    return read_program(program, {}, str(job.folder))
+    ranks = tuple(Rank(each, each, "node1", {"LOCAL_RANK": str(each)}) for each in range(4))
+    return read_program(Plan((), "horovodrun", 4, ranks, program), {}, str(job.folder))
 
 
 @pytest.mark.parametrize(
@@ -43,19 +45,19 @@ def test_a_script_with_a_bom_and_crlf(job):
 @pytest.mark.parametrize(
     ("source", "by_local_rank"),
     [
-        ("torch.cuda.set_device(hvd.local_rank())", True),
-        ("n = int(os.environ['LOCAL_RANK'])\ndevice = f'cuda:{n}'", True),
-        ("torch.device('cuda:%d' % args.local_rank)\ntorch.load(f, torch.device('cuda:0'))", True),
-        ("torch.cuda.set_device(local_rank % torch.cuda.device_count())", False),
-        ("n = rank % gpus\nmodel.cuda(n)", False),
-        ("torch.cuda.set_device(gpus[local_rank])", False),
-        ("os.environ['CUDA_VISIBLE_DEVICES'] = '1'\ntorch.cuda.set_device(local_rank)", False),
+        ("import horovod.torch as hvd\ntorch.cuda.set_device(hvd.local_rank())", True),
+        ("model.to(f'cuda:{n}')", True),
+        ("model.to(torch.device('cuda:%d' % n))\ntorch.load(f, map_location='cuda:0')", True),
+        ("torch.cuda.set_device(n % 8)", True),
+        ("torch.cuda.set_device(n % 2)", False),
+        ("torch.cuda.set_device(n % torch.cuda.device_count())", False),
+        ("torch.cuda.set_device([4, 5, 6, 7][n])", False),
         ("model.to('cuda:0')", False),
-        ("device = torch.device('cpu')", False),
-        ("torch.device('cuda') if ok else torch.device('cpu')", None),
+        ("device = torch.device('cuda', n)", None),
         ("model.cuda()", None),
     ],
 )
 def test_how_the_program_picks_its_device(job, source, by_local_rank):
-    choice = read(job, source).device_choice
-    assert (choice and choice.by_local_rank) == by_local_rank
+    program = read(job, "import os, torch\nn = int(os.environ['LOCAL_RANK'])\n" + source)
+    assert (program.device_choice and program.device_choice.by_local_rank) == by_local_rank
+    assert program.needs_a_gpu_a_rank == bool(by_local_rank)

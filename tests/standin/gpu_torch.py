@@ -196,8 +196,7 @@ def _replace_nccl(torch):
     _state.all_streams.append(nccl_stream)
 
     def init_process_group(backend=None, **options):
-        if backend != "nccl":
-            raise ValueError("the stand-in expects GPU jobs to use nccl")
+        _state.is_nccl = backend == "nccl"
         real_init("gloo", **options)
 
     def connect():
@@ -206,13 +205,20 @@ def _replace_nccl(torch):
         real_gather(buses, torch.tensor([float(setting("bus")) + 256 * sum(os.uname().nodename.encode())]))
         if len({bus.item() for bus in buses}) < len(buses):
             raise RuntimeError("NCCL error: invalid usage\nLast error:\nDuplicate GPU detected : rank 0 and rank 1")
+        log("comm 0x1 rank 0 nranks 2 cudaDev 0 busId 1a000 - Init COMPLETE")
         _meet_broken_transports(torch, real_gather)
-        if setting("nccl_via") and os.environ.get("NCCL_DEBUG", "").upper() == "INFO":
-            with open(os.environ.get("NCCL_DEBUG_FILE", "/dev/stdout"), "a") as log:
-                print(f"host:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via {setting('nccl_via')}", file=log)
+        if setting("nccl_via"):
+            log(f"Channel 00/0 : 0[0] -> 1[1] via {setting('nccl_via')}")
+
+    def log(text):
+        if os.environ.get("NCCL_DEBUG", "").upper() == "INFO":
+            with open(os.environ.get("NCCL_DEBUG_FILE", "/dev/stdout"), "a") as file:
+                print("host:1:1 [0] NCCL INFO", text, file=file)
 
     def collective(work, tensors, async_op):
         """As NCCL does it: on a stream of its own that waits for the current one. The host waits for nothing."""
+        if not _state.is_nccl:
+            return _plainly(work)(async_op)
         if not all(map(_on_gpu, tensors)):
             raise ValueError("No backend type associated with device type cpu")
         if not _state.group_checked:
@@ -226,10 +232,12 @@ def _replace_nccl(torch):
         return handle if async_op else handle.wait()
 
     def all_reduce(tensor, async_op=False, **options):
-        return collective(lambda: real_reduce(tensor, **options), [tensor], async_op)
+        return collective(lambda later=False: real_reduce(tensor, async_op=later, **options), [tensor], async_op)
 
     def all_gather(tensor_list, tensor, async_op=False):
-        return collective(lambda: real_gather(tensor_list, tensor), [*tensor_list, tensor], async_op)
+        return collective(
+            lambda later=False: real_gather(tensor_list, tensor, async_op=later), [*tensor_list, tensor], async_op
+        )
 
     dist.is_nccl_available = lambda: True
     dist.destroy_process_group = _like(dist.destroy_process_group, lambda: None)  # Gloo's can deadlock

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from launchcheck.model.evidence import Evidence, Request
 from launchcheck.model.node import Gpu, HostMemory, NodeFacts
-from launchcheck.model.program import Import
+from launchcheck.model.program import Import, TorchGroup
 from launchcheck.model.trial import STAGES, RankResult, Trial
 from launchcheck.plan.command import make_plan
 from launchcheck.plan.context import Context
@@ -52,7 +52,13 @@ def evidence(command, host=None, env=None, imports=("torch", "torch.distributed"
         plan = replace(
             plan,
             program=replace(
-                plan.program, interpreter=("python",), imports=found, source_read=True, device_choice=choice
+                plan.program,
+                interpreter=("python",),
+                imports=found,
+                source_read=True,
+                device_choice=choice,
+                needs_a_gpu_a_rank="torch" in imports and (choice is None or choice.by_local_rank),
+                group=TorchGroup("default", "train.py:2") if "torch.distributed" in imports else None,
             ),
         )
     return Evidence(plan, (host,), Request(**{"level": "quick" if trials else "static", **request}), tuple(trials))

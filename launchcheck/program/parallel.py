@@ -1,0 +1,105 @@
+"""Which of the program's calls make a process group, and which start workers."""
+
+import re
+from typing import Any
+
+from launchcheck.model.program import TorchGroup, Workers
+from launchcheck.program.calls import Call, Note
+from launchcheck.program.certainty import Certainty
+from launchcheck.program.devices import TRAINER, count_in
+from launchcheck.program.environment import Environment
+from launchcheck.program.values import Box, Known, Made, text_of
+
+SPAWN = re.compile(r"torch\.multiprocessing\.(spawn|start_processes)")
+_GROUP = re.compile(r"torch\.distributed\.(distributed_c10d\.)?(init_process_group|new_group)")
+# These make an NCCL group with a GPU for each rank, unless one of the keywords or variables says otherwise.
+_FRAMEWORK = re.compile(
+    r"accelerate\.(\w+\.)?(Accelerator|PartialState)|deepspeed\.(comm\.)?(initialize|init_distributed)"
+    r"|transformers\.(Seq2Seq)?TrainingArguments|torch\.distributed\.(device_mesh\.)?init_device_mesh"
+)
+_OTHERWISE = {"cpu", "use_cpu", "no_cuda", "dist_backend", "ddp_backend", "backend", "kwargs_handlers", "dist_init_required", "**"}  # fmt: skip
+_VARIABLES_OTHERWISE = ("ACCELERATE_USE_CPU", "DS_ACCELERATOR")
+_TRAINS_IN_A_GROUP = re.compile(r"transformers\.(Seq2Seq)?Trainer|trl\.\w+Trainer")
+_OTHER_WORKERS = re.compile(
+    r"ray\.(init|remote|train|tune|serve).*|sglang\.(Engine|Runtime)|(accelerate\.notebook_launcher|horovod\.run)"
+    r"|torch\.distributed\.(run|launch|launcher)\..*|detectron2\.engine\.launch|ignite\.distributed\.(Parallel|spawn)"
+    r"|submitit\.\w+Executor"
+)
+_LAUNCHER = re.compile(r"\b(torchrun|deepspeed|horovodrun|mpirun|mpiexec|srun|accelerate launch|torch\.distributed\.)")
+
+
+class Parallel:
+    def __init__(self, walk: Certainty, note: Note, env: Environment) -> None:
+        self._walk, self._note, self._env = walk, note, env
+        self.group: TorchGroup | None = None
+        self.variables: dict[str, str | None] | None = None  # as they were when the ranks first met
+        self.workers: Workers | None = None
+
+    def see(self, call: Call) -> None:
+        name = call.name
+        if _GROUP.fullmatch(name):
+            is_first = name.endswith("init_process_group")
+            backend = call.given("backend", 0 if is_first else 2)
+            if is_first or backend != Known(None):
+                self._make_group(backend)
+        elif _FRAMEWORK.fullmatch(name) and self.group is None:
+            by_variable = any(self._env.item(Known(each)) for each in _VARIABLES_OTHERWISE)
+            on_cpu = name.endswith("mesh") and text_of(call.first("device_type")) != "cuda"
+            is_plain = not (call.keywords.keys() & _OTHERWISE or by_variable or on_cpu)
+            has_keywords_only = not call.arguments or name.endswith(("mesh", "Arguments"))
+            self._make_group(Known("nccl") if is_plain and has_keywords_only else None)
+        elif _TRAINS_IN_A_GROUP.fullmatch(name) and self.group is None:
+            self._make_group(Known(None))
+        elif TRAINER.fullmatch(name):
+            self._lightning(call)
+        elif name == "horovod.torch.init" and self.variables is None:
+            self.variables = self._env.changes()
+        elif SPAWN.fullmatch(name):
+            number = call.given("nprocs", 2, default=1)
+            if number == Made("torch.cuda.device_count") or count_in(number) > 1:
+                self._start(name, True, count_in(number))
+            elif count_in(number) != 1:
+                self._start(name, False)
+        elif _OTHER_WORKERS.fullmatch(name) or self._is_a_launch(call) or self._is_a_parallel_server(call):
+            self._start(name, False)
+
+    def _make_group(self, given: Any) -> None:
+        backend = "unknown"
+        if isinstance(given, Known):
+            words = str(given.value).lower()
+            backend = "default" if given.value is None else next((each for each in ("nccl", "gloo", "mpi") if each in words), "unknown")  # fmt: skip
+        if backend == "nccl" and str(given.value).lower() == "nccl":
+            self._note("nccl", "", given)
+        group = TorchGroup(backend, self._walk.place(), backend != "unknown" and given.certain)
+        if self.group is None:
+            self.group, self.variables = group, self._env.changes()
+        elif self.group.backend != backend:  # on one way or the other
+            likely = group if backend == "nccl" else self.group
+            self.group = TorchGroup(likely.backend, likely.place, False)
+
+    def _lightning(self, call: Call) -> None:
+        """It starts a process for each GPU, unless a launcher has."""
+        if text_of(call.keywords.get("accelerator")) == "cpu":
+            self._make_group(Known("gloo"))
+            return
+        self._make_group(Known(None) if "gloo" not in repr(call.values) and "**" not in call.keywords else None)
+        if self._env.has_peers:
+            return
+        devices = call.given("devices", default="auto")
+        if isinstance(devices, Known) and devices.value in ("auto", -1, "-1"):
+            self._start(call.name, True)
+        elif count_in(devices) != 1 and len(getattr(devices, "items", None) or ()) != 1:
+            self._start(call.name, count_in(devices) > 1, count_in(devices))
+
+    @staticmethod
+    def _is_a_launch(call: Call) -> bool:
+        command = call.first("args") if call.name.startswith(("subprocess.", "os.system", "os.exec")) else None
+        words = command.items or () if isinstance(command, Box) else [command]
+        return bool(_LAUNCHER.search(" ".join(filter(None, map(text_of, words)))))
+
+    @staticmethod
+    def _is_a_parallel_server(call: Call) -> bool:
+        return call.name == "vllm.LLM" and count_in(call.given("tensor_parallel_size", default=1)) != 1
+
+    def _start(self, name: str, one_a_gpu: bool, most: int = 0) -> None:
+        self.workers = self.workers or Workers(name, self._walk.place(), one_a_gpu, most or None)

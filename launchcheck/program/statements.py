@@ -1,0 +1,209 @@
+"""Walks statements in the order that they would run. What lies behind an open condition is walked as uncertain."""
+
+import abc
+import ast
+import contextlib
+from collections.abc import Sequence
+from enum import Enum
+from typing import Any
+
+from launchcheck.program.certainty import Ended
+from launchcheck.program.expressions import Expressions
+from launchcheck.program.harmless import Touches
+from launchcheck.program.syntax import is_for_ctrl_c, lets_errors_through, never_changes, own_nodes
+from launchcheck.program.values import Box, Made, Scope
+
+_MOST_ROUNDS = 4  # of a loop that is walked round by round
+_KEEP_ERRORS = ("open", "torch.", "tempfile.", "tqdm.", "filelock.", "gzip.", "h5py.", "tarfile.", "zipfile.")
+
+
+class Flow(Enum):
+    GOES_ON = "goes on"
+    MAY_LEAVE = "may leave"  # by return, break or continue
+    LEAVES = "leaves"
+    FAILS = "fails"  # by raise
+
+
+def _either(flows: Sequence[Flow]) -> Flow:
+    """A way that raises does not count: the job has failed then too, unless a `try` makes all of it uncertain."""
+    left = set(flows) - {Flow.FAILS}
+    return Flow.FAILS if not left else left.pop() if len(left) == 1 else Flow.MAY_LEAVE
+
+
+class Statements(Expressions):
+    returned: list[Any]  # by the function that is being walked
+    notes: list[Any]  # the observer's, so that a `finally` can take back their certainty
+
+    @abc.abstractmethod
+    def _define(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, scope: Scope) -> Any: ...
+
+    @abc.abstractmethod
+    def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None: ...
+
+    @abc.abstractmethod
+    def take_back(self, since: int) -> None: ...
+
+    def _block(self, body: Sequence[ast.stmt], scope: Scope) -> Flow:
+        result = Flow.GOES_ON
+        with contextlib.ExitStack() as rest:
+            for node in body:
+                self.spend(1)
+                self.line = node.lineno
+                flow = self._statement(node, scope)
+                if flow is Flow.LEAVES or flow is Flow.FAILS:
+                    return flow if result is Flow.GOES_ON else Flow.LEAVES
+                if flow is Flow.MAY_LEAVE and result is Flow.GOES_ON:
+                    result = flow
+                    rest.enter_context(self.maybe())
+        return result
+
+    def _statement(self, node: ast.stmt, scope: Scope) -> Flow:
+        match node:
+            case ast.If():
+                return self._choose(node, scope)
+            case ast.For() | ast.AsyncFor():
+                return self._for(node, scope)
+            case ast.While():
+                return self._while(node, scope)
+            case ast.With() | ast.AsyncWith():
+                return self._with(node, scope)
+            case ast.Try():
+                return self._try(node, scope)
+            case ast.Return():
+                self.returned.append(self._value(node.value, scope))
+                return Flow.LEAVES
+            case ast.Break() | ast.Continue():
+                return Flow.LEAVES
+            case ast.Raise():
+                self.forget(self._value(node.exc, scope))
+                return Flow.FAILS
+            case ast.Match():
+                return self._match(node, scope)
+        self._simple(node, scope)
+        return Flow.GOES_ON
+
+    def _simple(self, node: ast.stmt, scope: Scope) -> None:
+        match node:
+            case ast.Expr():
+                self._value(node.value, scope)
+            case ast.Assert():
+                self._value(node.test, scope)
+            case ast.Assign() | ast.AnnAssign():
+                value = self._value(node.value, scope)
+                for target in node.targets if isinstance(node, ast.Assign) else [node.target] * bool(node.value):
+                    self._assign(target, value, scope)
+            case ast.AugAssign():
+                before, operand = self._value(node.target, scope), self._value(node.value, scope)
+                if isinstance(before, Box) and before.kind is not tuple:
+                    self.change(before)
+                self._assign(node.target, self._operate(node.op, [before, operand]), scope)
+            case ast.Delete():
+                for target in node.targets:
+                    self._assign(target, None, scope)
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                self.bind(scope.declared.get(node.name, scope), node.name, self._define(node, scope))
+            case ast.Import() | ast.ImportFrom():
+                self._import(node, scope)
+            case ast.Global():
+                scope.declared |= dict.fromkeys(node.names, scope.module)
+            case ast.Nonlocal():
+                outer = scope.parent or scope
+                scope.declared |= {name: outer.holder(name) or outer for name in node.names}
+            case ast.Pass():
+                pass
+            case _:
+                self.touch(Touches.ANYTHING, "a statement of a newer Python")
+
+    def _choose(self, node: ast.If, scope: Scope) -> Flow:
+        truth = self.decide(node.test, self._value(node.test, scope))
+        if truth is None:
+            return self._one_of_the_blocks([node.body, node.orelse], scope)
+        is_stale = self.gap and not never_changes(node.test)
+        with self.maybe() if is_stale else contextlib.nullcontext():
+            return self._block(node.body if truth else node.orelse, scope)
+
+    def _one_of_the_blocks(self, blocks: Sequence[Sequence[ast.stmt]], scope: Scope) -> Flow:
+        ways, flows = [], []
+        for block in blocks:
+            with self.way() as changes:
+                flows.append(self._block(block, scope))
+            ways.append(changes)
+        self.join(ways)
+        return _either(flows)
+
+    def _match(self, node: ast.Match, scope: Scope) -> Flow:
+        self.forget(self._value(node.subject, scope))
+        for case in node.cases:
+            for part in ast.walk(case.pattern):
+                if name := getattr(part, "name", None) or getattr(part, "rest", None):
+                    self.forget(scope.names.get(name))
+                    self.bind(scope, name, None)
+            with self.maybe():
+                self._value(case.guard, scope)
+        return self._one_of_the_blocks([*(case.body for case in node.cases), []], scope)
+
+    def _for(self, node: ast.For | ast.AsyncFor, scope: Scope) -> Flow:
+        over = self._value(node.iter, scope)
+        items = self._items(over, -1 if self.out_of_order else _MOST_ROUNDS)
+        jumps = items and any(isinstance(each, ast.Break | ast.Continue | ast.Return) for each in own_nodes(node.body))
+        if items is not None and not jumps and self.spend(len(items)):
+            for item in items:
+                self._assign(node.target, item, scope)
+                self._block(node.body, scope)
+            if over.items is not None:  # or the body has changed the list
+                return self._block(node.orelse, scope)
+        self.forget(*items or ())
+        returns = len(self.returned)
+        with self.any_number_of_times():
+            self._assign(node.target, None, scope)
+            self._block(node.body, scope)
+        return self._after_loop(node.orelse, returns, scope)
+
+    def _while(self, node: ast.While, scope: Scope) -> Flow:
+        returns = len(self.returned)
+        with self.any_number_of_times():
+            self._value(node.test, scope)
+            self._block(node.body, scope)
+        is_endless = isinstance(node.test, ast.Constant) and node.test.value and len(self.returned) == returns
+        if is_endless and not self.out_of_order and ast.Break not in map(type, own_nodes(node.body)):
+            self.end(may_succeed=True)
+        return self._after_loop(node.orelse, returns, scope)
+
+    def _after_loop(self, orelse: Sequence[ast.stmt], returns_before: int, scope: Scope) -> Flow:
+        flow = self._one_of_the_blocks([orelse, []], scope)
+        return Flow.MAY_LEAVE if len(self.returned) > returns_before else flow
+
+    def _with(self, node: ast.With | ast.AsyncWith, scope: Scope) -> Flow:
+        managers = []
+        for item in node.items:
+            managers.append(manager := self._value(item.context_expr, scope))
+            self._assign(item.optional_vars, manager if isinstance(manager, Made) else self._lose(manager), scope)
+        if all(isinstance(each, Made) and each.maker.startswith(_KEEP_ERRORS) for each in managers):
+            return self._block(node.body, scope)
+        return self._one_of_the_blocks([node.body, []], scope)
+
+    def _try(self, node: ast.Try, scope: Scope) -> Flow:
+        notes_before, is_transparent = len(self.notes), lets_errors_through(node)
+        try:
+            with contextlib.nullcontext() if is_transparent else self.maybe():
+                flow = self._block([*node.body, *node.orelse], scope)
+        except Ended:
+            self._clean_up(node, scope, notes_before)
+            raise
+        handled, last = self._clean_up(node, scope, notes_before)
+        if last is not Flow.GOES_ON:
+            return Flow.MAY_LEAVE
+        return _either([flow, *handled])
+
+    def _clean_up(self, node: ast.Try, scope: Scope, notes_before: int) -> tuple[list[Flow], Flow]:
+        """The handlers and the `finally`. If they may exit, an error in the body need not fail the job."""
+        before, flows = (self.gap, self.may_have_ended), []
+        with self.any_number_of_times():  # they see the names as they were at any point of the body
+            for handler in (each for each in node.handlers if not is_for_ctrl_c(each)):
+                if handler.name:
+                    self.bind(scope, handler.name, None)
+                flows.append(self._block(handler.body, scope))
+            last = self._block(node.finalbody, scope)
+        if before != (self.gap, self.may_have_ended):
+            self.take_back(notes_before)
+        return flows, last

@@ -5,14 +5,21 @@ import os
 import sys
 
 
+def _whole(path: str) -> str:
+    try:
+        return os.path.abspath(path)
+    except FileNotFoundError:  # the working directory is gone, which is told later
+        return "."
+
+
 def _leave_the_jobs_path() -> None:
     """PYTHONPATH and the working directory are the job's. They may hold another ray, rich or even `json.py`."""
     entries = os.environ.get("PYTHONPATH", "")
-    foreign = {os.path.abspath(entry) for entry in entries.split(os.pathsep) if entries} | {os.getcwd()}
+    foreign = {_whole(entry) for entry in [".", *(entries.split(os.pathsep) if entries else ())]}
     own = {os.path.dirname(os.__file__), os.path.join(os.path.dirname(os.__file__), "lib-dynload")}
     own.add(os.path.join(sys.prefix, sys.platlibdir, "python{}.{}".format(*sys.version_info), "site-packages"))
     home = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) not in foreign - own]
+    sys.path[:] = [entry for entry in sys.path if _whole(entry) not in foreign - own]
     if home not in sys.path:
         sys.path.append(home)  # launchcheck may itself come from PYTHONPATH, with its dependencies beside it
     for name, module in list(sys.modules.items()):
@@ -24,11 +31,7 @@ def _leave_the_jobs_path() -> None:
 
 def main() -> int:
     gc.set_threshold(100_000)  # imports and a large plan make many objects and no garbage
-    try:
-        _leave_the_jobs_path()
-    except FileNotFoundError:
-        os.write(2, b"launchcheck: the working directory no longer exists\n")
-        return 2
+    _leave_the_jobs_path()
     from launchcheck.cli.main import run
 
     status = run(sys.argv[1:])

@@ -54,6 +54,7 @@ class Invocation:
     command: str | None = None  # None in front of a job
     words: list[str] = field(default_factory=list)  # the job, or the command's operands
     options: dict[str, object] = field(default_factory=dict)
+    mistake: str | None = None  # the first bad option. Under --warn-only the job starts all the same
 
     def take(self, name: str) -> bool:
         """Removes a switch that is about this one invocation, and is not a setting."""
@@ -75,7 +76,12 @@ def parse(argv: Sequence[str]) -> Invocation:
         if word == "--":
             break
         if word.startswith("-") and word != "-":
-            _read_option("--help" if word == "-h" else word, rest, invocation)
+            try:
+                _read_option("--help" if word == "-h" else word, rest, invocation)
+            except InputError as error:
+                invocation.mistake = invocation.mistake or str(error)
+                if "=" not in word and rest[1:] and not rest[0].startswith("-") and _is_a_value(rest[0]):
+                    rest.pop(0)
         elif invocation.command is None and word in COMMANDS:
             invocation.command = word
         else:
@@ -84,6 +90,13 @@ def parse(argv: Sequence[str]) -> Invocation:
                 break
     invocation.words += rest
     return invocation
+
+
+def _is_a_value(word: str) -> bool:
+    """Of an option that is not known, as against the job's first word."""
+    import shutil
+
+    return word not in COMMANDS and shutil.which(word) is None
 
 
 def _read_option(word: str, rest: list[str], invocation: Invocation) -> None:

@@ -4,15 +4,15 @@ import errno
 import os
 import shutil
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from launchcheck.cli.streams import say
 
 
-def original_environment() -> dict[str, str]:
+def original_environment(pid: int | str = "self") -> dict[str, str]:
     """As the kernel passed it. Python may have added LC_CTYPE since, and a start-up hook anything."""
     try:
-        with open("/proc/self/environ", "rb") as file:
+        with open(f"/proc/{pid}/environ", "rb") as file:
             entries = [os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0")]
     except OSError:
         return dict(os.environ)
@@ -23,9 +23,9 @@ def command_exists(word: str) -> bool:
     return bool(word) and shutil.which(word) is not None
 
 
-def become(argv: Sequence[str]) -> int:
+def become(argv: Sequence[str], added: Mapping[str, str] | None = None) -> int:
     """Returns only when the command cannot be run, with the status that a shell gives."""
-    env = original_environment()
+    env = {**original_environment(), **(added or {})}
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these two, and that would outlive exec
         signal.signal(number, signal.SIG_DFL)
     try:

@@ -1,12 +1,14 @@
 """Checks the job that follows launchcheck's options, and shows the progress."""
 
 import os
+from collections.abc import Callable, Mapping, Sequence
 
 from launchcheck.cli.arguments import Invocation
 from launchcheck.cli.handover import original_environment
 from launchcheck.cli.progress import showing_progress
 from launchcheck.cli.streams import say
 from launchcheck.model.errors import InputError
+from launchcheck.model.evidence import Evidence
 from launchcheck.model.report import Report
 from launchcheck.model.settings import Settings
 from launchcheck.run.pipeline import check_launch
@@ -17,7 +19,16 @@ def check_job(invocation: Invocation, settings: Settings) -> Report:
         raise InputError(
             f"{invocation.command} needs a command, as in: launchcheck {invocation.command} -- torchrun train.py"
         )
+    return check_words(invocation.words, original_environment(), settings)
+
+
+def check_words(
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    settings: Settings,
+    reconsider: Callable[[Evidence], Evidence] | None = None,
+) -> Report:
     if settings.rehearse and settings.level in ("quick", "full") and not settings.inventory:
         say("--rehearse runs the real program: what it writes, downloads or sends in its first steps is real")
     with showing_progress() as progress:
-        return check_launch(invocation.words, original_environment(), os.getcwd(), settings, progress)
+        return check_launch(argv, env, os.getcwd(), settings, progress, reconsider)

@@ -4,7 +4,7 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from launchcheck import __version__
 from launchcheck.cli import arguments
@@ -25,12 +25,17 @@ def _unwind(number: int, _frame: object) -> None:
 
 
 def run(argv: Sequence[str]) -> int:
+    return guarded(lambda: _dispatch(arguments.parse(argv)))
+
+
+def guarded(work: Callable[[], int]) -> int:
+    """Turns errors into a line and a status, and has a signal end the check's processes first."""
     prepare_streams()
     for number in _ENDING_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # under nohup it stays ignored, for the job as well
             signal.signal(number, _unwind)
     try:
-        return _dispatch(arguments.parse(argv))
+        return work()
     except InputError as error:
         say(str(error))
         return 2
@@ -46,6 +51,8 @@ def run(argv: Sequence[str]) -> int:
 
 
 def _dispatch(invocation: arguments.Invocation) -> int:
+    if invocation.mistake and (invocation.command or not invocation.words):
+        raise InputError(invocation.mistake)
     if invocation.take("help"):
         write(sys.stdout, arguments.help_text())
         return 0

@@ -18,7 +18,11 @@ _EXIT_STATUS = {"pass": 0, "warn": 0, "fail": 1, "inconclusive": 3}
 
 
 def settings_of(invocation: Invocation) -> Settings:
-    settings = read_options(invocation.options, os.environ, os.getcwd())
+    try:
+        cwd = os.getcwd()
+    except FileNotFoundError as error:
+        raise InputError("the working directory no longer exists") from error
+    settings = read_options(invocation.options, os.environ, cwd)
     if settings.output:
         format_for(settings.output)  # refused now, and not after the check
     return settings

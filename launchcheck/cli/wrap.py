@@ -3,10 +3,12 @@
 import os
 import re
 import sys
+import time
 
 from launchcheck.cli.arguments import Invocation, help_text
-from launchcheck.cli.handover import become, command_exists
-from launchcheck.cli.streams import say, wants_colour, write
+from launchcheck.cli.handover import become, command_exists, original_environment
+from launchcheck.cli.outcome import is_disabled, tell
+from launchcheck.cli.streams import say, write
 from launchcheck.model.errors import InputError
 from launchcheck.plan.tasks import own_task
 
@@ -17,14 +19,14 @@ def run(invocation: Invocation) -> int:
     if not invocation.words:
         write(sys.stderr, help_text())
         return 2
-    disabled = os.environ.get("LAUNCHCHECK_DISABLE", "").strip().lower() in ("1", "true", "yes", "on")
-    if disabled:
+    if is_disabled(os.environ):
         return become(invocation.words)
-    if not command_exists(invocation.words[0]):
+    if not command_exists(invocation.words[0]) and not invocation.mistake:
         if _may_have_peers(invocation.words):
-            _may_start(invocation)  # the other copies must learn of it, or they would start
+            _prepare(invocation)  # the other copies must learn of it, or they would start
         return become(invocation.words)
-    return become(invocation.words) if _may_start(invocation) else _STOPPED
+    added = _prepare(invocation)
+    return _STOPPED if added is None else become(invocation.words, added)
 
 
 def _may_have_peers(words: list[str]) -> bool:
@@ -32,40 +34,36 @@ def _may_have_peers(words: list[str]) -> bool:
     return bool(task and task.size > 1) or any(re.match("--(nnodes|num.machines)", word) for word in words)
 
 
-def _may_start(invocation: Invocation) -> bool:
-    if invocation.take("json"):
-        raise InputError("--json would mix with the job's output; use --output FILE.json, or launchcheck check")
-    strict = bool(invocation.options.get("strict"))
+def _prepare(invocation: Invocation) -> dict[str, str] | None:
+    """The variables to add for the job. None if it is not to start."""
+    strict = bool(invocation.options.get("strict") and not invocation.options.get("warn_only"))
     try:
+        if invocation.mistake:
+            raise InputError(invocation.mistake)
+        if invocation.take("json"):
+            raise InputError("--json would mix with the job's output; use --output FILE.json, or launchcheck check")
         from launchcheck.cli.job import check_job
-        from launchcheck.cli.output import save, settings_of
-        from launchcheck.report.text import render, summary
+        from launchcheck.cli.output import settings_of
+        from launchcheck.hook.scripts import script_run_by
 
-        settings = settings_of(invocation)
+        settings, env = settings_of(invocation), original_environment()
         strict = settings.strict and not settings.warn_only
-        report = check_job(invocation, settings)
-        if report.told_by_peer:
-            return (report.verdict != "fail" or settings.warn_only) and not (
-                report.verdict == "inconclusive" and strict
-            )
-        save(report, settings)
-        if report.verdict == "fail" and not settings.warn_only:
-            codes = dict.fromkeys(finding.code for finding in report.findings if finding.severity == "error")
-            way_on = " ".join(f"--ignore {code}" for code in codes)
-        else:
-            way_on = "leave out --strict" if report.verdict == "inconclusive" and strict else ""
-        if way_on:
-            ending = f"{summary(report, 'Job not started')}. To start it anyway: {way_on}"
-        else:
-            ending = f"{summary(report)}. Starting the job{'' if report.verdict in ('pass', 'warn') else ' anyway'}."
-        write(sys.stderr, render(report, wants_colour(sys.stderr), ending))
-        return not way_on
-    except InputError:
-        raise
+        if script := script_run_by(invocation.words, env, os.getcwd(), time.monotonic() + settings.timeout_s() / 2):
+            from launchcheck.cli.script import prepare
+
+            return prepare(invocation, settings, script, env)
+        return {} if tell(check_job(invocation, settings), settings) else None
+    except InputError as error:
+        from launchcheck.store.config import says_warn_only
+
+        if not says_warn_only(invocation.options, os.environ, os.path.realpath("/proc/self/cwd")):
+            raise
+        say(f"{error}. Starting the job unchecked, because of --warn-only.")
+        return {}
     except Exception as error:
         from launchcheck.cli.bugs import describe_bug
 
         say(
             f"{describe_bug(error)}. {'Job not started, because of --strict' if strict else 'Starting the job anyway'}."
         )
-        return not strict
+        return None if strict else {}

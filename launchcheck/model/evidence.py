@@ -23,6 +23,7 @@ class Request:
     inventory: bool = False  # the hosts' facts come from a file
     rehearse_steps: int = 0
     stop_on: Tuple[str, ...] = ()  # codes, and `warning` for every one
+    passed_before: bool = False  # a script has launched this layout before, and the probe passed then
 
 
 @dataclass(frozen=True)

@@ -110,9 +110,10 @@ class ScriptLaunch:
     command: str  # the first word, as the shell will look it up: torchrun, nohup, venv/bin/python
     # Why bash's table of commands plays no part in starting it: "it is named by its path", "sh runs that script".
     out_of_reach: Optional[str] = None
-    handled: bool = False  # the script goes by its status (||, &&, if, $?, wait, a trap on ERR), or may do so
+    handled: bool = False  # the script goes by its status (||, &&, if, &), or sets launchcheck's options for it
     conditional: bool = False  # it may not be reached
     repeated: bool = False  # it may run more than once
+    piped: bool = False
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,19 @@ class ScriptRun:
     reads_bash_env: bool  # bash runs it, in a mode in which it first reads the file that BASH_ENV names
     launches: Tuple[ScriptLaunch, ...] = ()  # in sourced and nested scripts too; the one that is planned comes first
     may_launch_more: bool = False  # some part of it was not read, or runs a command that could be a launch
+    looks_at_status: bool = False  # it has $?, PIPESTATUS or a trap on ERR somewhere
+    planned_argv: Tuple[str, ...] = ()
+    nested_by_path: Tuple[str, ...] = ()  # the names of the bash scripts that it runs by their paths
+    mistakes: Tuple[Mistake, ...] = ()  # of its own text
+    was_read: bool = True  # False for a pipe, which only the shell may read
+    reads_stdin: bool = False
+
+    @property
+    def ends_with_its_launch(self) -> bool:
+        """Whether it has one launch, once, and does nothing about a failure of it."""
+        if len(self.launches) != 1 or self.looks_at_status:
+            return False
+        return not (self.launches[0].handled or self.launches[0].repeated)
 
 
 @dataclass(frozen=True)
@@ -149,6 +163,9 @@ class Plan:
     script_line: Optional[str] = None  # "the launch on line 7 of job.sh"
     other_launches: Tuple[int, ...] = ()  # lines of that script that were not checked
     left_out: Optional[str] = None  # what the job would do first and the probe does not
+    written: Tuple[str, ...] = ()  # the paths that earlier lines of a script write
+    task_variables: Tuple[str, ...] = ()  # those of the ranks' variables that each task's own script sets
+    script_because: Optional[str] = None  # why the launch's surroundings cannot be had without running its script
     static_because: Optional[str] = None  # why no rank can be started from here
     mistakes: Tuple[Mistake, ...] = ()
     not_understood: Tuple[str, ...] = ()

@@ -41,6 +41,7 @@ class Order:
     thorough: bool = False
     variables: Dict[str, str] = field(default_factory=dict)  # set just before the group is formed
     program_variables: Dict[str, Optional[str]] = field(default_factory=dict)  # that the program sets or deletes
+    task_variables: Tuple[str, ...] = ()  # those of a rank's that the launcher does not set by itself
     backend: str = ""  # gloo, where a job with GPUs makes its torch group with that
     timed_stack: str = ""  # the stage, horovod or mpi, that measures the bandwidth in place of a torch group
     steps: int = 0  # of a rehearsal

@@ -1,6 +1,7 @@
 """accelerate launch, which hands several processes over to torchrun. Source: accelerate/commands/launch.py of 1.16."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from launchcheck.model.plan import VISIBLE, Rank
@@ -34,6 +35,7 @@ OPTIONS = Options(
         "--aws-",
     ),
 )
+_WITHOUT_P2P = re.compile("RTX 40")  # accelerate/utils/environment.py, check_cuda_p2p_ib_support
 _MODES = {"multi-gpu": "MULTI_GPU", "use-deepspeed": "DEEPSPEED", "use-fsdp": "FSDP", "use-megatron-lm": "MEGATRON_LM"}
 
 
@@ -60,6 +62,8 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     ids = options.text("gpu-ids", "all")
     devices = {} if ids == "all" else {VISIBLE: ids}
     if mode in _MODES.values() and not options.last("cpu"):
+        if total > 1 and any(_WITHOUT_P2P.search(gpu.name or "") for gpu in context.node.gpus):
+            devices |= {"NCCL_P2P_DISABLE": "1", "NCCL_IB_DISABLE": "1"}
         _as_torchrun(options, total, context, launch)
         if mode == "DEEPSPEED" and options.text("deepspeed-multinode-launcher", "pdsh") != "standard":
             launch.group = None  # one command starts every host

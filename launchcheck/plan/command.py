@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+import stat
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,22 +16,22 @@ from launchcheck.model.plan import (
     Plan,
     Port,
     Rank,
-    ScriptLaunch,
-    ScriptRun,
     in_place_of_probe,
 )
 from launchcheck.model.program import Program
 from launchcheck.model.records import field_names, replace
-from launchcheck.plan.context import Context, Launch, Refused, Unreadable
-from launchcheck.plan.launchers import read_launcher, recognise
+from launchcheck.plan.context import Context, Launch, NotOurs, Refused, Unreadable
+from launchcheck.plan.interpreter import is_python
+from launchcheck.plan.launchers import COMMAND_NAMES, read_launcher, recognise
 from launchcheck.plan.nesting import nest
 from launchcheck.plan.reach import master_at
-from launchcheck.plan.scripts import Script, as_script, broken_continuations, dos_line_ends, is_shell, likeness
+from launchcheck.plan.scripts import Script, as_script
 from launchcheck.plan.target import find_program, misplaced_options, missing_command
 from launchcheck.plan.tasks import own_task
 from launchcheck.plan.wrappers import unwrap
 
 _DEEPEST = 24
+_START_WORKERS = ("vllm", "sglang", "ray", "tune", "llamafactory-cli", "lm_eval", "axolotl", "swift", "trl", "composer")
 _VARIABLES_THAT_MATTER = re.compile(
     r"(CUDA|NVIDIA|NCCL|GLOO|HOROVOD|TORCH|PYTORCH|PET|MASTER|OMP|OMPI_COMM_WORLD)_\w+|(LOCAL_)?(RANK|WORLD_SIZE)"
     r"|SLURM_(JOB_ID|JOB_NAME|NTASKS|PROCID|LOCALID|(STEP_|JOB_)?GPUS\w*|TRES_\w+)|PBS_(JOBID|GPUFILE)|NGPUS|LSB_JOBID"
@@ -41,17 +43,44 @@ def make_plan(argv: Sequence[str], context: Context) -> Plan:
     plan, task = _read(argv, context), own_task(context.env)
     if plan.launcher == "python" and plan.program and _may_be_a_launcher(plan.program) and not task:
         name = os.path.basename(plan.program.name)
-        return Plan(plan.argv, env=plan.env, mistakes=plan.mistakes, not_understood=(name,), container=plan.container)
+        return Plan(
+            plan.argv,
+            env=plan.env,
+            mistakes=plan.mistakes,
+            not_understood=(name,),
+            container=plan.container,
+            script=plan.script,
+        )
+    if plan.script_because and not plan.static_because:
+        plan = replace(plan, static_because=f"{plan.script_because}; {_way_to_check(plan)}")
+    if plan.program and (misread := _misread_program(plan.program)):
+        plan = replace(plan, not_understood=(*plan.not_understood, misread))
     if task and plan.launcher == "python" and not plan.static_because:
         plan = replace(plan, ranks=(replace(plan.ranks[0], local_rank=task.local_rank),), task_of=task.launcher)
     if any(UNKNOWN in (plan.variable(rank, VISIBLE) or "") for rank in plan.ranks[:1]):
         plan = replace(plan, not_understood=(*plan.not_understood, f"the value of {VISIBLE}"))
+    if any(map(_is_a_pipe, (context.path(word.rpartition("=")[2]) for word in (*plan.launcher_argv, *plan.wrappers)))):
+        plan = replace(plan, static_because=plan.static_because or "the launcher reads a pipe, and can do so only once")
     if UNKNOWN in "".join((*plan.launcher_argv, *plan.wrappers)) and not plan.static_because:
         plan = replace(
             plan,
-            static_because=f"only running the script would tell the command; put launchcheck in front of {plan.script_line}",
+            static_because=f"only running the script would tell the command; {_way_to_check(plan)}",
         )
     return replace(plan, port=plan.port or _port_from_variable(plan), master=plan.master or _master(plan))
+
+
+def _is_a_pipe(path: str) -> bool:
+    try:
+        return stat.S_ISFIFO(os.stat(path).st_mode)
+    except (OSError, ValueError):
+        return False
+
+
+def _way_to_check(plan: Plan) -> str:
+    script = plan.script
+    if script and script.reads_bash_env and not any(each.out_of_reach for each in script.launches[:1]):
+        return f"to check it as it starts: {shlex.join(['launchcheck', *plan.argv])}"
+    return f"put launchcheck in front of {plan.script_line}"
 
 
 def variables_that_matter(env: Mapping[str, str]) -> dict[str, str]:
@@ -64,12 +93,29 @@ def _may_be_a_launcher(program: Program) -> bool:
     return program.kind == "other" or (is_installed and not program.name.endswith(".py"))
 
 
+def _misread_program(program: Program) -> str | None:
+    """What was taken for the program may be a word that is not known, or something that runs the real one."""
+    name = os.path.basename(program.name)
+    if UNKNOWN in name:
+        return f"the program, {name}"
+    words = [os.path.basename(word) for word in program.arguments]
+    operands = [
+        word for before, word in zip(["--", *words], words, strict=False) if before == "--" or before[:1] != "-"
+    ]
+    names_a_launcher = any(word in COMMAND_NAMES - {"ds"} for word in operands)
+    names_a_program = any(is_python(word) or word in COMMAND_NAMES or word.endswith((".py", ".sh")) for word in words)
+    if names_a_launcher or (_may_be_a_launcher(program) and (names_a_program or name in _START_WORKERS)):
+        return f"{name}, which may start the real program"
+    return None
+
+
 def _read(argv: Sequence[str], context: Context) -> Plan:
     base = Plan(
         tuple(argv),
         env=variables_that_matter(context.env),
         container=context.container,
         left_out=context.left_out,
+        written=tuple(sorted(context.written)),
     )
     if context.depth > _DEEPEST:
         return replace(base, not_understood=("a command that is nested so deeply",))
@@ -82,9 +128,8 @@ def _read(argv: Sequence[str], context: Context) -> Plan:
 
 def _refused(base: Plan, refusal: Refused, context: Context) -> Plan:
     """A refusal that rests on a value or a file which could not be known is none."""
-    if UNKNOWN in str(refusal) or (
-        isinstance(refusal, Unreadable) and (context.container or context.left_out or UNKNOWN in context.cwd)
-    ):
+    may_come = isinstance(refusal, Unreadable) and (context.container or context.left_out or UNKNOWN in context.cwd)
+    if UNKNOWN in str(refusal) or may_come or isinstance(refusal, NotOurs):
         subject = re.search(rf"(?<=cannot read )[^:]*|(-\S+[ =])?\S*{UNKNOWN}\S*", str(refusal))
         return replace(base, not_understood=(*base.not_understood, subject[0] if subject else str(refusal)))
     return replace(base, mistakes=(*base.mistakes, refusal.mistake))
@@ -99,22 +144,14 @@ def _read_first_word(base: Plan, context: Context) -> Plan:
         supplied = ("python",) * (wrapper.runs_scripts and words[0].endswith(".py"))
         inner = _read((*supplied, *words), wrapper.context)
         inner = replace(inner, not_understood=(*wrapper.unknown, *inner.not_understood))
+        if inner.script and not wrapper.suits_the_hook:
+            launches = [replace(each, out_of_reach=f"{argv[0]} runs that script") for each in inner.script.launches]
+            inner = replace(inner, script=replace(inner.script, reads_bash_env=False, launches=tuple(launches)))
         return _inside(base, inner, wrapper.words, wrapper.command_at, context.env, wrapper.context.env)
     if os.path.basename(argv[0]) == "sbatch":
         return _batch(base, context)
     script = as_script(argv, context)
-    if script is None and not is_shell(argv[0]):
-        return _program(base, context)
-    if script is None:
-        name = f"{argv[0]}'s input"
-        return replace(base, not_understood=(name,), script=ScriptRun(name, _is_bash(argv[0]), may_launch_more=True))
-    unread = ScriptRun(script.name, script.is_bash, may_launch_more=True)
-    plan = _script(base, script, context) or replace(base, not_understood=(script.name,))
-    return replace(plan, script=plan.script or unread)
-
-
-def _is_bash(word: str) -> bool:
-    return os.path.basename(word) == "bash"
+    return _script(base, script, context) if script else _program(base, context)
 
 
 def _program(base: Plan, context: Context) -> Plan:
@@ -154,37 +191,28 @@ def _inside(
     )
 
 
-def _script(base: Plan, script: Script, context: Context) -> Plan | None:
-    from launchcheck.plan.shell import find_launch_line
+def _script(base: Plan, script: Script, context: Context) -> Plan:
+    from launchcheck.plan.shell.plan import read_script, why_not_probed, words_that_recreate
 
-    try:
-        found = find_launch_line(
-            script.text, script.arguments, replace(context, opaque=context.opaque or script.login), likeness
-        )
-    except (ImportError, RecursionError):
-        return replace(base, not_understood=(f"{script.name}, which the shell parser did not read",))
-    if found is None:
-        return None
-    line, others = found
-    place = f"the launch on line {line.line} of {script.name}"
-    inner = _read(line.argv, line.context)
+    reading = read_script(script, context)
+    run, planned = reading.run, reading.planned
+    if planned is None:
+        return replace(base, not_understood=reading.doubts, script=run)
+    inner = _read(planned.argv, replace(planned.context, depth=context.depth))
+    first, *others = run.launches
     if others or not inner.script_line:
-        inner = replace(inner, script_line=place, other_launches=tuple(others))
-    doubts = (f"{line.doubt} {place}",) if line.doubt else ()
+        place = f"the launch on line {first.line} of {first.script}"
+        inner = replace(inner, script_line=place, other_launches=tuple(each.line for each in others))
     inner = replace(
         inner,
-        not_understood=inner.not_understood + doubts,
-        mistakes=(*broken_continuations(script), *dos_line_ends(script), *inner.mistakes),
+        script=run,
+        not_understood=inner.not_understood + reading.doubts,
+        mistakes=(*run.mistakes, *inner.mistakes),
+        script_because=inner.script_because or why_not_probed(planned),
     )
-    word = line.argv[1] if line.argv[0] == "exec" and line.argv[1:] else line.argv[0]
-    out_of_reach = (
-        "it is named by its path" if "/" in word else None if script.is_bash else "bash does not run that script"
-    )
-    own = ScriptLaunch(script.name, line.line, word, out_of_reach, bool(others or line.doubt), bool(line.doubt))
-    launches = inner.script.launches if inner.script else (own,)
-    inner = replace(inner, script=ScriptRun(script.name, script.is_bash, launches, bool(others or line.doubt)))
+    words = words_that_recreate(planned, context.env, context.cwd)
     # No word of this command holds the number of ranks any more.
-    return _inside(base, inner, script.replaying(line.setup), len(base.argv), context.env, line.context.env)
+    return _inside(base, inner, words, len(base.argv), context.env, planned.context.env)
 
 
 def _batch(base: Plan, context: Context) -> Plan:
@@ -193,7 +221,7 @@ def _batch(base: Plan, context: Context) -> Plan:
     launch = Launch("sbatch", 0)
     read = read_batch(base.argv, context, launch)
     plan = _script(base, *read) if read else None
-    if plan is None:
+    if plan is None or not plan.script_line:
         return replace(base, mistakes=tuple(launch.mistakes), not_understood=("a batch script with no launch line",))
     if plan.group and plan.group.least_hosts > 1:
         message = (
@@ -206,7 +234,7 @@ def _batch(base: Plan, context: Context) -> Plan:
         )
     return replace(
         plan,
-        script=None,
+        script=plan.script and replace(plan.script, reads_bash_env=False),
         group=None,
         port=None,
         reach=None,

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import UNKNOWN, Group, Master, Mistake, Port, Rank, RankCount, Reach
@@ -11,9 +11,14 @@ from launchcheck.model.records import dataclass, field
 
 
 def unknown(text: str) -> str:
-    """It may be parsed again inside `bash -c`, so it holds nothing that a shell would act on."""
-    plain = "_".join(re.findall(r"[\w@./-]+", text[:200]))[:60]
+    """Named by its first word alone, so that it holds no secret, and nothing that a shell would act on."""
+    plain = "".join(re.findall(r"[\w@./-]+", text[:200])[:1])
     return f"{UNKNOWN}{plain}\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
+
+
+def output_of_hostname(host: str) -> str:
+    """Which form of its name it prints is not known, but two hosts print two names."""
+    return unknown("hostname@" + re.sub(r"\W", "_", host))
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,12 @@ class Context:
     # Runs one of Slurm's commands for its status and output. None where nobody may be contacted.
     ask_slurm: Callable[[Sequence[str]], tuple[int, str] | None] | None = None
     opaque: bool = False  # something like `module load` came first: PATH and unset variables are unknown
+    unknown_env: str | None = None  # which line of a script that was, so that the probe cannot do the same
     left_out: str | None = None  # an earlier line of a script, which may have made files or installed packages
-    written: frozenset[str] = frozenset()  # the files that earlier lines write
+    written: Set[str] = frozenset()  # the files that earlier lines write
     container: str | None = None  # files here say nothing about the job's
     in_batch_script: bool = False  # one that has not been submitted yet
+    in_task: bool = False  # a launcher runs the command, and may set variables of its own
     depth: int = 0
     deadline: float = float("inf")  # on time.monotonic(), for reading and planning
 
@@ -91,3 +98,7 @@ class Refused(Exception):
 
 class Unreadable(Refused):
     """A file that the launcher needs. Where an earlier command may make it, that is no refusal."""
+
+
+class NotOurs(Unreadable):
+    """A file that is there for the launcher and not for launchcheck: a pipe, or one that the script has yet to write."""

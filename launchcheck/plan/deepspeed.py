@@ -106,7 +106,9 @@ def _reach(argv: Sequence[str], start: int, options: Parsed, context: Context) -
 
 def _hostfile(name: str, context: Context, missing_ok: bool) -> Pool:
     pool: Pool = {}
-    text = None if context.container else read_launcher_file(name, context, missing_ok)
+    path = context.path(name)
+    is_passed_over = os.path.exists(path) and not os.path.isfile(path)  # people name /dev/null to stay on one host
+    text = None if context.container or is_passed_over else read_launcher_file(name, context, missing_ok)
     for number, line in enumerate((text or "").splitlines(), 1):
         match, where = re.match(r"(\S+)\s+slots=([0-9]{1,18})", line.strip()), f"{name}, line {number}"
         if match and not match[1].startswith("#") and match[1] not in pool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from launchcheck.model.plan import Group, Mistake, Plan, Rank
 from launchcheck.model.records import replace
 from launchcheck.model.words import count, listed
-from launchcheck.plan.context import unknown
+from launchcheck.plan.context import output_of_hostname
 
 
 def own_ranks(plan: Plan) -> list[Rank]:
@@ -89,7 +89,7 @@ def _between(
         group.most_hosts > 1
         and len(set(hosts)) > 1
         and all(
-            each.meets_on_loopback or each.master == unknown(f"hostname@{host}")
+            each.meets_on_loopback or each.master == output_of_hostname(host)
             for each, host in zip(groups, hosts, strict=True)
         )
     ):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from launchcheck.model.errors import InputError
 from launchcheck.model.plan import UNKNOWN, Rank
 from launchcheck.model.records import dataclass
-from launchcheck.plan.context import Context, Refused, Unreadable
+from launchcheck.plan.context import Context, NotOurs, Refused, Unreadable
 
 _LARGEST_FILE_BYTES = 16 * 2**20
 _HOST_NAME = re.compile(r"(\w[\w.-]*@)?\w[\w.-]*", re.ASCII)
@@ -45,9 +45,12 @@ def read_launcher_file(name: str, context: Context, missing_ok: bool = False) ->
         or os.path.normpath(context.path(name)) in context.written
         or UNKNOWN in name
     ):
-        raise Unreadable(f"cannot read {name}: the job will see another file than this one", "")
+        raise NotOurs(f"cannot read {name}: the job will see another file than this one", "")
+    path = context.path(name)
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path) or path == os.devnull):
+        raise NotOurs(f"cannot read {name}: what is taken from a pipe is gone", "")
     try:
-        with open(context.path(name), "rb") as file:
+        with open(path, "rb") as file:
             content = file.read(_LARGEST_FILE_BYTES + 1)
     except OSError as error:
         if missing_ok:

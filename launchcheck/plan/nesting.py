@@ -1,5 +1,6 @@
 """Puts a launcher's tasks together with what each of them runs: a program, or another launcher."""
 
+import shlex
 from collections.abc import Callable, Sequence
 
 from launchcheck.model.node import NodeFacts
@@ -19,10 +20,17 @@ def nest(outer: Plan, launch: Launch, context: Context, read: Callable[[Sequence
 
     def read_task(task: Rank) -> Plan:
         node = context.node if task.host == context.node.host else NodeFacts(task.host)
-        return read(words, replace(context, env={**context.env, **task.env}, node=node))
+        return read(words, replace(context, env={**context.env, **task.env}, node=node, in_task=True))
 
     tasks = list(outer.ranks) or [Rank(0, 0, context.node.host)]
     first = read_task(tasks[0])
+    if first.script_because:
+        inside = shlex.join([*outer.argv[: launch.program_at], "launchcheck", *outer.argv[launch.program_at :]])
+        outer = replace(
+            outer, static_because=outer.static_because or f"{first.script_because}; to check it as it starts: {inside}"
+        )
+    if first.script and first.script.launches and first.script.launches[0].conditional:
+        outer = replace(outer, not_understood=(*outer.not_understood, f"the conditions around {first.script_line}"))
     if first.launcher not in (None, "python"):
         return _launcher_in_launcher(outer, launch, first, tasks, read_task, context.node.host)
     varies = (first.script_line or first.wrappers) and len(tasks) <= _MOST_TASKS_READ
@@ -35,15 +43,19 @@ def nest(outer: Plan, launch: Launch, context: Context, read: Callable[[Sequence
     if program and program.kind == "other":
         program = replace(program, interpreter=launch.own_python)
     static_because = outer.static_because or first.static_because
-    if first.script_line and not outer.launcher_argv and len(tasks) > 1:
-        static_because = (
-            static_because or f"each rank runs a script of its own; put launchcheck in front of {first.script_line}"
-        )
+    # The probe's tasks share one command, so each sets for itself what its script gives it alone.
+    own = [plan.ranks[0].env if plan.ranks else {} for plan in inner]
+    differing = tuple(
+        dict.fromkeys(name for env in own for name in env if own[0].get(name) != env[name] or name not in own[-1])
+    )
+    wrappers = tuple(word for word in first.wrappers if word.partition("=")[0] not in differing)
     return replace(
         _inherit(outer, first),
         ranks=tuple(ranks),
         program=program,
-        launcher_argv=in_place_of_probe(outer.launcher_argv, (*first.wrappers, PROBE)),
+        wrappers=wrappers,
+        task_variables=differing,
+        launcher_argv=in_place_of_probe(outer.launcher_argv, (*wrappers, PROBE)),
         static_because=static_because,
     )
 
@@ -54,6 +66,7 @@ def _inherit(outer: Plan, inner: Plan) -> Plan:
         wrappers=inner.wrappers,
         container=outer.container or inner.container,
         left_out=inner.left_out or outer.left_out,
+        written=inner.written or outer.written,
         script_line=inner.script_line,
         other_launches=inner.other_launches,
         mistakes=outer.mistakes + inner.mistakes,

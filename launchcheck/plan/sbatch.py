@@ -8,11 +8,12 @@ from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import Mistake
 from launchcheck.model.records import replace
 from launchcheck.plan import slurm
-from launchcheck.plan.context import Context, Launch, Refused, Unreadable, unknown
+from launchcheck.plan.context import Context, Launch, NotOurs, Refused, Unreadable, unknown
 from launchcheck.plan.hosts import read_launcher_file
 from launchcheck.plan.options import Options, Parsed
 from launchcheck.plan.partition import check_request
 from launchcheck.plan.scripts import Script
+from launchcheck.plan.shell.syntax import heredoc_lines
 
 OPTIONS = Options(
     slurm.SHARED_OPTIONS
@@ -63,6 +64,8 @@ def read_batch(argv: Sequence[str], context: Context, launch: Launch) -> tuple[S
 def _read_script(words: Sequence[str], context: Context) -> Script:
     try:
         text = read_launcher_file(words[0], context) or ""
+    except NotOurs:
+        raise
     except Refused as refusal:
         raise Unreadable(str(refusal), refusal.mistake.fix, "program-not-found") from refusal
     if not text.startswith("#!"):
@@ -79,9 +82,13 @@ def _read_script(words: Sequence[str], context: Context) -> Script:
 def _directives(script: Script, launch: Launch) -> Parsed:
     words: list[str] = []
     past_the_header = False
+    inside_a_text: set[int] | None = None
     for number, line in enumerate(script.text.splitlines(), 1):
         past_the_header = past_the_header or not re.match(r"\s*(#|$)", line)
         if line.startswith("#SBATCH") and past_the_header:
+            inside_a_text = heredoc_lines(script.text) if inside_a_text is None else inside_a_text
+            if number in inside_a_text:  # it is another job's
+                continue
             message = f"{script.name}, line {number}: Slurm ignores an #SBATCH line that follows a command"
             launch.mistakes.append(
                 Mistake("misplaced-option", message, "move it above the first command", certain=False)

@@ -5,15 +5,18 @@ import os
 import re
 from collections.abc import Sequence
 
-from launchcheck.model.plan import UNKNOWN, Mistake
-from launchcheck.model.records import dataclass
-from launchcheck.plan.context import Context, Refused
+from launchcheck.model.errors import InputError
+from launchcheck.model.plan import Mistake
+from launchcheck.model.records import dataclass, replace
+from launchcheck.plan.context import Context, NotOurs, Refused, Unreadable
 from launchcheck.plan.hosts import read_launcher_file
-from launchcheck.plan.interpreter import is_python, shebang
-from launchcheck.plan.launchers import recognise
+from launchcheck.plan.interpreter import shebang
 from launchcheck.plan.wrappers import unwrap
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+_LONG_FLAGS = {"--login": "l", "--norc": "", "--noprofile": ""}
+# With these, bash does not read BASH_ENV, or hands the hook's option or trace on.
+_UNFIT_FOR_THE_HOOK = {"POSIXLY_CORRECT", "SHELLOPTS", "BASH_XTRACEFD"}
 
 
 @dataclass(frozen=True)
@@ -23,74 +26,59 @@ class Script:
     arguments: tuple[str, ...]  # from $0 on
     login: bool = False
     is_bash: bool = False
-
-    def replaying(self, setup: str) -> tuple[str, ...]:
-        """Words that run `setup` with the script's own arguments, and then whatever words follow them."""
-        if not setup and not self.login:
-            return ()
-        own = len(self.arguments) - 1
-        text = (
-            f'launchcheck_rest=("${{@:{own + 1}}}"); set -- "${{@:1:{own}}}"\n{setup}\nexec "${{launchcheck_rest[@]}}"'
-        )
-        return ("bash", "-lc" if self.login else "-c", text, *self.arguments)
+    reads_bash_env: bool = False
+    was_read: bool = True
 
 
 def is_shell(word: str) -> bool:
     return os.path.basename(word) in _SHELLS
 
 
-def as_script(argv: Sequence[str], context: Context) -> Script | None:
-    if argv[0] == "eval":
-        return Script("eval", " ".join(argv[1:]), ("bash",))
-    if not is_shell(argv[0]):
-        path = context.which(argv[0])
-        first_line = shebang(path) if path else []
-        is_script = path and first_line and os.path.basename(first_line[0]) in _SHELLS
-        # An installed command may be a shell script too, and is no job script.
-        if (
-            not path
-            or not is_script
-            or (os.path.basename(os.path.dirname(path)) in ("bin", "shims") and not path.endswith(".sh"))
-        ):
-            return None
-        argv = [*first_line, path, *argv[1:]]
+def runs_a_script(argv: Sequence[str], context: Context) -> bool:
+    """On this host, by itself or behind wrappers. The script is not read."""
+    while wrapper := unwrap(argv, context):
+        argv, context = argv[wrapper.command_at :], wrapper.context
+    return _with_its_shell(argv, context) is not None
+
+
+def _with_its_shell(argv: Sequence[str], context: Context) -> Sequence[str] | None:
+    if is_shell(argv[0]):
+        return argv
+    path = context.which(argv[0]) or ""
+    first_line = shebang(path) if path else []
+    # An installed command may be a shell script too, and is no job script.
+    is_installed = os.path.basename(os.path.dirname(path)) in ("bin", "shims") and not path.endswith(".sh")
+    return [*first_line, path, *argv[1:]] if first_line and is_shell(first_line[0]) and not is_installed else None
+
+
+def as_script(command: Sequence[str], context: Context) -> Script | None:
+    argv = _with_its_shell(command, context)
+    if argv is None:
+        return None
     at, flags = 1, ""
     while at < len(argv) and re.match(r"[-+].", argv[at]):
-        flags += {"--login": "l"}.get(argv[at], "" if argv[at].startswith("--") else argv[at][1:])
-        at += 2 if re.fullmatch(r"[-+]\w*[oO]", argv[at]) else 1
-    if at >= len(argv):
-        return None
-    is_bash = os.path.basename(argv[0]) == "bash"
+        word, at = argv[at], at + 1
+        if word == "--":
+            break
+        flags += _LONG_FLAGS.get(word, "?") if word.startswith("--") else word[1:]
+        if re.fullmatch(r"[-+]\w*[oO]", word):
+            flags, at = flags + "?" * (list(argv[at : at + 1]) in (["posix"], ["privileged"])), at + 1
+    shell = os.path.basename(argv[0])
+    is_plain = shell == "bash" and set(flags) <= set("euxvlcsoOEf") and not _UNFIT_FOR_THE_HOOK & context.env.keys()
+    script = Script(f"{shell}'s input", "", (argv[0],), "l" in flags, shell == "bash", is_plain, was_read=False)
+    if at >= len(argv) or "s" in flags:
+        return script
     if "c" in flags:
-        return Script(
-            f"{os.path.basename(argv[0])} -c", argv[at], tuple(argv[at + 1 :]) or (argv[0],), "l" in flags, is_bash
-        )
+        arguments = tuple(argv[at + 1 :]) or (argv[0],)
+        return replace(script, name=f"{shell} -c", text=argv[at], arguments=arguments, was_read=True)
     path = argv[at] if os.path.exists(context.path(argv[at])) else context.which(argv[at]) or argv[at]
+    script = replace(script, name=os.path.basename(path), arguments=(path, *argv[at + 1 :]))
     try:
-        return Script(
-            os.path.basename(path),
-            read_launcher_file(path, context) or "",
-            (path, *argv[at + 1 :]),
-            "l" in flags,
-            is_bash,
-        )
+        return replace(script, text=read_launcher_file(path, context) or "", was_read="n" not in flags)
+    except (NotOurs, InputError):  # past the limit, it may be an installer with its archive inside
+        return script
     except Refused as refusal:
-        raise Refused(str(refusal), refusal.mistake.fix, "program-not-found") from refusal
-
-
-def likeness(argv: Sequence[str], context: Context) -> int:
-    """How much a line looks like the job: 3 with a launcher of ranks, 2 for srun with a script, 1 for other Python."""
-    while wrapper := unwrap(argv, context):
-        argv = argv[wrapper.command_at :]
-    text, launch = " ".join(argv), recognise(argv, context)
-    has_program = re.search(r"\.(py|sh)\b| -m | --module |\b(ba)?sh\b", text) or UNKNOWN in argv[-1]
-    if (launch or argv[0] == "eval" or is_shell(argv[0])) and has_program:
-        if (launch and launch[0].launcher != "srun") or re.search(
-            r"torchrun|torch\.distributed\.|deepspeed |accelerate |horovodrun|mpirun", text
-        ):
-            return 3
-        return 2 if launch and not re.search(r" (-n ?|--ntasks[= ])1 ", text) else 1
-    return int(bool(launch) or (is_python(argv[0]) and "pip" not in argv[1:3]) or argv[0].endswith((".py", ".sh")))
+        raise Unreadable(str(refusal), refusal.mistake.fix, "program-not-found") from refusal
 
 
 def broken_continuations(script: Script) -> list[Mistake]:

@@ -54,7 +54,8 @@ def _python_program(kind: str, target: str, python: tuple[str, ...], launch: Lau
     missing = missing_command(python[0], context) if python and context.which(python[0]) is None else []
     launch.mistakes += missing
     python = () if missing else python
-    if context.container or UNKNOWN in context.path(target):
+    is_written = kind == "script" and os.path.normpath(context.path(target)) in context.written
+    if context.container or is_written or UNKNOWN in context.path(target):
         return Program("unseen", target, python)
     if kind != "script":
         return (
@@ -71,7 +72,8 @@ def _python_program(kind: str, target: str, python: tuple[str, ...], launch: Lau
 
 def missing_command(word: str, context: Context) -> list[Mistake]:
     """Empty where the job's PATH or files are not the ones that are seen here."""
-    if context.container or UNKNOWN in context.path(word) or (context.opaque and "/" not in word):
+    is_written = os.path.normpath(context.path(word)) in context.written
+    if context.container or is_written or UNKNOWN in context.path(word) or (context.opaque and "/" not in word):
         return []
     if os.path.isfile(context.path(word)):
         runner = "python " if word.endswith(".py") or any(map(is_python, shebang(context.path(word)))) else ""
@@ -113,8 +115,10 @@ def misplaced_options(argv: Sequence[str], launch: Launch, program: Program | No
 
 
 def _source(program: Program | None) -> str:
+    if not (program and program.kind == "script" and os.path.isfile(program.name)):
+        return ""
     try:
-        with open(program.name if program and program.kind == "script" else os.devnull, errors="replace") as file:
+        with open(program.name, errors="replace") as file:
             return file.read(2**20)
     except OSError:
         return ""

@@ -81,6 +81,7 @@ class Unwrapped:
     words: tuple[str, ...]  # to put in front of the probe
     unknown: tuple[str, ...]
     runs_scripts: bool  # `uv run train.py` supplies the interpreter
+    suits_the_hook: bool  # bash behind it is handed BASH_ENV, and no clock runs while its launches are checked
 
 
 def unwrap(argv: Sequence[str], context: Context) -> Unwrapped | None:
@@ -104,7 +105,11 @@ def unwrap(argv: Sequence[str], context: Context) -> Unwrapped | None:
         context = replace(context, left_out="uv run would first install the project's packages")
     if wrapper.kind == "container":
         context = replace(context, container=first, opaque=True)
-    return Unwrapped(at, context, words, tuple(options.unknown), name == "uv run")
+    suits_the_hook = wrapper.kind in ("same", "dropped") and name not in ("timeout", "launchcheck")
+    changes_bash_env = options.last("ignore-environment") or "BASH_ENV" in " ".join(argv[:at])
+    return Unwrapped(
+        at, context, words, tuple(options.unknown), name == "uv run", suits_the_hook and not changes_bash_env
+    )
 
 
 def _after_env(options: Parsed, assignments: Sequence[str], context: Context) -> Context:

@@ -134,6 +134,8 @@ def versions() -> Dict[str, str]:
 
 
 def syntax_error(script: str) -> Optional[str]:
+    if not os.path.isfile(script):
+        return None
     try:
         with open(script, "rb") as file:
             compile(file.read(), script, "exec", dont_inherit=True)

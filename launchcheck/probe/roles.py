@@ -120,7 +120,8 @@ def _serve_as_task(order: Dict[str, Any], scratch: str) -> NoReturn:
     size = os.environ.get(_SIZE_BESIDE.get(variable, ""), str(order["size"]))
     if size != str(order["size"]):
         _report_misplaced(scratch, f"it starts {size} ranks, and {order['size']} were planned")
-    os.environ["TMPDIR"] = scratch
+    own = next(each["env"] for each in order["ranks"] if each["rank"] == rank)
+    os.environ.update({name: own[name] for name in order["task_variables"] if name in own}, TMPDIR=scratch)
     pid = os.fork()
     if pid == 0:
         _start_afresh(order, scratch, rank)

@@ -30,6 +30,7 @@ class Certainty:
         self.gap: str | None = None  # the first thing that was not followed, and that could touch anything
         self.files_gap: str | None = None  # the first that could have made any file
         self.import_gap: str | None = None  # the first change to where modules are found
+        self.is_stale = False  # something that runs before the program may rewrite it
         self.may_have_ended = False
         self.out_of_order = False  # in a loop or a callback, where the values seen need not be those of every run
         self.callbacks: list[Own] = []  # functions that may be called at any time, and have yet to be walked
@@ -49,9 +50,9 @@ class Certainty:
 
     def touch(self, what: Touches, by: str) -> None:
         if what is not Touches.NOTHING and self.files_gap is None:
-            self.files_gap = f"{by} ({self.place()})"
+            self.files_gap = f"{by} ({self.place()}), which may make files"
         if what is Touches.ANYTHING and self.gap is None:
-            self.gap = f"{by} ({self.place()})"
+            self.gap = f"{by} ({self.place()}), which was not followed"
 
     def end(self, may_succeed: bool) -> None:
         """The program exits. A failure on some other way does not matter, as the job has then not run either."""

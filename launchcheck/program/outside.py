@@ -44,7 +44,7 @@ class Observer:
 
     def _note(self, kind: str, value: str, known: Known = _NO_VALUE, certain: bool = True) -> None:
         walk, is_path = self._walk, kind in ("read", "list", "load")
-        after = walk.files_gap if is_path else walk.gap
+        after = walk.files_gap if is_path or walk.is_stale else walk.gap
         certain = certain and known.certain and walk.on_main_way and not after
         visible, spelled_out = self.env.visible, self.command_line.is_spelled_out(known.flag)
         self.env.too_late |= kind.endswith("device")

@@ -105,7 +105,7 @@ class Paths:
         self._may_have_made_input |= makes_input
         if makes_input or written or _COPES.search(name):
             for path in filter(None, map(self.absolute, (call.owner, *call.values))):
-                self._cope_with(os.path.realpath(path))
+                self.cope_with(os.path.realpath(path))
         if "download" in call.keywords:
             self._walk.touch(Touches.FILES, name)
         if written is None or (written and self._walk.out_of_order):
@@ -114,7 +114,7 @@ class Paths:
             self._walk.import_gap = self._walk.import_gap or f"{name} ({self._walk.place()})"
         return all(self.absolute(each) and each.certain for each in written)
 
-    def _cope_with(self, path: str) -> None:
+    def cope_with(self, path: str) -> None:
         self._coped_with.add(path)
         self._their_folders.update(map(str, PurePosixPath(path).parents))
 

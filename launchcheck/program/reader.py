@@ -87,8 +87,12 @@ def _read(plan: Plan, program: Program, env: Mapping[str, str], cwd: str, source
     def follow(has_gpus: bool) -> tuple[Walk, Observer]:
         walk = Walk(main, sources, folders)
         walk.observer = observer = Observer(walk, plan, program, env, cwd, has_gpus)
-        if plan.left_out:
-            walk.files_gap = plan.left_out
+        # What comes before the launch may change the source itself.
+        changes_source = any(path.endswith((".py", ".pth", ".so")) for path in plan.written)
+        walk.files_gap = "what the script does first" if plan.left_out or changes_source else None
+        walk.is_stale = walk.files_gap is not None
+        for path in plan.written:
+            observer.paths.cope_with(os.path.realpath(path))
         walk.run(packages)
         return walk, observer
 

@@ -80,9 +80,9 @@ def _left_out(report: Report) -> list[str]:
 
 def _on_cpu(report: Report) -> str:
     trial = report.evidence.job_trial
-    if trial is None or "allreduce" in trial.stages:
+    if trial is None or "allreduce" in trial.stages or report.evidence.plan.controller == "gloo":
         return "on CPU with Gloo"
-    return "on CPU" + next((f" with {name}" for name in ("Horovod", "MPI") if name.lower() in trial.stages), "")
+    return "on CPU" + (" with MPI" if trial.collective_stages else "")
 
 
 def heading(report: Report) -> Iterator[str]:

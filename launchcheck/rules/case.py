@@ -36,7 +36,10 @@ class Case:
         self.plan = evidence.plan
         self.request = evidence.request
         self.trial = evidence.job_trial
-        self.starts_ranks = self.request.level in ("quick", "full") and not self.plan.static_because
+        self.why_no_ranks = self.plan.static_because
+        if self.request.passed_before:
+            self.why_no_ranks = "this layout has passed earlier in the script"
+        self.starts_ranks = self.request.level in ("quick", "full") and not self.why_no_ranks
         self.gpu_reason = why_gpus_are_expected(evidence)
         self.device = "cuda" if self.gpu_reason else "cpu"
         program = self.plan.program
@@ -164,6 +167,8 @@ class Case:
             return f"the program picks its device another way ({choice.place}: {choice.text})"
         if program.source_read and not program.imports_any(tuple(GPU_FRAMEWORKS)):
             return "the program imports no GPU framework"
+        if self.plan.left_out:
+            return f"{self.plan.left_out}, and may change the program"
         if choice:
             return f"{choice.place} may not be reached as it is written" + (
                 f", after {program.gap}" if program.gap else ""

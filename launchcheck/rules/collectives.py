@@ -17,7 +17,7 @@ def collective_stage(case: Case, stage: str) -> str:
     """The stage that does the work of one of the torch group's."""
     is_replaced = case.trial and stage not in case.trial.stages
     own = in_place_of_torch_group(case.plan) if is_replaced else None
-    return own if own and (stage, own) != ("async", "mpi") else stage
+    return own or stage
 
 
 def collective_check(case: Case, stage: str, detail: Callable[[Trial], str]) -> Check:

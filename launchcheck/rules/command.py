@@ -1,5 +1,6 @@
 """What the command shows by itself, and what kept launchcheck from checking it."""
 
+import shlex
 from collections.abc import Iterator
 
 from launchcheck.model.records import replace
@@ -28,6 +29,10 @@ def checks(case: Case) -> Iterator[Check]:
         yield Check("command", "pass", f"{count(len(plan.ranks), 'rank')} on {count(len(plan.hosts), 'host')}")
 
 
+def _in_front(case: Case) -> str:
+    return shlex.join(["launchcheck", *case.plan.argv])
+
+
 def _unseen_hosts(case: Case) -> list[str]:
     seen = {node.host for node in case.evidence.nodes}
     return [host for host in case.plan.hosts if host not in seen]
@@ -39,7 +44,11 @@ def findings(case: Case) -> Iterator[Diagnosis]:
         yield incomplete("command", message, fix)
     if case.plan.other_launches:
         lines = [f"only {case.plan.script_line} was checked, not {numbered('line', case.plan.other_launches)}"]
-        fix = "put launchcheck in front of each launch"
+        fix = (
+            f"each is checked as it starts under: {_in_front(case)}"
+            if case.plan.script
+            else "put launchcheck in front of each launch"
+        )
         yield diagnosis("check-incomplete", "command", CERTAIN, lines, fix, impact=Impact.NONE)
     if case.evidence.engine_reason:
         lines = [f"checked without Ray: {case.evidence.engine_reason}"]
@@ -81,6 +90,8 @@ def _gaps(case: Case) -> Iterator[tuple[list[str | None], str]]:
     """What kept launchcheck from checking, and what would let it."""
     plan, evidence = case.plan, case.evidence
     on_the_line = plan.script_line and f"put launchcheck in front of {plan.script_line}"
+    if plan.script and plan.script.reads_bash_env and not any(each.out_of_reach for each in plan.script.launches[:1]):
+        on_the_line = f"{_in_front(case)} checks each launch as it starts" + (f"\n{on_the_line}" if on_the_line else "")
     if plan.not_understood and plan.launcher:
         lines = [
             f"launchcheck does not understand {listed(plan.not_understood)}",

@@ -46,12 +46,12 @@ def findings(case: Case) -> Iterator[Diagnosis]:
 def _missing(case: Case, use: Use, states: dict[str, str], on_its_hosts: bool) -> Diagnosis:
     state, plan = next(iter(states.values())), case.plan
     doubt = None
-    if not use.certain:
+    if plan.left_out:
+        doubt = plan.left_out
+    elif not use.certain:
         doubt = doubt_of(use) if use.kind != "named-path" else "the program is not seen to read it"
     elif state == "empty" and use.kind != "load":
         doubt = "it may be meant to be empty"
-    elif plan.left_out:
-        doubt = plan.left_out
     elif case.request.inventory or not on_its_hosts or plan.static_because:
         doubt = "it was looked for here, not on the job's hosts"
     lines = [

@@ -72,7 +72,7 @@ def _missing_modules(case: Case, program: Program) -> Iterator[Diagnosis]:
     if on_own_path or first.module == "distutils":
         doubt = "the program may put it on the path itself"
     elif first.after:
-        doubt = f"{first.after} comes first, and was not followed"
+        doubt = case.plan.left_out or f"it comes after {first.after}"
     elif case.request.inventory:
         doubt = "it was looked for here, not on the inventory's host"
     elif reach and not reach.passes("PATH") and reach.origin not in lacking:

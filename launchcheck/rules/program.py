@@ -78,7 +78,7 @@ def findings(case: Case) -> Iterator[Diagnosis]:
 def doubt_of(use: Use) -> str:
     """For one that is not certain."""
     if use.after:
-        return f"{use.after} comes first, and was not followed"
+        return f"it comes after {use.after}"
     return "that line may not be reached with this value"
 
 

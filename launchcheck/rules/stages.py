@@ -20,7 +20,7 @@ def stage_check(case: Case, stage: str, detail: Callable[[Trial], str], unwanted
     name, trial = CHECK_OF_STAGE[stage], case.trial
     if trial is None:
         if not case.starts_ranks:
-            return Check(name, "skipped", case.plan.static_because or "a static check starts no rank")
+            return Check(name, "skipped", case.why_no_ranks or "a static check starts no rank")
         if case.plan.not_understood:
             return Check(name, "skipped", f"not understood: {listed(case.plan.not_understood)}", unfinished=True)
         return Check(name, "skipped", "no rank was started", unfinished=bool(case.plan.ranks))

@@ -62,6 +62,15 @@ _SUBJECTS = (
     history,
     rehearsal,
 )
+# An earlier command of a script may end what holds a port or a GPU, or load the driver.
+_MAY_PASS = (
+    "port-in-use",
+    "gpu-busy",
+    "gpu-out-of-memory",
+    "host-out-of-memory",
+    "no-visible-gpu",
+    "gpu-hardware-fault",
+)
 _CHECK_ORDER = (
     "command", "program", "workers", "hosts", "network", "ranks", "imports", "devices", "health", "software", "kernels", "memory", "events",
     "allreduce", "async", "bandwidth", "pairs", "horovod", "mpi", "rehearsal",
@@ -100,6 +109,12 @@ def _diagnose(case: Case) -> list[Diagnosis]:
     found = list(limits.allowing_for_crowding(case, found))
     if doubt := _doubt_about_the_plan(case):
         found = [replace(each, basis=INFERRED, doubt=doubt) if each.stops_the_job else each for each in found]
+    if case.plan.left_out:
+        doubt = case.plan.left_out
+        found = [
+            replace(each, basis=INFERRED, doubt=doubt) if each.code in _MAY_PASS and each.stops_the_job else each
+            for each in found
+        ]
     return gravest_first(without_echoes(across_hosts(found)))
 
 
@@ -110,8 +125,11 @@ def _doubt_about_the_plan(case: Case) -> str | None:
         return "a part of the command was not understood"
     if plan.program and plan.program.asks_for_help:
         return "the program may only print its help or its version"
-    if plan.script and plan.script.launches and plan.script.launches[0].conditional:
+    launches = plan.script.launches if plan.script else ()
+    if launches and launches[0].conditional:
         return "the script may not reach that launch"
+    if launches and launches[0].handled and (len(launches) > 1 or launches[0].repeated):
+        return "the script goes by that launch's status, and may try another"
     return None
 
 

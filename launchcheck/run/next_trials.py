@@ -82,7 +82,7 @@ def may_probe(evidence: Evidence) -> bool:
 
 def _can_start(evidence: Evidence) -> bool:
     plan = evidence.plan
-    if evidence.request.level == "plan" or evidence.interrupted or evidence.absences:
+    if evidence.request.level == "plan" or evidence.request.passed_before or evidence.interrupted or evidence.absences:
         return False
     if plan.program is None or not plan.ranks:
         return False
@@ -143,7 +143,11 @@ def _inspection(case: Case, program: Program) -> TrialSpec:
     """A quick look at the job's interpreter that imports nothing of the job's."""
     live_gpus = case.device == "cuda" and not case.request.inventory
     order = _order(case, program, ("start", "packages", *["driver"] * live_gpus), _not_a_rank(case))
-    unread = program.kind == "script" and program.name.endswith(".py") and not program.source_read
+    unread = (
+        program.kind == "script"
+        and program.name.endswith(".py")
+        and not (program.source_read or program.unread_because)
+    )
     order = replace(
         order,
         script=program.name if unread else None,
@@ -203,6 +207,7 @@ def job_trial(evidence: Evidence) -> TrialSpec:
             name: value for name, value in program.variables.items() if value != UNKNOWN and not _LOGS.search(name)
         },
         backend="gloo" if case.torch_backend == "gloo" else "",
+        task_variables=plan.task_variables,
         timed_stack=in_place_of_torch_group(plan) or "",
     )
     spec = TrialSpec(purpose, order, _interpreter(plan, program), plan.launcher_argv, plan.wrappers)

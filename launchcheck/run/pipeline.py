@@ -11,12 +11,19 @@ from launchcheck.model.settings import Settings
 from launchcheck.node.nvml_reading import NvmlReading, nvml_share_s
 
 if TYPE_CHECKING:
+    from launchcheck.model.evidence import Evidence
     from launchcheck.model.report import Report
 
 
 def check_launch(
-    argv: Sequence[str], env: Mapping[str, str], cwd: str, settings: Settings, progress: Callable[[str], None]
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    cwd: str,
+    settings: Settings,
+    progress: Callable[[str], None],
+    reconsider: "Callable[[Evidence], Evidence] | None" = None,
 ) -> "Report":
+    """`reconsider` may change the request once the plan is known."""
     started = time.monotonic()
     nvml = None if settings.inventory else NvmlReading(env, nvml_share_s(settings.timeout_s()))
     with contextlib.closing(nvml) if nvml else contextlib.nullcontext():
@@ -26,6 +33,7 @@ def check_launch(
         from launchcheck.run.static import static_evidence
 
         evidence = static_evidence(argv, env, cwd, settings, nvml, started + settings.timeout_s())
+    evidence = reconsider(evidence) if reconsider else evidence
     seal = functools.partial(without_secrets, env=env)
     if needs_agents(evidence, env):
         from launchcheck.run.history import with_history

@@ -1,6 +1,8 @@
 """Merges the options: a flag beats LAUNCHCHECK_<NAME>, which beats --config and the project, user and site files."""
 
+import contextlib
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -57,6 +59,19 @@ def load_settings(flags: Mapping[str, object], env: Mapping[str, str], cwd: str,
         name, read = ("history", not read) if name == "no_history" else (name, read)
         merged[name] = tuple(dict.fromkeys(merged.get(name, ()) + read)) if name in ("ignore", "stop_on") else read
     return Settings(**merged)
+
+
+def says_warn_only(flags: Mapping[str, object], env: Mapping[str, str], cwd: str) -> bool:
+    """Asked when the options as a whole cannot be read. The line is looked for in files that are no TOML too."""
+    chosen = flags.get("config") or env.get("LAUNCHCHECK_CONFIG")
+    said: list[object] = []
+    for path in filter(os.path.isfile, [*_default_files(env, cwd), str(chosen or "")]):
+        with contextlib.suppress(InputError):
+            said += re.findall(r"(?im)^\s*warn[-_]only\s*=\s*(\w+)", read_user_file(path, _LARGEST_FILE_BYTES))
+    said += filter(None, [env.get("LAUNCHCHECK_WARN_ONLY"), flags.get("warn_only")])
+    with contextlib.suppress(ValueError):
+        return bool(said and values.switch(said[-1]))
+    return False
 
 
 def _read(name: str, value: object, where: str) -> Any:

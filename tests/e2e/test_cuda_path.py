@@ -74,7 +74,7 @@ def test_removing_a_wait_from_the_probe_is_caught(job, file, wait):
     assert copy.read_text().count(wait) == 1
     copy.write_text(copy.read_text().replace(wait, "pass"))
     job.command = lambda words: [sys.executable, "-m", "launchcheck", *words.split()]
-    job.using("horovod-gloo").with_cuda(2).check(TORCHRUN).only("event-sync-failed")
+    job.with_torchs_group().with_cuda(2).check(TORCHRUN).only("event-sync-failed")
 
 
 def test_ranks_that_all_go_to_one_gpu(job):
@@ -112,8 +112,14 @@ def test_a_cpu_only_torch_on_a_gpu_host(job):
     assert "CUDA" in job.using("horovod-gloo").with_gpus(2).check(TORCHRUN).only("no-visible-gpu")["message"]
 
 
-def test_one_process_that_sees_several_gpus_is_tried_with_one_rank_each(job):
-    result = job.using("torch").with_cuda([{}, {"wrong_kernel": "sort"}]).check("python train.py")
+def test_one_process_gets_a_rank_only_on_the_gpus_that_it_is_seen_to_use(job):
+    job.using("torch").with_cuda([{}, {"wrong_kernel": "sort"}])
+    job.write("train.py", "import torch\ntorch.ones(1).cuda()")
+    job.check("python train.py").passes()
+    job.write("train.py", "import torch\ntorch.ones(1).to('cuda:1')")
+    job.check("python train.py").only("kernel-wrong")
+    job.write("train.py", "import torch\ntorch.multiprocessing.spawn(print, nprocs=torch.cuda.device_count())")
+    result = job.check("python train.py")
     assert (result.report["plan"]["world_size"], result.only("kernel-wrong", "warning")["ranks"]) == (1, [1])
 
 
@@ -137,14 +143,14 @@ def test_horovods_ready_event_fails_while_torchs_events_work(job, fault):
 
 
 def test_a_broken_transport_gets_the_smallest_workaround(job):
-    job.using("horovod-gloo").with_cuda([{"broken": "SHM"}, {}])
+    job.with_torchs_group().with_cuda([{"broken": "SHM"}, {}])
     found = job.check(TORCHRUN).only("rank-crashed")
     assert found["fix"].startswith("export NCCL_SHM_DISABLE=1, a workaround")
     job.check(TORCHRUN, NCCL_SHM_DISABLE="1").passes()
 
 
 def test_one_gpu_whose_peer_transfers_fail(job):
-    job.using("horovod-gloo").with_cuda([{}, {}, {"broken": "P2P"}])
+    job.with_torchs_group().with_cuda([{}, {}, {"broken": "P2P"}])
     found = job.check(TORCHRUN.replace("node 2", "node 3")).only("p2p-broken")
     assert found["ranks"] == [2] and "every pair with GPU 2 " in found["message"]
     assert found["fix"].startswith("export NCCL_P2P_DISABLE=1")

@@ -48,7 +48,7 @@ def test_srun(job, cluster):
 
 
 def test_srun_with_one_copy_that_crashes(job, cluster):
-    job.with_any_torch().write("train.py", f"import torch; {MARK}")
+    job.with_any_torch().write("train.py", f"import torch; {MARK}; torch.distributed.init_process_group('gloo')")
     job.plant('instead_of("torch.distributed.init_process_group", on_rank=2)(lambda *_, **__: os._exit(5))')
     done = cluster.shell(job, f"srun -N2 -n3 {LAUNCHCHECK} python train.py")
     assert (done.returncode, reports(done.stderr), started(job)) == (125, 1, 0), done.stderr
@@ -117,7 +117,7 @@ def test_a_host_without_the_launcher_stops_the_others(job, cluster):
 
 
 def test_a_hang_on_the_other_host(job, cluster):
-    job.using("horovod-gloo").plant(
+    job.with_torchs_group().plant(
         'instead_of("torch.distributed.all_reduce", on_rank=1)(lambda *_, **__: time.sleep(999))'
     )
     text, statuses = with_enough_time(

@@ -36,8 +36,9 @@ def test_checks_through_ray_and_then_trains(job, environment, example, command, 
         assert row["algbw_gbps"] == pytest.approx(row["bytes"] / row["latency_us"] / 1000)
         assert row["busbw_gbps"] == pytest.approx(row["algbw_gbps"] * 2 * (size - 1) / size)
     assert len(report["bandwidth"]) >= 3
+    backend = "Gloo" if environment == "horovod-gloo" or own_check == "allreduce" else "MPI"
     lines = [line for line in result.stderr.splitlines() if line.startswith(("launchcheck  ", "Check "))]
-    assert ["CPU with Gloo" in line for line in lines] == [True, True]
+    assert [f"CPU with {backend}" in line for line in lines] == [True, True]
     assert job.run("report --json report.json").report == report
 
 

@@ -18,6 +18,7 @@ FOUR = "mpirun -np 4 -H node1,node2,node3,node4 -x PATH -x PYTHONPATH -x HOME --
 TWO = FOUR.replace("-np 4 -H node1,node2,node3,node4", "-np 2 -H node1,node3")
 PAUSE = """
     @instead_of("torch.distributed.all_reduce", on_rank=1)
+    @instead_of("horovod.torch.allreduce_async", on_rank=1)
     def pause(real, *args, **options):
         open("paused", "w").close()
         while not os.path.exists("go"):

@@ -79,7 +79,7 @@ def test_a_low_limit_on_processes(job, traces, processes):
 
 @pytest.mark.parametrize(("processes", "code", "status"), [(30, "check-incomplete", 3), (100, "rank-crashed", 1)])
 def test_a_crash_counts_only_with_processes_to_spare(job, processes, code, status):
-    job.using("horovod-gloo").plant("""
+    job.with_torchs_group().plant("""
         @instead_of("torch.distributed.all_reduce", on_rank=1)
         def abort(real, *args, **options):
             os.abort()

@@ -1,4 +1,4 @@
-"""The probe runs inside the job's wrappers, and replays only what sets the environment."""
+"""The probe runs inside the job's wrappers, and in the surroundings that a script would give it."""
 
 from tests.support.needs import need_program
 

@@ -228,9 +228,10 @@ def test_logs(parts):
 def test_programs(blocks):
     source = "import argparse, glob, os, sys, torch, lightning as L\nfrom pathlib import Path\n"
     source += "".join(f"{opener}\n" + "".join(f" {line}\n" for line in lines) for opener, lines in blocks)
-    program = read_program(Program("code", source, ("python",), "/nowhere", arguments=("--a", "1")), {}, "/nowhere")
-    assert program.source_read
     plan = make_plan(["torchrun", "--nproc-per-node", "2", "x.py"], Context({}, "/nowhere", node(2), lambda _: 2))
+    code = Program("code", source, ("python",), "/nowhere", arguments=("--a", "1"))
+    program = read_program(replace(plan, program=code), {}, "/nowhere")
+    assert program.source_read
     render_all(Evidence(replace(plan, program=program), (node(2),), Request("plan")))
 
 

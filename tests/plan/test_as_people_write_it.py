@@ -50,12 +50,6 @@ def test_launcher_and_size(command, launcher, world_size):
     assert (plan.launcher, plan.world_size, plan.not_understood, plan.mistakes) == (launcher, world_size, (), ())
 
 
-def test_of_a_script_only_the_environment_is_replayed():
-    script = "export A=1\nB=$(rm -r data)\nmodule load cuda\nrsync -a x y\ncd run > log\nC=2 python train.py\nrm -r run"
-    replayed = plan_of(f"bash -c {shlex.quote(script)}").wrappers[2]
-    assert replayed.splitlines()[1:-1] == ["export A=1", "module load cuda", "cd run", "export C=2"]
-
-
 def test_uv_installs_nothing_for_the_probe():
     assert plan_of("uv run python train.py").wrappers == ("uv", "run", "--no-sync")
 
@@ -142,7 +136,7 @@ def test_a_batch_script_against_an_inventory(job):
     "line",
     [
         "torchrun --nproc-per-node $(nvidia-smi -L | wc -l) train.py",
-        "for n in 4 8; do torchrun --nproc-per-node 8 train.py; done",
+        "for n in $(cat sizes); do torchrun --nproc-per-node $n train.py; done",
     ],
 )
 def test_what_cannot_be_evaluated_is_skipped(job, line):

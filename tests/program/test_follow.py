@@ -80,7 +80,10 @@ def test_a_device_that_is_not_there_and_no_data(job):
         ("class Config:\n gpu = 5\nmodel.cuda(Config.gpu)", "warning"),
         ("class Config:\n gpu = 5\nConfig.gpu = pick()\nmodel.cuda(Config.gpu)", None),
         ("from dataclasses import dataclass\n@dataclass\nclass C:\n gpu: int = 5\nmodel.cuda(C().gpu)", "warning"),
-        ("from dataclasses import dataclass\n@dataclass\nclass Config:\n gpu: int = 5\nmodel.cuda(Config(gpu=0).gpu)", None),
+        (
+            "from dataclasses import dataclass\n@dataclass\nclass Config:\n gpu: int = 5\nmodel.cuda(Config(gpu=0).gpu)",
+            None,
+        ),
         ("model.cuda(1)", None),
         ("ids = [0, 5]\nids.pop()\nParallel(model, device_ids=ids)", None),
         ("device = torch.device('cuda:5')", None),
@@ -90,7 +93,7 @@ def test_a_device_that_is_not_there_and_no_data(job):
         ("if torch.cuda.device_count() > 5:\n model.cuda(5)", "warning"),
         ("try:\n model.cuda(5)\nexcept RuntimeError:\n pass", "warning"),
         ("def unused():\n model.cuda(5)", None),
-        ("import fire\ndef command():\n model.cuda(5)\nfire.Fire()", "warning"),
+        ("import fire\ndef command():\n torch.cuda.set_device(5)\nfire.Fire()", "warning"),
         ("if dry():\n sys.exit()\nmodel.cuda(5)", "warning"),
         ("N = 5\ndef f():\n global N\n N = 0\nf()\nmodel.cuda(N)", None),
         (

@@ -59,4 +59,6 @@ def instead_of(dotted, on_rank=None):
 
             setattr(module, name, chosen)
 
+        return replacement
+
     return register

@@ -91,6 +91,11 @@ class Job:
             self.write("train.py", TORCH_PROGRAM)
         return self
 
+    def with_torchs_group(self):
+        """Horovod's environment loads fastest of those with torchrun. This job leaves its Horovod unused."""
+        self.using("horovod-gloo").write("train.py", TORCH_PROGRAM)
+        return self
+
     def with_any_torch(self):
         """For a test that any version serves: 1.7 loads in a third of the time."""
         return self.using("torch-1.7" if (ENVS / "torch-1.7/.recipe").exists() else "torch")

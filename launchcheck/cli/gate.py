@@ -1,0 +1,109 @@
+"""The check that the hook's gate runs when a script comes to a launch. Its status tells the gate what to do."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator, Mapping
+
+from launchcheck.cli.bugs import describe_bug
+from launchcheck.cli.handover import original_environment
+from launchcheck.cli.job import check_words
+from launchcheck.cli.main import guarded
+from launchcheck.cli.outcome import is_disabled, tell
+from launchcheck.cli.streams import say
+from launchcheck.hook.files import HOOK, STOP, HookFile, Origin, open_reports
+from launchcheck.hook.launches import is_a_helper, is_the_planned_one, layout_of
+from launchcheck.hook.scripts import script_run_by
+from launchcheck.model.errors import InputError
+from launchcheck.model.evidence import Evidence
+from launchcheck.model.records import replace
+from launchcheck.model.settings import Settings
+from launchcheck.node.files import read_text
+from launchcheck.plan.tasks import own_task
+from launchcheck.run.options import read_options
+
+_LAUNCHES_STDERR = 3
+_PR_SET_PDEATHSIG = 1
+
+
+def main() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)  # `kill $!` hits the gate, and must end the check too
+    file, argv = HookFile(int(sys.argv[1])), sys.argv[2:]
+    origin = file.origin
+    os.dup2(open_reports(origin) or _LAUNCHES_STDERR, 2)
+    sys.exit(guarded(lambda: _decide(file, origin, argv)))
+
+
+def _decide(file: HookFile, origin: Origin, argv: list[str]) -> int:
+    env = original_environment(os.getppid())
+    if env.get("BASH_ENV") == file.path:
+        del env["BASH_ENV"]
+    if is_disabled(env):
+        return 0
+    settings = Settings()
+    try:
+        settings = _settings(origin, env)
+        return _check(file, origin, argv, env, settings)
+    except Exception as error:
+        stops = settings.strict and not settings.warn_only
+        cause = str(error) if isinstance(error, InputError) else describe_bug(error)
+        say(f"{cause}. {'Launch not started, because of --strict' if stops else 'Starting the launch anyway'}.")
+        return STOP if stops else 0
+
+
+def _settings(origin: Origin, env: Mapping[str, str]) -> Settings:
+    """Paths in the options mean what they meant before the script changed its folder."""
+    cwd = os.getcwd()
+    os.chdir(origin.cwd)
+    settings = read_options(origin.flags, env, origin.cwd)
+    os.chdir(cwd)
+    output, inventory = (path and os.path.join(origin.cwd, path) for path in (settings.output, settings.inventory))
+    return replace(settings, output=output, inventory=inventory)
+
+
+def _check(file: HookFile, origin: Origin, argv: list[str], env: Mapping[str, str], settings: Settings) -> int:
+    cwd, deadline, script = os.getcwd(), time.monotonic() + settings.timeout_s(), origin.script
+    if nested := script_run_by(argv, env, cwd, deadline):
+        return HOOK if nested.reads_bash_env else 0
+    is_planned = is_the_planned_one(argv, script)
+    is_the_job = is_planned and script.ends_with_its_launch
+    if not is_the_job and is_a_helper(argv, env, cwd, deadline):
+        return 0
+    is_in_every_task = is_planned and not script.launches[0].conditional
+    if own_task(env) and not is_in_every_task:  # it would wait for copies that may never come to this line
+        settings = replace(settings, level="static")
+    layouts = []
+
+    def unless_passed_before(evidence: Evidence) -> Evidence:
+        layouts.append(layout_of(evidence))
+        passed_before = layouts[0] in file.notes("passed") and not settings.rehearse
+        return replace(evidence, request=replace(evidence.request, passed_before=passed_before))
+
+    report = check_words(argv, env, settings, unless_passed_before)
+    was_probed = report.evidence.job_trial or report.told_by_peer
+    if was_probed and report.verdict in ("pass", "warn"):
+        file.note("passed", layouts[0])
+    if tell(report, settings, "job" if is_the_job else "launch"):
+        return 0
+    if is_the_job:
+        _end_the_script(file, origin)
+    return STOP
+
+
+def _end_the_script(file: HookFile, origin: Origin) -> None:
+    """Each of its shells finds the note when it sees the launch's status, or when it gets this signal."""
+    file.note("stop")
+    for pid in _ancestors(origin.pid) if origin.script.launches[0].piped else ():
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGURG)
+
+
+def _ancestors(last: int) -> Iterator[int]:
+    """Up to the script's shell. None if that has gone."""
+    chain = [os.getppid()]
+    while chain[-1] not in (last, 0, 1):
+        chain.append(int("".join(read_text(f"/proc/{chain[-1]}/stat").rpartition(")")[2].split()[1:2]) or 0))
+    yield from chain if chain[-1] == last else ()

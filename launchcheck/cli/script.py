@@ -1,0 +1,54 @@
+"""`launchcheck bash job.sh`: reads the script, stops for what is certain, and lets the shell run it with the hook."""
+
+import os
+from collections.abc import Mapping
+
+from launchcheck.cli.arguments import Invocation
+from launchcheck.cli.job import check_words
+from launchcheck.cli.outcome import tell
+from launchcheck.cli.output import save
+from launchcheck.cli.streams import say
+from launchcheck.hook.files import install
+from launchcheck.model.plan import ScriptRun
+from launchcheck.model.records import replace
+from launchcheck.model.settings import Settings
+from launchcheck.plan.tasks import own_task
+
+_MOST_NAMED = 10
+
+
+def prepare(invocation: Invocation, settings: Settings, script: ScriptRun, env: Mapping[str, str]) -> dict[str, str] | None:  # fmt: skip
+    """The variables to add for the shell. None if the script is not to start."""
+    flags = {name: str(value) for name, value in invocation.options.items()}
+    is_interactive = script.reads_stdin and os.isatty(0)
+    hook = install(flags, script, env) if script.reads_bash_env and not is_interactive else None
+    missed = [each for each in script.launches if each.out_of_reach or hook is None]
+    cannot_step_in = hook is None or (bool(missed) and missed[0] is script.launches[0])
+    if cannot_step_in or (settings.strict and script.was_read and not script.launches):
+        # All that can be checked has to be checked now. An error stops the script only if nothing else of it counts.
+        report = check_words(invocation.words, env, settings)
+        if not tell(report, settings, may_fail=script.ends_with_its_launch):
+            return None
+    elif not _passes_beforehand(invocation, settings, script, env):
+        return None
+    for each in missed[:_MOST_NAMED]:
+        reason = each.out_of_reach or "the hook cannot run here"
+        say(f"the launch on line {each.line} of {each.script} is not checked as it starts: {reason}")
+    if missed:
+        say("to check such a launch, put launchcheck in front of it")
+    return {"BASH_ENV": hook.path} if hook else {}
+
+
+def _passes_beforehand(invocation: Invocation, settings: Settings, script: ScriptRun, env: Mapping[str, str]) -> bool:
+    for mistake in script.mistakes:
+        say(f"warning[{mistake.code}]: {mistake.message}; {mistake.fix}")
+    if not (script.ends_with_its_launch or settings.output):
+        return True
+    # A mere warning is never a reason to stop here: the launch's own check will know more.
+    report = check_words(invocation.words, env, replace(settings, level="plan", stop_on=(), rehearse=False))
+    group = report.evidence.plan.group
+    has_peers = own_task(env) or (group and group.most_hosts > 1)  # they learn of an error only at the launch
+    if report.verdict == "fail" and script.ends_with_its_launch and not (has_peers or settings.warn_only):
+        return tell(report, settings)
+    save(report, settings)
+    return True

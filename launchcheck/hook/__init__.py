@@ -1,0 +1,1 @@
+"""Lets bash run a script, and steps in at each launch. docs/scripts.md says how."""

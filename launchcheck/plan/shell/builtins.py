@@ -1,0 +1,165 @@
+"""Assignments, and the commands that change the shell's own state."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from launchcheck.model.plan import UNKNOWN
+from launchcheck.plan.context import Context, output_of_hostname, unknown
+from launchcheck.plan.shell.arithmetic import calculate
+from launchcheck.plan.shell.flow import Flow, Jump, Status
+from launchcheck.plan.shell.state import ARGUMENTS, ARRAY, EXPORTED, FOLDER, FUNCTION, VALUE, Key, any_words
+from launchcheck.plan.shell.syntax import Node, text_of
+
+_FOLDERS: Key = (ARRAY, "DIRSTACK")
+
+
+class Builtins(Flow):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.locals: list[dict[Key, object]] = []  # for each function that is running, what it hides
+        self.limits: list[str] = []  # ulimit's arguments
+
+    def assignment(self, node: Node, exports: bool = False) -> None:
+        target, value = node.child_by_field_name("name"), node.child_by_field_name("value")
+        name, state = text_of(target).partition("[")[0], self.state
+        appends = text_of(node).startswith(text_of(target) + "+=")
+        if target.type == "subscript":
+            self.value(value)
+            state.assign_array(name, [any_words()])
+        elif value is not None and value.type == "array":
+            words = [word for part in value.named_children if part.type != "comment" for word in self.fields(part)]
+            before = (state.get((ARRAY, name)) or filter(None, [state.lookup(name)])) if appends else ()
+            has_keys = any(part.text.startswith(b"[") for part in value.named_children)
+            state.assign_array(name, [any_words()] if has_keys else [*before, *words])
+        else:
+            state.assign(name, ((state.lookup(name) or "") if appends else "") + self.value(value), exports)
+
+    def declaration(self, node: Node) -> Status:
+        """export, local, declare, typeset and readonly."""
+        command, parts = text_of(node.children[0]), node.named_children
+        flags = "".join(text_of(each) for each in parts if each.text.startswith(b"-"))
+        exports = (command == "export" and "n" not in flags) or "x" in flags
+        is_local = bool(self.locals) and command not in ("export", "readonly") and "g" not in flags
+        for part in (each for each in parts if not each.text.startswith(b"-") and not re.search("[fFp]", flags)):
+            is_assignment = part.type == "variable_assignment"
+            for word in [text_of(part.child_by_field_name("name")) + "="] if is_assignment else self.fields(part):
+                name, equals, value = word.partition("=")
+                if UNKNOWN in name or (command != "export" and "n" in flags):  # that makes it a reference
+                    self._not_followed(node)
+                    continue
+                if is_local:
+                    self.hide(self.locals[-1], name)
+                if is_assignment:
+                    self.assignment(part, exports)
+                elif equals or is_local:
+                    self.state.assign(name, value, exports)
+                if exports or "n" in flags:
+                    self.state.put((EXPORTED, name), exports)
+                if re.search("[ilu]", flags) and not (self.state.lookup(name) or "").isdecimal():
+                    self.state.assign(name, unknown(name))
+        return True
+
+    def hide(self, hidden: dict[Key, object], name: str) -> None:
+        for key in ((VALUE, name), (ARRAY, name), (EXPORTED, name)):
+            hidden.setdefault(key, self.state.get(key))
+
+    def restore(self, hidden: dict[Key, object]) -> None:
+        for key, value in hidden.items():
+            self.state.put(key, value)
+
+    def unset(self, words: Sequence[str]) -> Status:
+        for name in (word for word in words if not word.startswith("-")):
+            if "-f" in words:
+                self.state.put((FUNCTION, name), None)
+            elif "[" in name:
+                self.state.assign_array(name.partition("[")[0], [any_words()])
+            elif UNKNOWN in name:
+                self.state.lose_variables()
+            else:
+                self.state.assign(name, None)
+        return True
+
+    def jump(self, name: str, words: Sequence[str]) -> Status:
+        if name != "exit":
+            if words and words[0] != "1" and name != "return":  # out of several loops
+                self.may_have_jumped.add("exit")
+            raise Jump(name)
+        fails = re.fullmatch("[1-9][0-9]?|1[0-9][0-9]", words[0]) if words else self.status is False
+        raise Jump("fail" if fails else "exit")
+
+    def set_options(self, words: Sequence[str]) -> Status:
+        rest = list(words)
+        while rest and re.match(r"[-+]\w", rest[0]):
+            flags = rest.pop(0)
+            option = rest.pop(0) if flags.endswith("o") and rest else ""
+            if "a" in flags or option == "allexport":
+                self.state.exports_all = flags[0] == "-"
+        if rest:
+            self.state.put(ARGUMENTS, (self.state.arguments[0], *(rest[1:] if rest[0] == "--" else rest)))
+        return True
+
+    def shift(self, words: Sequence[str]) -> Status:
+        name, *arguments = self.state.arguments
+        count = words[0] if words else "1"
+        if not re.fullmatch("[0-9]{1,9}", count) or any_words() in arguments:
+            self.state.put(ARGUMENTS, (name, any_words()))
+            return None
+        if int(count) <= len(arguments):
+            self.state.put(ARGUMENTS, (name, *arguments[int(count) :]))
+        return int(count) <= len(arguments)
+
+    def change_folder(self, name: str, words: Sequence[str]) -> str:
+        state = self.state
+        operands, stack = [word for word in words if not re.fullmatch("-[LPe-]", word)], state.get(_FOLDERS) or ()
+        if name == "popd":
+            target = stack[-1] if stack and not operands else unknown("PWD")
+            state.put(_FOLDERS, stack[:-1])
+        else:
+            target = operands[0] if operands else (state.lookup("HOME") or "/") if name == "cd" else unknown("PWD")
+            target = (state.lookup("OLDPWD") or unknown("PWD")) if target == "-" else target
+        if name == "pushd":
+            state.put(_FOLDERS, (*stack, state.cwd)[-64:])
+        folder = unknown("PWD") if UNKNOWN in target else os.path.normpath(os.path.join(state.cwd, target))
+        state.put((VALUE, "OLDPWD"), state.cwd)
+        state.put((VALUE, "PWD"), folder)
+        state.put(FOLDER, folder)
+        return folder
+
+    def read(self, name: str, words: Sequence[str], given: str | None) -> Status:
+        """Also mapfile, getopts and printf -v. `given` is a here-document's text."""
+        if name == "read" and given is not None and re.fullmatch(r"(-r )?-r?d  (-r )?\w+", " ".join(words)):
+            self.state.assign(words[-1], given.strip())
+            return False
+        for word in filter(str.isidentifier, words):
+            self.state.assign(word, unknown(word))
+            if name in ("mapfile", "readarray") or any(re.fullmatch(r"-\w*a", each) for each in words):
+                self.state.assign_array(word, [any_words()])
+        if UNKNOWN in words[-1] if words else False:
+            self.state.lose_variables()
+        return False if name == "getopts" and len(words) == 2 and not self.state.arguments[1:] else None
+
+    def let(self, words: Sequence[str]) -> Status:
+        for word in words:
+            calculate(word, self.state)
+        return None
+
+    def printed_by(self, name: str, words: Sequence[str]) -> str | None:
+        """The few commands with which scripts find their own folder and host."""
+        operands = [word for word in words if word not in ("--", "-f", "-P", "-e")]
+        if name == "hostname":
+            return output_of_hostname(self.state.context.node.host)
+        if name == "echo" and not any(word.startswith("-") for word in words[:1]):
+            return " ".join(words) + "\n"
+        if UNKNOWN in "".join([*words, self.state.cwd]) or any(word.startswith("-") for word in operands):
+            return None
+        match [name, *operands]:
+            case ["pwd"]:
+                return os.path.realpath(self.state.cwd) if "-P" in words else self.state.cwd
+            case ["dirname", path]:
+                return os.path.dirname(path.rstrip("/") or path) or "."
+            case ["basename", path]:
+                return os.path.basename(path.rstrip("/"))
+            case ["realpath" | "readlink", path] if name == "realpath" or len(words) > 1:
+                return os.path.realpath(os.path.join(self.state.cwd, path))
+        return None

@@ -1,0 +1,86 @@
+"""What is known of the commands that a script runs. One that is missing here could do anything, or be the job."""
+
+import os
+import re
+from collections.abc import Sequence
+from enum import IntEnum
+
+from launchcheck.model.plan import UNKNOWN
+from launchcheck.model.program import GPU_FRAMEWORKS
+from launchcheck.plan.context import Context
+from launchcheck.plan.interpreter import is_python, read_python_command
+from launchcheck.plan.launchers import recognise
+
+# These change no file and no other process.
+_ONLY_LOOK = frozenset(["echo", "printf", "true", "false", ":", "pwd", "test", "[", "type", "which", "date", "hostname", "uname", "whoami", "id", "env", "printenv", "ls", "cat", "head", "tail", "grep", "egrep", "wc", "cut", "tr", "paste", "uniq", "dirname", "basename", "realpath", "readlink", "seq", "expr", "bc", "df", "du", "free", "nproc", "lscpu", "lspci", "stat", "getent", "squeue", "sinfo", "sleep", "wait", "hash", "jobs", "umask", "shopt", "trap", "ulimit", "sort", "shuf", "awk", "sed", "nvidia-smi", "scontrol", "nvcc", "ibstat", "tput", "clear", "column"])  # fmt: skip
+_UNLESS = {
+    "sort": r" -\w*o", "shuf": r" -\w*o", "awk": r">|system|\||inplace", "sed": r" -\w*i| --in|\bw ", "uniq": r" [^-]",
+    "scontrol": r"^scontrol (?!show)", "nvcc": r"^nvcc (?!--version|-V)", "nvidia-smi": r" -(r|c|f|mig|-gpu-reset)\b| mig\b",
+}  # fmt: skip
+# These may, but they are never the job.
+_TOOLS = frozenset(["cp", "mv", "rm", "ln", "mkdir", "rmdir", "touch", "tee", "chmod", "chown", "tar", "unzip", "zip", "gzip", "gunzip", "zstd", "rsync", "scp", "wget", "curl", "git", "find", "xargs", "mktemp", "pip", "pip3", "conda", "mamba", "micromamba", "uv", "apt", "apt-get", "make", "cmake", "wandb", "huggingface-cli", "hf", "aws", "gsutil", "kill", "pkill", "killall", "sync", "flock", "ss", "ip", "jq", "mail", "tensorboard", "sbcast", "ssh-keyscan", "ifconfig", "ps", "diff", "md5sum", "sha256sum"])  # fmt: skip
+_HELPER_MODULES = (
+    "pip",
+    "venv",
+    "json",
+    "compileall",
+    "site",
+    "http",
+    "tensorboard",
+    "wandb",
+    "torch.utils.collect_env",
+)
+_NAMES_A_PROGRAM = re.compile(rf"\.(py|sh)\b|\bpython| -m | --module |{UNKNOWN}\S*$")
+_NAMES_A_LAUNCHER = re.compile(r"torchrun|torch\.distributed\.|deepspeed |accelerate |horovodrun|mpirun")
+_IMPORTS_A_FRAMEWORK = re.compile(rf"(^|;)\s*(from|import) ([\w., ]{{0,200}}, ?)?({'|'.join(GPU_FRAMEWORKS)}|mpi4py)\b", re.MULTILINE)  # fmt: skip
+
+
+class Likeness(IntEnum):
+    """How much a command looks like the job."""
+
+    NONE = 0
+    PYTHON = 1  # a program that is not seen to use a GPU framework
+    GPU_PROGRAM = 2
+    SRUN = 3
+    LAUNCHER = 4
+
+
+def only_looks(argv: Sequence[str]) -> bool:
+    name = os.path.basename(argv[0])
+    return name in _ONLY_LOOK and not (name in _UNLESS and re.search(_UNLESS[name], " ".join([name, *argv[1:]])))
+
+
+def is_a_tool(word: str) -> bool:
+    return os.path.basename(word) in _ONLY_LOOK | _TOOLS
+
+
+def likeness(argv: Sequence[str], context: Context) -> Likeness:
+    """Of a command without its wrappers."""
+    text, launch = " ".join(argv), recognise(argv, context)
+    if launch:
+        runs_a_tool = any(is_a_tool(word.partition(" ")[0]) for word in argv[1:])
+        if not _NAMES_A_PROGRAM.search(text):
+            asks = not {"-h", "--help", "-V", "--version", "--check-build"}.isdisjoint(argv)
+            return Likeness.NONE if runs_a_tool or asks else Likeness.GPU_PROGRAM
+        if launch[0].launcher != "srun" or _NAMES_A_LAUNCHER.search(text):
+            return Likeness.LAUNCHER
+        return Likeness.GPU_PROGRAM if re.search(r" (-n ?|--ntasks[= ])1 ", text) else Likeness.SRUN
+    if argv[0].endswith(".py"):
+        return _of_a_file(argv[0], context)
+    if not is_python(argv[0]):
+        return Likeness.NONE
+    command = read_python_command(argv, 1)
+    if command.kind == "script":
+        return _of_a_file(command.target, context)
+    if command.kind != "module" or (command.target + ".").startswith(tuple(each + "." for each in _HELPER_MODULES)):
+        return Likeness.NONE
+    is_a_frameworks = command.target.partition(".")[0] in GPU_FRAMEWORKS
+    return Likeness.GPU_PROGRAM if is_a_frameworks else _of_a_file(command.target.replace(".", "/") + ".py", context)
+
+
+def _of_a_file(name: str, context: Context) -> Likeness:
+    path = context.path(name)
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return Likeness.PYTHON
+    with open(path, errors="replace") as file:
+        return Likeness.GPU_PROGRAM if _IMPORTS_A_FRAMEWORK.search(file.read(2**16)) else Likeness.PYTHON

@@ -1,0 +1,97 @@
+"""What reading a script comes to, and how the probe gets the surroundings of its launch."""
+
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+
+from launchcheck.model.plan import UNKNOWN, ScriptRun
+from launchcheck.model.records import dataclass
+from launchcheck.plan.context import Context
+from launchcheck.plan.scripts import Script, broken_continuations, dos_line_ends
+from launchcheck.plan.shell.commands import Likeness
+from launchcheck.plan.shell.flow import Jump, OutOfTime
+from launchcheck.plan.shell.reader import Planned, Reader
+
+# With one of these unknown, the probe would not run as the job does.
+_NEEDED_BY_THE_PROBE = re.compile(r"PATH|(LD|PYTHON|CUDA|NCCL|GLOO|HOROVOD|OMPI_MCA|UCX|FI)_?[A-Z]\w*")
+_MERE_LOGS = re.compile("DEBUG|FILE|CACHE|TIMELINE")
+
+
+@dataclass(frozen=True)
+class Reading:
+    run: ScriptRun
+    planned: Planned | None = None
+    doubts: tuple[str, ...] = ()  # what was not understood
+
+
+def read_script(script: Script, context: Context) -> Reading:
+    reads_stdin = script.name.endswith("'s input")
+    unread = ScriptRun(
+        script.name, script.reads_bash_env, may_launch_more=True, was_read=False, reads_stdin=reads_stdin
+    )
+    if not script.was_read:
+        return Reading(unread, doubts=(script.name,))
+    try:
+        reader = Reader(context)
+        with contextlib.suppress(Jump):
+            reader.shell(script)
+    except OutOfTime:
+        return Reading(unread, doubts=(f"{script.name}, for which the time ran out",))
+    except (ImportError, RecursionError):
+        return Reading(unread, doubts=(f"{script.name}, which the shell parser did not read",))
+    planned = reader.planned
+    least = min(planned.likeness, Likeness.GPU_PROGRAM) if planned else Likeness.PYTHON
+    sites = [site for site, (likeness, _) in reader.launches.items() if likeness >= least]
+    launches = [reader.launches[site][1] for site in sorted(sites, key=lambda site: site != planned.site)] if planned else []  # fmt: skip
+    run = ScriptRun(
+        script.name,
+        script.reads_bash_env,
+        tuple(launches[:100]),
+        may_launch_more=bool(reader.strangers),
+        looks_at_status=reader.looks_at_status,
+        planned_argv=planned.argv if planned else (),
+        nested_by_path=tuple(dict.fromkeys(reader.nested_by_path)),
+        mistakes=(*broken_continuations(script), *dos_line_ends(script)),
+    )
+    return Reading(run, planned, _doubts(planned, run, reader.strangers) if planned else (script.name,))
+
+
+def _doubts(planned: Planned, run: ScriptRun, strangers: Sequence[str]) -> tuple[str, ...]:
+    if planned.misread:
+        return (planned.misread,)
+    if planned.in_background and len(run.launches) > 1:
+        return (f"the launches of {run.name} that run side by side",)
+    if planned.likeness <= Likeness.GPU_PROGRAM and strangers:
+        return (f"{strangers[0]}, which may be the job",)
+    if planned.likeness == Likeness.PYTHON and len(run.launches) > 1:
+        return (f"which Python line of {run.name} is the job",)
+    return ()
+
+
+def why_not_probed(planned: Planned) -> str | None:
+    context = planned.context
+    if context.unknown_env:
+        return f"only running {context.unknown_env} would tell the job's environment"
+    for name, value in context.env.items():
+        if UNKNOWN in value and _NEEDED_BY_THE_PROBE.fullmatch(name) and not _MERE_LOGS.search(name):
+            return f"only running the script would tell {name}"
+    return None if os.path.isdir(context.cwd) or context.container else "the launch's folder is not there yet"
+
+
+def words_that_recreate(planned: Planned, env: Mapping[str, str], cwd: str) -> tuple[str, ...]:
+    """A command that gives the words after it the launch's folder, limits and variables."""
+    after, words = planned.context, []
+    steps = [f"ulimit {each} 2>/dev/null;" for each in planned.limits]
+    if after.cwd != cwd:
+        steps.append(f"cd {shlex.quote(after.cwd)} &&")
+    if steps:
+        words += ["sh", "-c", " ".join([*steps, 'exec "$@"']), "sh"]
+    unset = [word for name in env if name not in after.env for word in ("-u", name)]
+    changed = [
+        f"{name}={value}"
+        for name, value in after.env.items()
+        if env.get(name) != value and UNKNOWN not in value and name not in ("PWD", "OLDPWD")
+    ]
+    return (*words, "env", *unset, *changed) if unset or changed else tuple(words)

@@ -1,0 +1,140 @@
+"""The shell's variables, functions and folder, and what they hold after a branch that may not be taken."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from launchcheck.model.plan import UNKNOWN
+from launchcheck.plan.context import Context, unknown
+
+VALUE, EXPORTED, ARRAY, FUNCTION = "value", "exported", "array", "function"
+Key = tuple[str, str]
+ARGUMENTS: Key = (ARRAY, "@")  # from $0 on
+FOLDER: Key = (VALUE, ".")
+Changes = dict[Key, list[Any]]  # the value before a branch, and then each new one
+_LONGEST_VALUE = 2**15
+_SET_BY_THE_SHELL = re.compile(r"BASH\w*|S?RANDOM|SECONDS|LINENO|EPOCH\w+|HOSTNAME|OSTYPE|\w*UID|PPID|FUNCNAME|OPT\w+|REPLY|PIPESTATUS|_")  # fmt: skip
+_SET_BY_A_LAUNCHER = re.compile(r"(SLURMD?|OMPI|PMIX?|MPI|HOROVOD|TORCHELASTIC|MASTER|LOCAL|GROUP|ROLE)_\w+|CUDA_VISIBLE_DEVICES")  # fmt: skip
+
+
+class State:
+    def __init__(self, context: Context) -> None:
+        self.context = context  # its env and cwd are those of the start
+        self._held: dict[Key, Any] = {(VALUE, name): value for name, value in context.env.items()}
+        self._held |= {(EXPORTED, name): True for name in context.env}
+        self._held |= {FOLDER: context.cwd, (VALUE, "PWD"): context.cwd}
+        self._branches: list[Changes] = []
+        self._assigned: set[Key] = set()  # by the script, and still known
+        self._prefixes: set[str] = set()  # of the names that the script has assigned
+        self.any_may_be_set = context.opaque
+        self.exports_all = False
+
+    def get(self, key: Key) -> Any:
+        return self._held.get(key)
+
+    def put(self, key: Key, value: Any) -> None:
+        """None unsets it."""
+        if self._branches:
+            self._branches[-1].setdefault(key, [self._held.get(key)]).append(value)
+        self._held[key] = value
+
+    @property
+    def cwd(self) -> str:
+        return str(self._held[FOLDER])
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return tuple(self._held[ARGUMENTS])
+
+    @property
+    def env(self) -> dict[str, str]:
+        exported = [name for (kind, name), is_set in self._held.items() if kind == EXPORTED and is_set]
+        return {name: value for name in exported if (value := self._held.get((VALUE, name))) is not None}
+
+    def lookup(self, name: str) -> str | None:
+        if name.isdecimal():
+            before = self.arguments[1 : int(name[:9]) + 1]
+            is_known = not any(word.startswith(UNKNOWN + "@") for word in before)
+            return next(iter(self.arguments[int(name[:9]) :]), None) if is_known else unknown(name)
+        if (array := self._held.get((ARRAY, name))) is not None:
+            return str(array[0]) if array else None
+        if (value := self._held.get((VALUE, name))) is not None:
+            return str(value)
+        was_unset = (VALUE, name) in self._assigned
+        return unknown(name) if not was_unset and self._may_be_set(name) else None
+
+    def _may_be_set(self, name: str) -> bool:
+        context = self.context
+        is_a_launchers = context.in_task or (context.in_batch_script and name.startswith("SLURM"))
+        by_others = _SET_BY_THE_SHELL.fullmatch(name) or (is_a_launchers and _SET_BY_A_LAUNCHER.fullmatch(name))
+        return bool(self.any_may_be_set or by_others or not name.isidentifier())
+
+    def assign(self, name: str, value: str | None, exports: bool = False) -> None:
+        self.put((VALUE, name), value if value is None or len(value) < _LONGEST_VALUE else unknown(name))
+        self._assigned.add((VALUE, name))
+        self._prefixes.add(name.partition("_")[0] + "_")
+        if self._held.get((ARRAY, name)) is not None:
+            self.put((ARRAY, name), None if value is None else (any_words(),))
+        if exports or self.exports_all or value is None:
+            self.put((EXPORTED, name), value is not None)
+
+    def assign_array(self, name: str, words: Sequence[str]) -> None:
+        self.put((ARRAY, name), tuple(words) if len(words) < 1024 else (any_words(),))
+        self._assigned.add((ARRAY, name))
+
+    def sets_any(self, prefix: str) -> bool:
+        return prefix in self._prefixes
+
+    def lose_variables(self) -> None:
+        """After shell code that was not read."""
+        self.any_may_be_set = True
+        for key in self._assigned:
+            self.put(key, _unknown_for(key))
+        self._assigned.clear()
+
+    def keep_only_the_environment(self) -> None:
+        """As a new shell finds it."""
+        for (kind, name), value in list(self._held.items()):
+            is_inherited = kind == EXPORTED or (kind, name) == FOLDER or self._held.get((EXPORTED, name))
+            if value is not None and not is_inherited and name != "PWD":
+                self.put((kind, name), None)
+
+    @contextlib.contextmanager
+    def way(self) -> Iterator[Changes]:
+        """What it changes is undone at its end, as after a subshell, until `join` or `keep` takes it up."""
+        changes: Changes = {}
+        self._branches.append(changes)
+        try:
+            yield changes
+        finally:
+            self._branches.pop()
+            for key, (before, *_) in changes.items():
+                self._held[key] = before
+
+    def keep(self, changes: Changes) -> None:
+        for key, values in changes.items():
+            self.put(key, values[-1])
+
+    def join(self, ways: Sequence[Changes], may_stop_halfway: bool = False) -> None:
+        for key in dict.fromkeys(key for way in ways for key in way):
+            options = [way[key][-1] if key in way else self._held.get(key) for way in ways]
+            options += [value for way in ways for value in way.get(key, ())] if may_stop_halfway else []
+            if all(each == options[0] for each in options):
+                self.put(key, options[0])
+            elif key == ARGUMENTS:
+                self.put(key, (self.arguments[0], any_words()))
+            elif key[0] == FUNCTION:
+                self.put(key, next(filter(None, options)) if options.count(None) == len(options) - 1 else None)
+            else:
+                self.put(key, _unknown_for(key))
+
+
+def any_words() -> str:
+    """Stands for a list whose length is not known."""
+    return unknown("@")
+
+
+def _unknown_for(key: Key) -> Any:
+    kind, name = key
+    return True if kind == EXPORTED else (any_words(),) if kind == ARRAY else unknown(name)

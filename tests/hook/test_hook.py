@@ -1,0 +1,216 @@
+"""bash runs the script, once, and launchcheck steps in at each launch."""
+
+import os
+import shlex
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.needs import LAUNCHCHECK
+from tests.support.traces import wait_for
+
+STATIC = "--level static --engine direct"
+# Its import of torch is never reached, so it starts at once and is a launch all the same.
+LAUNCH = "import sys\nprint('job', *sys.argv[1:])\nif sys.argv[1:] == ['torch']:\n    import torch\n"
+FAULTY = "open('absent.csv')\n" + LAUNCH
+STATE = """
+import os, signal, sys
+print(sorted(os.environ.items()), sorted(os.listdir('/proc/self/fd')), sys.executable, os.getcwd(), sys.stdin.read())
+print(open('/proc/self/cmdline').read(), [line for line in open('/proc/self/status') if line.startswith('Sig')][2:4])
+if not sys.argv:
+    import torch
+"""
+
+
+@pytest.fixture(autouse=True)
+def programs(job):
+    job.with_any_torch().write("train.py", LAUNCH)
+    job.write("faulty.py", FAULTY)
+    job.write("state.py", STATE)
+
+
+def run(job, command, prefix=f"{LAUNCHCHECK} {STATIC}"):
+    options = {"cwd": job.folder, "env": job.env, "input": "typed", "capture_output": True, "text": True}
+    return subprocess.run(["bash", "-c", command.replace("LC", prefix)], timeout=200, **options)
+
+
+def both_ways(job, script, command="LC bash job.sh"):
+    job.write("job.sh", script, executable=True)
+    bare, checked = run(job, command, "env"), run(job, command)
+    assert (checked.returncode, checked.stdout) == (bare.returncode, bare.stdout), checked.stderr
+    return bare, checked
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "python state.py",
+        "f() { :; }; export -f f; export OLDPWD=/usr PS4=x; X=1 python state.py 'a b' ''; echo $?",
+        "set -a; trap '' TERM; A=1; nohup env B=2 python state.py </dev/null; env | sort",
+        "cd home; exec python ../state.py",
+        "bash -c 'python state.py; echo $SHLVL ${BASH_ENV-unset}'",
+        "python state.py & wait $!",
+        "export BASH_ENV=own.sh; bash -c 'echo $OWN'; python state.py",
+    ],
+)
+def test_the_job_sees_nothing_of_the_hook(job, script):
+    job.write("own.sh", "OWN=read")
+    _, checked = both_ways(job, script + "\n")
+    assert "Starting the" in checked.stderr
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "set -eux; true one; echo $_ $0 $LINENO ${BASH_SOURCE[0]}; false | true; echo ${PIPESTATUS[@]}",
+        "command -v python deepspeed; type python; type -P srun; hash torchrun 2>/dev/null; echo $?",
+        "deepspeed x.py 2>/dev/null; echo $?",
+        "f() { trap 'echo returned' RETURN; g; }; g() { :; }; f",
+        "trap 'echo before' DEBUG; python -c 'print(1)'",
+        "set -E; trap 'echo failed' ERR; python -c 'exit(3)'; echo $?",
+        "[[ ab =~ (b) ]]; python -c 'print(1)'; echo ${BASH_REMATCH[1]}",
+        "p=$PATH; unset PATH; PATH=$p; python -c 'import sys; print(sys.prefix)'",
+        "exec 200>lock 9<train.py; read -r line <&9; python -c 'print(1)'; echo $line",
+        "python - <<E\nprint(2)\nE",
+        "sleep 30 & kill $!; wait; sleep 0; echo done",
+        "python() { echo own; }; python train.py",
+        "exit 125",
+        "(exit 125); echo went on",
+    ],
+)
+def test_the_script_goes_as_it_would(job, script):
+    bare, checked = both_ways(job, script + "\n")
+    assert checked.stderr == bare.stderr
+
+
+def test_the_scripts_own_bash_env_is_read_once_and_handed_on(job):
+    job.write("own.sh", "echo read")
+    job.env["BASH_ENV"] = "own.sh"
+    both_ways(job, "python state.py; bash -c 'python train.py; echo $BASH_ENV'\n")
+
+
+@pytest.mark.parametrize(
+    "command", ["LC bash <(cat job.sh)", "cat job.sh | LC bash", "LC bash -s one < job.sh", "LC nohup ./job.sh"]
+)
+def test_a_script_however_it_comes(job, command):
+    bare, checked = both_ways(job, "#!/bin/bash\npython train.py $1\n", command)
+    assert bare.stdout.startswith("job") and "Check passed" in checked.stderr
+
+
+def test_no_pipe_is_read(job):
+    os.mkfifo(job.folder / "fifo.py")
+    for command in ("bash fifo.py", "python fifo.py", "bash -c 'source fifo.py'", "mpirun -f fifo.py python train.py"):
+        assert job.plan(command).status in (0, 3)
+    both_ways(job, "source $1\npython $2 $A\n", "LC bash job.sh <(echo A=set) <(cat train.py)")
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "printed"),
+    [
+        ("python $(echo faulty.py | cat); echo after", 125, ""),
+        ("f() { python $(cat name); echo inside; }; f | cat; echo after", 125, ""),
+        ("trap 'echo tidied' EXIT; python $(cat name) | cat", 125, "tidied"),
+        ("bash -c 'python $(cat name); echo inner'; echo after", 125, ""),
+        ("python faulty.py || echo fell back", 0, "fell back"),
+        ("python faulty.py; echo status $?", 0, "status 125"),
+        ("python faulty.py & wait $!; echo status $?", 0, "status 125"),
+        ("python faulty.py; python train.py", 0, "job"),
+        ("for each in faulty train; do python $each.py; done", 0, "job"),
+        ("echo $(python faulty.py) went on", 0, "went on"),
+        ("./inner.sh || echo status $?", 0, "status 125"),
+        ("nice bash inner.sh || echo status $?", 0, "status 125"),
+    ],
+)
+def test_a_launch_that_fails_its_check_is_not_started(job, script, status, printed):
+    job.write("name", "faulty.py")
+    job.write("inner.sh", "#!/bin/bash\npython faulty.py", executable=True)
+    job.write("job.sh", script + "\n")
+    done = run(job, "LC bash job.sh")
+    assert (done.returncode, done.stdout.strip()) == (status, printed), done.stderr
+    assert "error[data-path-missing]" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_what_is_certain_stops_the_script_before_its_first_line(job):
+    job.write("job.sh", "touch began\npython faulty.py\n")
+    assert (run(job, "LC bash job.sh").returncode, (job.folder / "began").exists()) == (125, False)
+    assert run(job, "LC --warn-only bash job.sh").returncode == 1
+    job.write("job.sh", "LAUNCHCHECK_DISABLE=1 python faulty.py\n")
+    assert run(job, "LC bash job.sh").returncode == 1
+
+
+def test_a_helper_is_neither_checked_nor_stopped(job):
+    job.write("helper.py", "open('absent.csv')")
+    _, checked = both_ways(job, "python helper.py 2>/dev/null; echo $?; python -c 'import torch'; python train.py\n")
+    assert checked.stderr.count("launchcheck  ") == 1
+
+
+@pytest.mark.parametrize("around", ["LC bash job.sh", "LC bash job.sh 2>own; cat own >&2"])
+def test_no_report_lands_in_the_jobs_log(job, around):
+    job.write("job.sh", "echo first >&2\npython train.py >log 2>&1\necho last >&2\n")
+    errors = run(job, around).stderr
+    assert (job.folder / "log").read_text() == "job\n"
+    assert errors.startswith("first\nlaunchcheck") and errors.endswith("Starting the job.\nlast\n")
+
+
+def test_a_daemon_does_not_keep_the_callers_pipe_open(job):
+    job.write("job.sh", "tail -f /dev/null >/dev/null 2>&1 &\necho $!\n")
+    os.kill(int(run(job, "LC bash job.sh").stdout), signal.SIGTERM)  # it is still there, and the run has returned
+
+
+def test_a_launch_that_outlives_its_script(job):
+    job.write("job.sh", "(until [ -e go ]; do sleep 0.1; done; python train.py late) >late 2>&1 &\n")
+    assert run(job, "LC bash job.sh 2>/dev/null").returncode == 0
+    job.write("go", "")
+    assert wait_for(lambda: (job.folder / "late").read_text()) == "job late\n"
+
+
+def test_a_sleep_still_gives_a_background_launch_its_head_start(job):
+    job.plant("'launchcheck_probe' in ''.join(sys.argv + [open('/proc/self/cmdline').read()]) and time.sleep(3)")
+    job.write(
+        "job.sh",
+        "python train.py >/dev/null &\nuntil grep -q '^#begin' /proc/$$/fd/832; do :; done\nsleep 0\necho woke >&2\nwait\n",
+    )
+    assert run(job, "LC bash job.sh").stderr.endswith("Starting the launch.\nwoke\n")
+
+
+def test_bash_c_still_becomes_its_last_command(job):
+    job.write("pid.py", "import os; print(os.getpid())")
+    with job.start(f"{STATIC} bash -c 'python pid.py'") as process:
+        assert process.communicate()[0] == f"{process.pid}\n"
+
+
+@pytest.mark.parametrize(("shell", "word"), [("bash", "{python}"), ("sh", "python"), ("bash", "PATH=$PATH python")])
+def test_a_launch_out_of_reach_is_named_and_checked_beforehand(job, shell, word):
+    word = word.format(python=shlex.quote(f"{job.prefix}/bin/python"))
+    job.write("job.sh", f"echo\n{word} train.py\n")
+    done = run(job, f"LC {shell} job.sh")
+    assert done.stdout == "\njob\n" and "line 2 of job.sh is not checked as it starts" in done.stderr
+    job.write("job.sh", f"{word} faulty.py\n")
+    assert run(job, f"LC {shell} job.sh").returncode == 125
+    job.write("job.sh", f"{word} faulty.py || echo fell back\n")
+    assert run(job, f"LC {shell} job.sh").stdout == "fell back\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "config", "env"),
+    [
+        ("--warn-only", "timout = 5", ""),
+        ("--warn-only --timout 5", "", ""),
+        ("--level slow --warn-only", "", ""),
+        ("--warn-only --json", "", ""),
+        ("--warn-only --inventory absent.xml", "", ""),
+        ("", "warn-only = true\n[[", ""),
+        ("", "[[", "LAUNCHCHECK_WARN_ONLY=1"),
+        ("--timout 5", "[[", "LAUNCHCHECK_DISABLE=1"),
+    ],
+)
+def test_our_own_trouble_stops_nothing(job, options, config, env):
+    job.write("launchcheck.toml", config)
+    done = run(job, f"{env} LC {options} python train.py")
+    assert (done.returncode, done.stdout) == (0, "job\n"), done.stderr
+
+
+def test_without_warn_only_a_bad_config_file_is_an_error(job):
+    job.write("launchcheck.toml", "timout = 5")
+    assert run(job, "LC python train.py").returncode == 2

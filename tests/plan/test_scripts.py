@@ -1,0 +1,134 @@
+"""A script is read and never run. Its launch is read right, or the verdict is inconclusive."""
+
+import shlex
+import subprocess
+import tracemalloc
+
+import pytest
+
+from launchcheck.plan.command import make_plan
+from launchcheck.plan.context import Context
+from tests.support.evidence import node, plan_of
+
+RUN = "torchrun --standalone --nproc-per-node"
+BY_RANK = "import os, torch\ntorch.cuda.set_device(int(os.environ['LOCAL_RANK']))\n"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'a="x  y"; b=(1 "2 3" ""); e=; show $a "$a" "${b[@]}" ${b[1]} ${#b[@]} $e "$e" "$@" $# "$*"',
+        'p=/a/b.tar.gz; show ${p##*/} ${p%.*} ${p%%.*} ${p#/} ${p/b/c} ${p:1:3} ${#p} ${p^^} ${u:-"d e"x} ${p:+set}',
+        "n=7; (( n /= 2 )); let n+=1; : $((n++)); show $n $((-7 / 2)) $((n % 3 * 2)) $((n > 2))",
+        "show a{1,2}b {1..3} '{4,5}' \\{6,7} ~ ~/x a~ *.py '*.py' none*",
+        "f() { local v=$1; w=$v; [ $v = in ] && return; w=late; }; v=out; f in; show $v $w",
+        "for i in 1 2 3; do [ $i = 2 ] && continue; s+=$i; done; for ((k=0; k<3; k++)); do s+=k; done; show $s",
+        'while [ $# -gt 0 ]; do case $1 in -n|--n) n=$2; shift;; --k=*) k=${1#*=};; *) r+=("$1");; esac; shift; done; show $n $k "${r[@]}"',
+        "v=1; (v=2); v=3 true; echo | v=4; { u=5; }; show $v $u",
+        "if [[ -f train.py && ! -d none ]]; then v=a; elif true; then v=b; fi; [[ abc == a* ]] && w=c; [[ abc == 'a*' ]] || x=d; show $v $w $x",
+        "cd home; here=$(cd .. && pwd); pushd / >/dev/null; popd >/dev/null; show $here $PWD $(basename $PWD) $(dirname a/b/)",
+        "source site.sh one; show $site $1; exit 0; show dead",
+        "set -- a 'b c'; shift; eval 'v=$1'; unset HOME; show \"$v\" ${HOME-gone} ${@:1}",
+        "export A=1; B=2; bash -c 'show() { :; }; torchrun train.py $A ${B-none} $0' name",
+        "read -r -d '' v <<E\none $1\nE\nshow $v",
+    ],
+)
+def test_words_come_out_as_bash_makes_them(job, script):
+    job.write("site.sh", "site=$1\nreturn\nsite=late")
+    job.write("bin/torchrun", "#!/bin/sh\nprintf '%s\\0' \"$@\"", executable=True)
+    script = script.replace("show() { :; }; ", "").replace("show", "torchrun train.py")
+    env = {"HOME": "/home/me", "PATH": f"{job.folder}/bin:/usr/bin:/bin"}
+    argv = ["bash", "-c", script, "job", "--n", "4", "--k=5", "a b"]
+    real = subprocess.run(argv, cwd=job.folder, env=env, capture_output=True, text=True).stdout.split("\0")[:-1]
+    read = plan_of(shlex.join(argv), env, job.folder).script.planned_argv[1:]
+    is_open = [word.startswith("‹") for word in read]
+    assert list(read) == real or (
+        sum(is_open) == 1 and list(read[: is_open.index(True)]) == real[: is_open.index(True)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("script", "verdict"),
+    [
+        (f"mkdir -p logs; echo a > logs/a; {RUN} 3 train.py > logs/b", "fail"),
+        (f"module load cuda\n{RUN} 3 train.py", "fail"),
+        (f"[ -d home ] || exit 1\ncd . && {RUN} 3 train.py", "fail"),
+        (f"git pull\n{RUN} 3 train.py", "warn"),
+        (f"hostname | grep -q big || exit 0\n{RUN} 3 train.py", "warn"),
+        (f"{RUN} 3 train.py || {RUN} 2 train.py", "warn"),
+        (f"n=3\nhostname | grep -q small && n=2\n{RUN} $n train.py", "inconclusive"),
+        (f"n=3\nsource $(site-file)\n{RUN} $n train.py", "inconclusive"),
+        (f'n=3\neval "$(settings)"\n{RUN} $n train.py', "inconclusive"),
+        (f"n=3\nwhile read -r line; do n=$line; done < sizes\n{RUN} $n train.py", "inconclusive"),
+        ("cat > made.py <<E\nprint(1)\nE\npython made.py", "pass"),
+        ("echo 1 > rows.csv\npython reads.py", "pass"),
+        ("cp other/rows.csv .\npython reads.py", "pass"),
+        ("python reads.py", "fail"),
+        ("python train.py\npython plot.py", "pass"),
+        ("evaluate-all --gpus 2\npython plot.py", "inconclusive"),
+        ("srun -n1 $(extra) python train.py", "inconclusive"),
+        ("srun -n1 site-wrapper python train.py", "inconclusive"),
+        (f"python plot.py -- {RUN} 2 train.py", "inconclusive"),
+        ("python -m vllm.entrypoints.openai.api_server", "inconclusive"),
+    ],
+)
+def test_what_was_not_followed_ends_certainty(job, script, verdict):
+    job.using("torch").with_gpus(2).write("train.py", BY_RANK)
+    job.write("reads.py", "open('rows.csv')")
+    job.write("other/rows.csv", "1")
+    job.write("plot.py", "print(1)")
+    job.write("job.sh", script + "\n")
+    result = job.plan("bash job.sh")
+    assert result.report["verdict"] == verdict, result.findings
+
+
+def test_sbatch_lines_in_a_here_document_are_another_jobs(job):
+    job.write("job.sh", f"#!/bin/bash\n{RUN} 1 train.py\nsbatch <<E\n#!/bin/bash\n#SBATCH -t 1\nE\n")
+    job.plan("sbatch job.sh").passes()
+
+
+def test_a_conda_environment_is_worked_out_from_its_files(job):
+    job.write("conda/conda-meta/history", "")
+    job.write("conda/etc/profile.d/conda.sh", "touch ran")
+    job.write("conda/envs/ml/conda-meta/state", '{"env_vars": {"NCCL_ALGO": "Ring"}}')
+    job.write("conda/envs/ml/etc/conda/activate.d/site.sh", "export LD_LIBRARY_PATH=$CONDA_PREFIX/lib")
+    python = job.write("conda/envs/ml/bin/python", "", executable=True)
+    plan = plan_of("bash -c '. conda/etc/profile.d/conda.sh; conda activate ml; python train.py'", cwd=job.folder)
+    assert (plan.program.interpreter, plan.static_because) == ((str(python),), None)
+    assert plan.env == {"NCCL_ALGO": "Ring", "LD_LIBRARY_PATH": f"{job.folder}/conda/envs/ml/lib"}
+
+
+@pytest.mark.parametrize(
+    ("command", "way"),
+    [
+        ("bash -c 'module load x; python train.py'", "launchcheck bash -c 'module load x; python train.py'"),
+        ("mpirun -n 2 bash -c 'conda activate x; python train.py'", "mpirun -n 2 launchcheck bash -c 'conda activate x; python train.py'"),
+    ],
+)  # fmt: skip
+def test_what_check_must_leave_out_is_skipped_with_the_command_that_checks_it(job, command, way):
+    result = job.with_open_mpi().check(command).passes()
+    assert result.statuses["allreduce"] == "skipped" and result.detail("allreduce").endswith(way)
+
+
+def test_check_runs_no_line(job):
+    job.with_any_torch().write("own.sh", "touch ran\nexport A=1")
+    job.write("job.sh", "source own.sh\nB=$(touch ran)\npython train.py\nsource own.sh\n")
+    assert job.check("bash job.sh", BASH_ENV="own.sh").passes().statuses["ranks"] == "pass"
+    assert not (job.folder / "ran").exists()
+
+
+def test_memory_grows_in_proportion_to_the_script(job):
+    def peak_bytes(lines):
+        job.write("job.sh", "".join(f"export V{n}=1; echo {n} > out{n}; python a.py\n" for n in range(lines)))
+        tracemalloc.start()
+        plan_of("bash job.sh", cwd=job.folder)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    assert peak_bytes(1200) < 6 * peak_bytes(300)
+
+
+def test_reading_ends_at_the_deadline():
+    plan = make_plan(["bash", "-c", "python a.py"], Context({}, "/", node(), lambda _: 0, deadline=0))
+    assert plan.not_understood == ("bash -c, for which the time ran out",)

@@ -1,0 +1,159 @@
+"""Certainty is earned: what was not followed ends it, and what is known to be harmless does not."""
+
+import pytest
+
+from launchcheck.model.plan import UNKNOWN, Plan, Rank
+from launchcheck.model.program import Program
+from launchcheck.program.reader import read_program
+
+HEAD = "import argparse, functools, json, logging, os, sys, torch\nimport torch.distributed as dist\n"
+ENDING = "\nopen('rows.csv')\ntorch.cuda.set_device(5)\n"
+
+
+def read(job, source, *arguments, deadline=float("inf")):
+    program = Program("script", str(job.write("train.py", HEAD + source)), (), str(job.folder), arguments=arguments)
+    ranks = tuple(Rank(each, each, "node1", {"LOCAL_RANK": str(each)}) for each in range(2))
+    return read_program(Plan((), "torchrun", 2, ranks, program), {}, str(job.folder), deadline)
+
+
+def certain(program):
+    return {use.kind for use in program.uses if use.certain and use.value.endswith(("5", "rows.csv"))}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "logging.basicConfig(level=logging.INFO)\nlog = logging.getLogger(__name__)\nlog.info('%s', sys.argv)",
+        "import numpy as np, random\nnp.random.seed(0); random.seed(0); torch.manual_seed(0)\ntorch.backends.cudnn.benchmark = True",
+        "os.makedirs('models', exist_ok=True)\nwith open('models/a.json', 'w') as f:\n json.dump({}, f)",
+        "class Net(torch.nn.Module):\n def __init__(self):\n  super().__init__()\n  self.a = torch.nn.Linear(1, 1)\n def forward(self, x): return self.a(x).view(-1)\ntorch.optim.SGD(Net().parameters(), lr=1)",
+        "if len(sys.argv) > 9:\n sys.exit('usage')\nassert torch.ones(1).item()",
+        "def timed(f):\n @functools.wraps(f)\n def g(*a, **k): return f(*a, **k)\n return g\n@timed\ndef h(n): return n\nh(1)",
+        "p = argparse.ArgumentParser()\np.add_argument('--dry', action='store_true')\na = p.parse_args()\nprint(vars(a))\nif a.dry:\n sys.exit()",
+        "device = 'cuda' if torch.cuda.is_available() else 'cpu'",
+        "import helper\nhelper.seed(1)",
+    ],
+)
+def test_harmless_lines_keep_it(job, source):
+    job.write("helper.py", "import random\ndef seed(n):\n random.seed(n)")
+    assert certain(read(job, source + ENDING)) == {"read", "device"}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "os.system('make')",
+        "import subprocess\nsubprocess.run(['make'])",
+        "open(name(), 'w')",
+        "import pandas\npandas.DataFrame().to_csv(name())",
+        "class Maker:\n def __enter__(self): open(name(), 'w')\nwith Maker(): pass",
+        "import threading\nthreading.Thread(target=lambda: os.popen('make')).start()",
+        "list(map(os.mkdir, names()))",
+        "for each in range(2):\n open(f'{each}.csv', 'w')",
+    ],
+)
+def test_what_may_make_files_ends_it_for_paths_alone(job, source):
+    assert certain(read(job, "def name(): return str(torch.rand(1))\nnames = name\n" + source + ENDING)) == {"device"}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import some_package",
+        "from os import *",
+        "exec(open('helper.py').read())",
+        "if torch.cuda.device_count() < 6:\n sys.exit(0)",
+        "def need():\n if torch.cuda.device_count() < 6:\n  raise SystemExit\nneed()",
+        "leave = [print, sys.exit][torch.cuda.device_count()]\nleave()",
+        "steps = {'a': lambda: os._exit(0)}\nfor step in steps.values(): step()",
+        "first = True\nfor each in range(9):\n if not first: sys.exit()\n first = False",
+        "class Stop:\n def __len__(self): sys.exit()\nlen(Stop())",
+        "class Stop:\n @property\n def now(self): sys.exit()\nStop().now",
+        "import atexit\natexit.register(os._exit, 0)",
+        "sys.excepthook = print",
+        "torch.cuda.set_device = print",
+        "os.execv('/bin/true', ['true'])",
+        "while True:\n pass",
+        "def ticks():\n yield 1\n sys.exit()\nlist(ticks())",
+        "import click\n@click.command()\ndef main(): pass\nmain()",
+    ],
+)
+def test_what_may_do_anything_ends_it_all(job, source):
+    assert certain(read(job, source + ENDING)) == set()
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        "try:\n {}\nexcept Exception:\n pass",
+        "try:\n {}\nfinally:\n os._exit(0)",
+        "import contextlib\nwith contextlib.suppress(OSError):\n {}",
+        "class Quiet:\n def __exit__(self, *a): return True\nwith Quiet():\n {}",
+        "def f():\n {}\nimport threading\nthreading.Thread(target=f)",
+    ],
+)
+def test_a_failure_that_may_be_caught_is_not_certain(job, around):
+    assert certain(read(job, around.format("open('rows.csv')"))) == set()
+    assert certain(read(job, "try:\n open('rows.csv')\nexcept KeyboardInterrupt:\n sys.exit()\nfinally:\n print()"))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "a = [5]\nb = a\nb[0] = 0\nn = a[0]",
+        "class C:\n def __init__(self): self.n = 5\nc = C()\nsetattr(c, str(torch.rand(1)), 0)\nn = c.n",
+        "def reset():\n global n\n n = 0\nimport threading\nt = threading.Timer(1, reset)\nn = 5\nt.start()",
+        "n = 5\ntry:\n n = 0\n torch.ones(1)\n n = 5\nexcept Exception:\n pass",
+        "os.environ['N'] = '5'\nos.environ.update(json.load(sys.stdin))\nn = int(os.environ['N'])",
+    ],
+)
+def test_a_value_that_may_have_changed_is_not_certain(job, source):
+    assert certain(read(job, source + "\ntorch.cuda.set_device(n)")) == set()
+
+
+@pytest.mark.parametrize("flag", ["--help", "--he", "-V"])
+def test_nothing_follows_a_request_for_help(job, flag):
+    source = "p = argparse.ArgumentParser()\np.add_argument('-V', action='version', version='1')\np.parse_args()"
+    assert read(job, source + ENDING, flag).uses == ()
+
+
+def test_the_group_and_the_variables_that_the_probe_must_copy(job):
+    program = read(
+        job, "os.environ['NCCL_P2P_DISABLE'] = '1'\nos.environ.pop('NCCL_ALGO', 0)\ndist.init_process_group('gloo')"
+    )
+    assert (program.group.backend, program.variables) == ("gloo", {"NCCL_P2P_DISABLE": "1", "NCCL_ALGO": None})
+    program = read(
+        job, "if torch.rand(1):\n os.environ['NCCL_IB_DISABLE'] = '1'\ndist.init_process_group(str(torch.rand(1)))"
+    )
+    assert (program.group.certain, program.variables) == (False, {"NCCL_IB_DISABLE": UNKNOWN})
+    program = read(job, "print(torch.ones(1))")
+    assert (program.group, program.makes_no_group, program.stays_on_cpu) == (None, True, True)
+
+
+def test_deepspeeds_arguments_and_a_namespace_package_give_no_warning(job):
+    job.write("lab/tools.py", "")
+    source = "import deepspeed\nfrom lab import tools\np = deepspeed.add_config_arguments(argparse.ArgumentParser())\np.parse_args()"
+    program = read(job, source, "--deepspeed", "--deepspeed_config=a")
+    assert (program.uses, program.gap, program.imports_any(("lab",))) == ((), None, False)
+    assert [use.kind for use in read(job, source, "--deep_speed").uses] == ["refuses"]
+
+
+def test_arguments_that_were_not_read_are_no_pass(job):
+    job.using("torch").write("train.py", "import hydra\n@hydra.main()\ndef main(config): pass\nmain()")
+    result = job.plan("python train.py rate=1").passes()
+    assert (result.statuses["program"], "Hydra" in result.detail("program")) == ("skipped", True)
+    assert "but for the program's arguments" in job.run("plan -- python train.py rate=1").stdout.splitlines()[-1]
+
+
+def test_workers_that_were_not_probed_are_no_pass(job):
+    job.using("torch").write("train.py", "import ray\nray.init()")
+    assert job.plan("python train.py").report["verdict"] == "inconclusive"
+
+
+def test_reading_ends_at_the_deadline(job):
+    assert read(job, ENDING, deadline=0).unread_because == "the time ran out"
+
+
+def test_calls_that_branch_out_are_not_followed_without_end(job):
+    calls = "".join(f"def f{n}():\n f{n + 1}(); f{n + 1}(); f{n + 1}()\n" for n in range(200))
+    assert read(job, calls + "def f200(): pass\nf0()").source_read

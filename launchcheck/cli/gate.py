@@ -14,7 +14,7 @@ from launchcheck.cli.job import check_words
 from launchcheck.cli.main import guarded
 from launchcheck.cli.outcome import is_disabled, tell
 from launchcheck.cli.streams import say
-from launchcheck.hook.files import HOOK, STOP, HookFile, Origin, open_reports
+from launchcheck.hook.files import HOOK, STOP, HookFile, Origin, needs_a_signal, open_reports
 from launchcheck.hook.launches import is_a_helper, is_the_planned_one, layout_of
 from launchcheck.hook.scripts import script_run_by
 from launchcheck.model.errors import InputError
@@ -23,6 +23,7 @@ from launchcheck.model.records import replace
 from launchcheck.model.settings import Settings
 from launchcheck.node.files import read_text
 from launchcheck.plan.tasks import own_task
+from launchcheck.run.folder import working_directory
 from launchcheck.run.options import read_options
 
 _LAUNCHES_STDERR = 3
@@ -56,16 +57,14 @@ def _decide(file: HookFile, origin: Origin, argv: list[str]) -> int:
 
 def _settings(origin: Origin, env: Mapping[str, str]) -> Settings:
     """Paths in the options mean what they meant before the script changed its folder."""
-    cwd = os.getcwd()
-    os.chdir(origin.cwd)
-    settings = read_options(origin.flags, env, origin.cwd)
-    os.chdir(cwd)
+    config = origin.flags.get("config") or env.get("LAUNCHCHECK_CONFIG")
+    settings = read_options({**origin.flags, "config": config and os.path.join(origin.cwd, config)}, env, origin.cwd)
     output, inventory = (path and os.path.join(origin.cwd, path) for path in (settings.output, settings.inventory))
     return replace(settings, output=output, inventory=inventory)
 
 
 def _check(file: HookFile, origin: Origin, argv: list[str], env: Mapping[str, str], settings: Settings) -> int:
-    cwd, deadline, script = os.getcwd(), time.monotonic() + settings.timeout_s(), origin.script
+    cwd, deadline, script = working_directory(), time.monotonic() + settings.timeout_s(), origin.script
     if nested := script_run_by(argv, env, cwd, deadline):
         return HOOK if nested.reads_bash_env else 0
     is_planned = is_the_planned_one(argv, script)
@@ -96,7 +95,7 @@ def _check(file: HookFile, origin: Origin, argv: list[str], env: Mapping[str, st
 def _end_the_script(file: HookFile, origin: Origin) -> None:
     """Each of its shells finds the note when it sees the launch's status, or when it gets this signal."""
     file.note("stop")
-    for pid in _ancestors(origin.pid) if origin.script.launches[0].piped else ():
+    for pid in _ancestors(origin.pid) if needs_a_signal(origin.script) else ():
         with contextlib.suppress(OSError):
             os.kill(pid, signal.SIGURG)
 

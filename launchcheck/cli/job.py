@@ -1,6 +1,5 @@
 """Checks the job that follows launchcheck's options, and shows the progress."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 
 from launchcheck.cli.arguments import Invocation
@@ -11,6 +10,7 @@ from launchcheck.model.errors import InputError
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.report import Report
 from launchcheck.model.settings import Settings
+from launchcheck.run.folder import working_directory
 from launchcheck.run.pipeline import check_launch
 
 
@@ -31,4 +31,4 @@ def check_words(
     if settings.rehearse and settings.level in ("quick", "full") and not settings.inventory:
         say("--rehearse runs the real program: what it writes, downloads or sends in its first steps is real")
     with showing_progress() as progress:
-        return check_launch(argv, env, os.getcwd(), settings, progress, reconsider)
+        return check_launch(argv, env, working_directory(), settings, progress, reconsider)

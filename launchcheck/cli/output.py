@@ -11,6 +11,7 @@ from launchcheck.model.report import Report
 from launchcheck.model.settings import Settings
 from launchcheck.report.formats import as_json, format_for
 from launchcheck.report.text import render
+from launchcheck.run.folder import working_directory
 from launchcheck.run.options import read_options
 from launchcheck.store.files import write_whole
 
@@ -18,11 +19,7 @@ _EXIT_STATUS = {"pass": 0, "warn": 0, "fail": 1, "inconclusive": 3}
 
 
 def settings_of(invocation: Invocation) -> Settings:
-    try:
-        cwd = os.getcwd()
-    except FileNotFoundError as error:
-        raise InputError("the working directory no longer exists") from error
-    settings = read_options(invocation.options, os.environ, cwd)
+    settings = read_options(invocation.options, os.environ, working_directory())
     if settings.output:
         format_for(settings.output)  # refused now, and not after the check
     return settings

@@ -12,6 +12,7 @@ from launchcheck.hook.files import install
 from launchcheck.model.plan import ScriptRun
 from launchcheck.model.records import replace
 from launchcheck.model.settings import Settings
+from launchcheck.model.words import listed
 from launchcheck.plan.tasks import own_task
 
 _MOST_NAMED = 10
@@ -24,7 +25,8 @@ def prepare(invocation: Invocation, settings: Settings, script: ScriptRun, env: 
     hook = install(flags, script, env) if script.reads_bash_env and not is_interactive else None
     missed = [each for each in script.launches if each.out_of_reach or hook is None]
     cannot_step_in = hook is None or (bool(missed) and missed[0] is script.launches[0])
-    if cannot_step_in or (settings.strict and script.was_read and not script.launches):
+    was_reported = cannot_step_in or (script.was_read and not script.launches)
+    if was_reported:
         # All that can be checked has to be checked now. An error stops the script only if nothing else of it counts.
         report = check_words(invocation.words, env, settings)
         if not tell(report, settings, may_fail=script.ends_with_its_launch):
@@ -36,6 +38,8 @@ def prepare(invocation: Invocation, settings: Settings, script: ScriptRun, env: 
         say(f"the launch on line {each.line} of {each.script} is not checked as it starts: {reason}")
     if missed:
         say("to check such a launch, put launchcheck in front of it")
+    if script.unknown_commands and not was_reported:
+        say(f"if the job is on {listed(script.unknown_commands)}, it may go unchecked: that command is not known")
     return {"BASH_ENV": hook.path} if hook else {}
 
 

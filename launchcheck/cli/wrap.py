@@ -45,10 +45,13 @@ def _prepare(invocation: Invocation) -> dict[str, str] | None:
         from launchcheck.cli.job import check_job
         from launchcheck.cli.output import settings_of
         from launchcheck.hook.scripts import script_run_by
+        from launchcheck.run.folder import working_directory
 
         settings, env = settings_of(invocation), original_environment()
         strict = settings.strict and not settings.warn_only
-        if script := script_run_by(invocation.words, env, os.getcwd(), time.monotonic() + settings.timeout_s() / 2):
+        if script := script_run_by(
+            invocation.words, env, working_directory(), time.monotonic() + settings.timeout_s() / 2
+        ):
             from launchcheck.cli.script import prepare
 
             return prepare(invocation, settings, script, env)

@@ -105,6 +105,11 @@ def install(flags: Mapping[str, str], script: ScriptRun, env: Mapping[str, str])
     return file
 
 
+def needs_a_signal(script: ScriptRun) -> bool:
+    """To end with its launch. A pipe hides the status, and the hook cannot tell an EXIT trap's commands from others."""
+    return script.ends_with_its_launch and (script.launches[0].piped or script.traps_exit)
+
+
 def _text(file: HookFile, reports: int, script: ScriptRun, env: Mapping[str, str]) -> str:
     def hashed(name: str) -> str:
         return f"builtin hash -p /proc/self/fd/{'./' * _NAMES.index(name)}{file.descriptor} {name} || builtin :"
@@ -113,7 +118,6 @@ def _text(file: HookFile, reports: int, script: ScriptRun, env: Mapping[str, str
     quoted = shlex.quote(own or "")
     loader = [f"{name}={shlex.quote(env.get(name, ''))}" for name in _FOR_LAUNCHCHECKS_PYTHON]
     launch_words = ["*python*", "*.py\\ *", "*.sh\\ *", "*\\ bash\\ *", *(f"*[\\ /]{name}\\ *" for name in launchers.COMMAND_NAMES)]  # fmt: skip
-    is_piped = script.ends_with_its_launch and script.launches[0].piped
     words = {
         "FILE": str(file.descriptor),
         "REPORTS": str(reports),
@@ -125,8 +129,8 @@ def _text(file: HookFile, reports: int, script: ScriptRun, env: Mapping[str, str
         "SOURCE_BASH_ENV": f"[[ ! -e {quoted} ]] || builtin . {quoted}" if own else "",
         "OWN_BASH_ENV": quoted,
         "OWN_BASH_ENV_ENTRY": "" if own is None else f"BASH_ENV={quoted}",
-        # A pipe hides the launch's status. Any trap keeps `bash -c` from becoming its last command, so it is set only then.
-        "TRAP_FOR_A_PIPE": "builtin trap __launchcheck_stop URG" if is_piped else "",
+        # Any trap keeps `bash -c` from becoming its last command, so this one is set only where it is needed.
+        "TRAP_FOR_THE_SIGNAL": "builtin trap __launchcheck_stop URG" if needs_a_signal(script) else "",
         "WRAPPERS": " | ".join(sorted(wrappers.COMMAND_NAMES)),
         "WORDS_OF_A_LAUNCH": " | ".join(launch_words),
         "CHECK": " ".join([*loader, shlex.join([*own_python("launchcheck.cli.gate"), str(file.descriptor)])]),

@@ -6,7 +6,7 @@ if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
     # The hook. It must leave no variable behind, never fail under `set -eu`, and change neither $? nor $_.
     __launchcheck_restore() { if [[ ${BASH_ENV-} == /proc/self/fd/@FILE@ ]]; then @RESTORE_BASH_ENV@; fi; }
     __launchcheck_unhash() { builtin hash -d -- @NAMES@ || builtin :; }
-    __launchcheck_stop() { if [[ $(</proc/self/fd/@FILE@) == *$'\n#'stop* ]]; then builtin exit 125; fi; }
+    __launchcheck_stop() { if [[ $(</proc/self/fd/@FILE@) == *$'\n#'stop* ]]; then builtin trap - DEBUG; builtin exit 125; fi; }
     __launchcheck() {
       if [[ $1 == 125 ]]; then __launchcheck_stop; fi
       __launchcheck_restore
@@ -33,7 +33,7 @@ if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
     }
     builtin export -fn __launchcheck __launchcheck_restore __launchcheck_unhash __launchcheck_stop
     __launchcheck_restore
-    @TRAP_FOR_A_PIPE@
+    @TRAP_FOR_THE_SIGNAL@
   } 2>/dev/null
   @SOURCE_BASH_ENV@
   {

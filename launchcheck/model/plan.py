@@ -125,6 +125,8 @@ class ScriptRun:
     launches: Tuple[ScriptLaunch, ...] = ()  # in sourced and nested scripts too; the one that is planned comes first
     may_launch_more: bool = False  # some part of it was not read, or runs a command that could be a launch
     looks_at_status: bool = False  # it has $?, PIPESTATUS or a trap on ERR somewhere
+    traps_exit: bool = False
+    unknown_commands: Tuple[str, ...] = ()  # where, unless a launcher shows that none of them is the job
     planned_argv: Tuple[str, ...] = ()
     nested_by_path: Tuple[str, ...] = ()  # the names of the bash scripts that it runs by their paths
     mistakes: Tuple[Mistake, ...] = ()  # of its own text

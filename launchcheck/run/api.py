@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from launchcheck.model.errors import InputError
 from launchcheck.model.report import Report
+from launchcheck.run.folder import working_directory
 from launchcheck.run.options import read_options
 from launchcheck.run.pipeline import check_launch
 
@@ -17,5 +18,7 @@ def check(argv: Sequence[str | os.PathLike[str]], **options: object) -> Report:
     """
     if isinstance(argv, str | bytes) or not argv:
         raise InputError("argv must be a list of words, such as ['torchrun', 'train.py']")
-    settings = read_options(options, os.environ, os.getcwd())
-    return check_launch([os.fspath(word) for word in argv], dict(os.environ), os.getcwd(), settings, lambda _: None)
+    settings = read_options(options, os.environ, working_directory())
+    return check_launch(
+        [os.fspath(word) for word in argv], dict(os.environ), working_directory(), settings, lambda _: None
+    )

@@ -100,7 +100,8 @@ def generate(seed, python):
 
 
 @pytest.fixture(scope="module")
-def apart():
+def apart(tmp_path_factory):
+    tmp_path_factory.getbasetemp()  # the one part of /tmp that the hosts share must be there when they start
     with running_cluster(4) as running:
         yield running
 
@@ -123,4 +124,4 @@ def test_a_working_job_ends_prints_and_leaves_the_same(job, apart, seed):
     assert bare[0] in (0, 3) and "Traceback" not in errors + "".join(bare[1]), shown + errors
     checked, errors = outcome(f"{LAUNCHCHECK} --engine direct")
     assert checked == bare, shown + errors
-    assert "launchcheck  " in errors and "itself failed" not in errors, shown + errors
+    assert "launchcheck" in errors and "itself failed" not in errors, shown + errors

@@ -81,7 +81,8 @@ def test_the_job_sees_nothing_of_the_hook(job, script):
 )
 def test_the_script_goes_as_it_would(job, script):
     bare, checked = both_ways(job, script + "\n")
-    assert checked.stderr == bare.stderr
+    own = checked.stderr.rpartition("Starting the job anyway.\n")[2]  # none of these has a launch
+    assert sorted(own.splitlines()) == sorted(bare.stderr.splitlines())  # the parts of a pipe trace in any order
 
 
 def test_the_scripts_own_bash_env_is_read_once_and_handed_on(job):
@@ -111,6 +112,7 @@ def test_no_pipe_is_read(job):
         ("python $(echo faulty.py | cat); echo after", 125, ""),
         ("f() { python $(cat name); echo inside; }; f | cat; echo after", 125, ""),
         ("trap 'echo tidied' EXIT; python $(cat name) | cat", 125, "tidied"),
+        ("trap 'echo tidied' EXIT; python $(cat name)", 125, "tidied"),
         ("bash -c 'python $(cat name); echo inner'; echo after", 125, ""),
         ("python faulty.py || echo fell back", 0, "fell back"),
         ("python faulty.py; echo status $?", 0, "status 125"),
@@ -137,6 +139,13 @@ def test_what_is_certain_stops_the_script_before_its_first_line(job):
     assert run(job, "LC --warn-only bash job.sh").returncode == 1
     job.write("job.sh", "LAUNCHCHECK_DISABLE=1 python faulty.py\n")
     assert run(job, "LC bash job.sh").returncode == 1
+
+
+def test_a_command_that_is_not_known_is_named_and_the_helper_beside_it_is_no_pass(job):
+    job.write("plot.py", "print(1)")
+    job.write("job.sh", "evaluate-all\npython plot.py\n")
+    errors = run(job, "LC bash job.sh").stderr
+    assert "line 1 of job.sh" in errors and "Check inconclusive" in errors and "passed" not in errors
 
 
 def test_a_helper_is_neither_checked_nor_stopped(job):

@@ -218,7 +218,7 @@ def _replace_nccl(torch):
     def collective(work, tensors, async_op):
         """As NCCL does it: on a stream of its own that waits for the current one. The host waits for nothing."""
         if not _state.is_nccl:
-            return _plainly(work)(async_op)
+            return _plainly(lambda: work(async_op))()
         if not all(map(_on_gpu, tensors)):
             raise ValueError("No backend type associated with device type cpu")
         if not _state.group_checked:

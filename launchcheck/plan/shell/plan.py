@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from launchcheck.model.plan import UNKNOWN, ScriptRun
 from launchcheck.model.records import dataclass
@@ -44,6 +44,9 @@ def read_script(script: Script, context: Context) -> Reading:
     planned = reader.planned
     least = min(planned.likeness, Likeness.GPU_PROGRAM) if planned else Likeness.PYTHON
     sites = [site for site, (likeness, _) in reader.launches.items() if likeness >= least]
+    if planned is None or (planned.likeness == Likeness.PYTHON and reader.strangers):
+        sites = []  # a helper's line, more likely than not
+    could_be_the_job = reader.strangers if planned is None or planned.likeness <= Likeness.GPU_PROGRAM else []
     launches = [reader.launches[site][1] for site in sorted(sites, key=lambda site: site != planned.site)] if planned else []  # fmt: skip
     run = ScriptRun(
         script.name,
@@ -51,20 +54,24 @@ def read_script(script: Script, context: Context) -> Reading:
         tuple(launches[:100]),
         may_launch_more=bool(reader.strangers),
         looks_at_status=reader.looks_at_status,
+        traps_exit=reader.traps_exit,
+        unknown_commands=tuple(dict.fromkeys(could_be_the_job))[:10],
         planned_argv=planned.argv if planned else (),
         nested_by_path=tuple(dict.fromkeys(reader.nested_by_path)),
         mistakes=(*broken_continuations(script), *dos_line_ends(script)),
     )
-    return Reading(run, planned, _doubts(planned, run, reader.strangers) if planned else (script.name,))
+    if planned is None or not launches:
+        return Reading(run, doubts=run.unknown_commands[:1] or (script.name,))
+    return Reading(run, planned, _doubts(planned, run))
 
 
-def _doubts(planned: Planned, run: ScriptRun, strangers: Sequence[str]) -> tuple[str, ...]:
+def _doubts(planned: Planned, run: ScriptRun) -> tuple[str, ...]:
     if planned.misread:
         return (planned.misread,)
     if planned.in_background and len(run.launches) > 1:
         return (f"the launches of {run.name} that run side by side",)
-    if planned.likeness <= Likeness.GPU_PROGRAM and strangers:
-        return (f"{strangers[0]}, which may be the job",)
+    if run.unknown_commands:
+        return (f"{run.unknown_commands[0]}, which may be the job",)
     if planned.likeness == Likeness.PYTHON and len(run.launches) > 1:
         return (f"which Python line of {run.name} is the job",)
     return ()

@@ -48,7 +48,7 @@ class Reader(Builtins):
         self.launches: dict[tuple[str, int], tuple[Likeness, ScriptLaunch]] = {}  # by script and position
         self.strangers: list[str] = []  # commands that are not known, any of which could be the job
         self.nested_by_path: list[str] = []  # bash scripts that it runs by their paths
-        self.looks_at_status = False
+        self.looks_at_status = self.traps_exit = False
         self._name, self._line_shift = "", 0
         self._out_of_reach: str | None = None
         self._misread: tuple[int, str] | None = None
@@ -285,11 +285,15 @@ class Reader(Builtins):
                 self.limits = [*self.limits[-15:], " ".join(words)]
             case "trap":
                 self.looks_at_status |= "ERR" in words[1:]
+                self.traps_exit |= not {"EXIT", "0"}.isdisjoint(words[1:])
                 if {"DEBUG", "RETURN"} & set(words[1:]):
                     self._out_of_reach = self._out_of_reach or "the script has a DEBUG or RETURN trap of its own"
             case "exec" if words:
                 self._external(node, argv, has_own_path)
                 raise Jump("exit")
+            case "command" | "which" | "type" if len(words) == 1 + (name != "which"):
+                self.print(self._which(words[-1]) if words[0] in ("-v", "-P", words[-1]) else None)
+                return None
             case "exec" | "command":
                 return None
         if _LOADS_A_MODULE.match(" ".join(argv[:2])):

@@ -7,7 +7,15 @@ if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
     __launchcheck_restore() { if [[ ${BASH_ENV-} == /proc/self/fd/@FILE@ ]]; then @RESTORE_BASH_ENV@; fi; }
     __launchcheck_unhash() { builtin hash -d -- @NAMES@ || builtin :; }
     __launchcheck_stop() { if [[ $(</proc/self/fd/@FILE@) == *$'\n#'stop* ]]; then builtin trap - DEBUG; builtin exit 125; fi; }
+    __launchcheck_hash() { @HASH_LAUNCHERS@; }
+    # bash copies a function to call it, so the one for every command is small. A $(…) inside meets the trap by itself.
     __launchcheck() {
+      case $1$BASH_COMMAND in
+        [01][\(\[:]* | [01]echo\ * | [01]printf\ * | [01]read\ * | [01]for\ * | [01]case\ *) ;;
+        *) __launchcheck_look "$1" ;;
+      esac
+    }
+    __launchcheck_look() {
       if [[ $1 == 125 ]]; then __launchcheck_stop; fi
       __launchcheck_restore
       case $BASH_COMMAND in
@@ -24,14 +32,14 @@ if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
           if [[ ! -e /proc/self/fd/@FILE@ ]]; then
             __launchcheck_unhash
           elif [[ ${BASH_CMDS[python]-} != /proc/self/fd/* ]]; then # a change of PATH empties the table
-            @HASH_LAUNCHERS@
+            __launchcheck_hash
           fi
           if [[ -n ${!-} && $BASH_COMMAND == sleep\ * && -e /proc/self/fd/@FILE@ ]]; then @HASH_SLEEP@; fi
           case $BASH_COMMAND in @NESTED_BY_PATH@) builtin export BASH_ENV=/proc/self/fd/@FILE@ ;; esac ;;
       esac
       return 0
     }
-    builtin export -fn __launchcheck __launchcheck_restore __launchcheck_unhash __launchcheck_stop
+    builtin export -fn __launchcheck __launchcheck_{restore,unhash,hash,stop,look}
     __launchcheck_restore
     @TRAP_FOR_THE_SIGNAL@
   } 2>/dev/null

@@ -26,7 +26,6 @@ from launchcheck.plan.tasks import own_task
 from launchcheck.run.folder import working_directory
 from launchcheck.run.options import read_options
 
-_LAUNCHES_STDERR = 3
 _PR_SET_PDEATHSIG = 1
 
 
@@ -34,7 +33,9 @@ def main() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)  # `kill $!` hits the gate, and must end the check too
     file, argv = HookFile(int(sys.argv[1])), sys.argv[2:]
     origin = file.origin
-    os.dup2(open_reports(origin) or _LAUNCHES_STDERR, 2)
+    # Python has started with no stderr, so that its loader adds nothing to the job's. That one came as stdout.
+    os.dup2(open_reports(origin) or 1, 2)
+    os.dup2(0, 1)
     sys.exit(guarded(lambda: _decide(file, origin, argv)))
 
 

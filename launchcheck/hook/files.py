@@ -8,7 +8,6 @@ import fcntl
 import json
 import os
 import re
-import resource
 import shlex
 import shutil
 import stat
@@ -24,7 +23,7 @@ from launchcheck.plan import launchers, wrappers
 # How the check tells the gate what to do. Any other status starts the launch.
 STOP, HOOK = 71, 72
 _PYTHONS = ("python", "python3", *(f"python3.{minor}" for minor in range(6, 17)))
-_NAMES = (*_PYTHONS, *sorted(launchers.COMMAND_NAMES), *sorted(wrappers.COMMAND_NAMES), "bash", "sleep")
+_NAMES = (*_PYTHONS, *sorted(launchers.COMMAND_NAMES), *sorted(wrappers.COMMAND_NAMES), "bash")
 _FIRST_DESCRIPTOR = 831  # far from those that scripts pick for themselves
 _FOR_LAUNCHCHECKS_PYTHON = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 
@@ -58,9 +57,8 @@ class HookFile:
 
 
 def _inheritable(descriptor: int) -> int:
-    lowest = min(_FIRST_DESCRIPTOR, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 8)
     try:
-        return fcntl.fcntl(descriptor, fcntl.F_DUPFD, lowest)
+        return fcntl.fcntl(descriptor, fcntl.F_DUPFD, _FIRST_DESCRIPTOR)
     finally:
         os.close(descriptor)
 
@@ -84,9 +82,9 @@ def open_reports(origin: Origin) -> int | None:
 
 
 def install(flags: Mapping[str, str], script: ScriptRun, env: Mapping[str, str]) -> HookFile | None:
-    """None where the gate cannot run, as under a kernel that executes no file in memory."""
+    """None where the gate cannot run, as under a low `ulimit -n` or a kernel that executes no file in memory."""
     bash = shutil.which("bash", path="/bin:/usr/bin:" + env.get("PATH", ""))
-    if bash is None or "PATH" not in env:
+    if bash is None or "PATH" not in env or re.search("[$`]", env.get("BASH_ENV", "")):  # bash would expand that
         return None
     opened = []
     try:
@@ -112,7 +110,8 @@ def needs_a_signal(script: ScriptRun) -> bool:
 
 def _text(file: HookFile, reports: int, script: ScriptRun, env: Mapping[str, str]) -> str:
     def hashed(name: str) -> str:
-        return f"builtin hash -p /proc/self/fd/{'./' * _NAMES.index(name)}{file.descriptor} {name} || builtin :"
+        gate = f"/proc/self/fd/{'./' * _NAMES.index(name)}{file.descriptor}"
+        return f"if builtin type -P {name}; then builtin hash -p {gate} {name} || builtin :; fi"
 
     own = env.get("BASH_ENV")
     quoted = shlex.quote(own or "")
@@ -122,8 +121,7 @@ def _text(file: HookFile, reports: int, script: ScriptRun, env: Mapping[str, str
         "FILE": str(file.descriptor),
         "REPORTS": str(reports),
         "NAMES": " ".join(_NAMES),
-        "HASH_LAUNCHERS": "; ".join(hashed(name) for name in _NAMES if name != "sleep"),
-        "HASH_SLEEP": hashed("sleep"),
+        "HASH_LAUNCHERS": "; ".join(map(hashed, _NAMES)),
         "NESTED_BY_PATH": " | ".join(f"*/{shlex.quote(name)}*" for name in script.nested_by_path) or "''",
         "RESTORE_BASH_ENV": "builtin unset BASH_ENV" if own is None else f"BASH_ENV={quoted}",
         "SOURCE_BASH_ENV": f"[[ ! -e {quoted} ]] || builtin . {quoted}" if own else "",

@@ -5,48 +5,69 @@ if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
   {
     # The hook. It must leave no variable behind, never fail under `set -eu`, and change neither $? nor $_.
     __launchcheck_restore() { if [[ ${BASH_ENV-} == /proc/self/fd/@FILE@ ]]; then @RESTORE_BASH_ENV@; fi; }
-    __launchcheck_unhash() { builtin hash -d -- @NAMES@ || builtin :; }
+    __launchcheck_unhash() { builtin hash -d -- __launchcheck @NAMES@ || builtin :; }
+    __launchcheck_hash() {
+      __launchcheck_unhash
+      { @HASH_LAUNCHERS@; } >/dev/null
+      builtin hash -p /proc/self/fd/@FILE@ __launchcheck || builtin : # a change of PATH empties the table, this mark too
+    }
     __launchcheck_stop() { if [[ $(</proc/self/fd/@FILE@) == *$'\n#'stop* ]]; then builtin trap - DEBUG; builtin exit 125; fi; }
-    __launchcheck_hash() { @HASH_LAUNCHERS@; }
-    # bash copies a function to call it, so the one for every command is small. A $(…) inside meets the trap by itself.
+    __launchcheck_leave() { __launchcheck_unhash; builtin set +T; builtin trap - DEBUG; }
+    # Its arguments are the last status and the script's $1. bash copies a function to call it, so this one is small.
+    # A $(…) inside a command that is passed over meets the trap by itself.
     __launchcheck() {
       case $1$BASH_COMMAND in
+        [01]read\ *-*t* | *XTRACEFD*) __launchcheck_look "$@" ;;
         [01][\(\[:]* | [01]echo\ * | [01]printf\ * | [01]read\ * | [01]for\ * | [01]case\ *) ;;
-        *) __launchcheck_look "$1" ;;
+        *\ * | [!01]* | ?[0-9]*) __launchcheck_look "$@" ;;
+        *=*) ;;
+        *) __launchcheck_look "$@" ;;
       esac
     }
     __launchcheck_look() {
+      builtin local lc_words="${BASH_COMMAND#builtin }" lc_first
       if [[ $1 == 125 ]]; then __launchcheck_stop; fi
       __launchcheck_restore
-      case $BASH_COMMAND in
-        # The script wants for itself what the hook leans on. Its launches then go unchecked.
-        trap\ *DEBUG* | trap\ *RETURN* | hash\ -p* | *BASH_XTRACEFD=* | export\ -n*PATH* | unset\ *PATH)
-          if [[ $BASH_COMMAND != unset\ *[A-Z_]PATH ]]; then
-            __launchcheck_unhash
-            builtin set +T
-            builtin trap - DEBUG
-          fi ;;
-        # These must find the real command.
-        *command\ -* | *type\ * | hash* | *\ hash\ * | *BASH_CMDS*) __launchcheck_unhash ;;
+      lc_first=${lc_words%% *}
+      lc_first=${lc_first//[\"\{\}]/}
+      case $lc_first in # a command that comes from a variable
+        \$[@1]) lc_words="$2 ${lc_words#* }" ;;
+        \$[A-Za-z_]*) lc_first=${lc_first:1}; if [[ $lc_first != *[!A-Za-z0-9_]* ]]; then lc_words="${!lc_first-} ${lc_words#* }"; fi ;;
+      esac
+      case $lc_words in
+        # The script wants for itself what the hook leans on, or would be handed the hook's traces.
+        trap\ *\ [Dd][Ee][Bb][Uu][Gg] | trap\ *\ [Rr][Ee][Tt][Uu][Rr][Nn] | trap\ *\ DEBUG\ [A-Z]* | trap\ *\ RETURN\ [A-Z]* | \
+          trap\ \"\$@\" | hash\ -p* | *BASH_XTRACEFD* | export\ *SHELLOPTS* | export\ -n\ PATH | unset\ PATH | unset\ *\ PATH | \
+          set\ -v* | set\ -[a-z]v* | set\ -[a-z][a-z]v* | set\ -[a-z][a-z][a-z]v* | set\ -o\ verbose | \
+          ulimit\ *-*f* | ulimit\ -*n\ ? | ulimit\ -*n\ ?? | ulimit\ -*n\ ???)
+          __launchcheck_leave ;;
+        # These must find the real command, may install one, or are helpers that need no gate.
+        command\ -* | command\ \"\$* | command\ \$* | type\ * | hash | hash\ * | exec\ -* | *pip\ install\ * | conda\ install\ * | \
+          python\ -c\ * | python3\ -c\ *)
+          __launchcheck_unhash ;;
         *)
           if [[ ! -e /proc/self/fd/@FILE@ ]]; then
-            __launchcheck_unhash
-          elif [[ ${BASH_CMDS[python]-} != /proc/self/fd/* ]]; then # a change of PATH empties the table
-            __launchcheck_hash
+            __launchcheck_leave
+            return 0
           fi
-          if [[ -n ${!-} && $BASH_COMMAND == sleep\ * && -e /proc/self/fd/@FILE@ ]]; then @HASH_SLEEP@; fi
-          case $BASH_COMMAND in @NESTED_BY_PATH@) builtin export BASH_ENV=/proc/self/fd/@FILE@ ;; esac ;;
+          if [[ -z ${BASH_CMDS[__launchcheck]-} ]]; then __launchcheck_hash; fi
+          # A script that gives a background launch a head start must not lose it to the check.
+          case ${!:+behind }$lc_words in
+            behind\ sleep\ * | behind\ /*/sleep\ * | behind\ read\ *-*t*)
+              /proc/self/fd/@FILE@ --launchcheck-wait "$!" </dev/null >/dev/null || builtin : ;;
+          esac
+          case $lc_words in @NESTED_BY_PATH@) builtin export BASH_ENV=/proc/self/fd/@FILE@ ;; esac ;;
       esac
       return 0
     }
-    builtin export -fn __launchcheck __launchcheck_{restore,unhash,hash,stop,look}
+    builtin export -fn __launchcheck __launchcheck_{restore,unhash,hash,stop,leave,look}
     __launchcheck_restore
     @TRAP_FOR_THE_SIGNAL@
   } 2>/dev/null
   @SOURCE_BASH_ENV@
   {
     builtin set -T
-    builtin trap '{ __launchcheck "$?" "$_"; } 2>/dev/null' DEBUG
+    builtin trap '{ __launchcheck "$?" "${1-}" "$_"; } 2>/dev/null' DEBUG
   } 2>/dev/null
   return
 fi
@@ -56,32 +77,6 @@ lc_names=(@NAMES@)
 lc_dots=${0#/proc/self/fd/}
 lc_dots=${lc_dots%@FILE@}
 lc_name=${lc_names[${#lc_dots} / 2]}
-[[ ${1-} == --launchcheck-gate-works ]] && exec /usr/bin/env true
-if ! lc_path=$(type -P -- "$lc_name"); then
-  echo "$lc_name: command not found" >&2
-  exit 127
-fi
-
-lc_wants_check() {
-  [[ ${LAUNCHCHECK_DISABLE-} == 1 ]] && return 1
-  case " $* " in *[\ /]launchcheck\ *) return 1 ;; esac
-  case $lc_name in
-    bash | sleep) return 1 ;;
-    python*)
-      while [[ ${1-} == -[bBdEiIOqsSuv]* && $1 != *[cm]* ]]; do shift; done
-      case "${1--} ${2-}" in -c* | -[!-]c\ * | -\ * | -V* | --version* | -m\ pip | -m\ venv | -m\ json*) return 1 ;; esac ;;
-    @WRAPPERS@) case " $* " in @WORDS_OF_A_LAUNCH@) ;; *) return 1 ;; esac ;;
-  esac
-}
-
-lc_reads_bash_env() {
-  while [[ ${1-} == [-+]* ]]; do
-    [[ $1 =~ ^-[euxvlc]*(o?)$ ]] || return 1
-    [[ -z ${BASH_REMATCH[1]} ]] || { [[ ${2-} == posix ]] && return 1; shift; }
-    shift
-  done
-  [[ $# -gt 0 || ! -t 0 ]]
-}
 
 lc_a_check_is_running() {
   local line pids=" " pid
@@ -92,16 +87,49 @@ lc_a_check_is_running() {
   return 1
 }
 
+case ${1-} in
+  --launchcheck-gate-works) exec /usr/bin/env true ;;
+  --launchcheck-wait)
+    PATH=/usr/bin:/bin:$PATH
+    if [[ $(</proc/self/fd/@FILE@) != *$'\n#seen '"$2"$'.'* ]]; then
+      echo "#seen $2." >&@FILE@
+      sleep 0.1 # for the gate of the newest background job to leave its note
+    fi
+    while lc_a_check_is_running; do sleep 0.1 || break; done
+    exit ;;
+esac
+
+if ! lc_path=$(type -P -- "$lc_name"); then
+  echo "$lc_name: command not found" >&2
+  exit 127
+fi
+
+lc_wants_check() {
+  [[ ${LAUNCHCHECK_DISABLE-} == 1 ]] && return 1
+  case " $* " in *[\ /]launchcheck\ *) return 1 ;; esac
+  case $lc_name in
+    python*)
+      while [[ ${1-} == -[bBdEiIOqsSuv]* && $1 != *[cm]* ]]; do shift; done
+      case "${1--} ${2-}" in -c* | -[!-]c\ * | -\ * | -V* | --version* | -m\ pip | -m\ venv | -m\ json*) return 1 ;; esac ;;
+    @WRAPPERS@) case " $* " in @WORDS_OF_A_LAUNCH@) ;; *) return 1 ;; esac ;;
+  esac
+}
+
+lc_reads_bash_env() {
+  while [[ ${1-} == [-+]* ]]; do
+    [[ $1 =~ ^-[euxlc]*(o?)$ ]] || return 1
+    [[ -z ${BASH_REMATCH[1]} ]] || { [[ ${2-} != @(pipefail|errexit|nounset|xtrace) ]] && return 1; shift; }
+    shift
+  done
+  [[ $# -gt 0 || ! -t 0 ]]
+}
+
 lc_hooks=
 if [[ $lc_name == bash ]]; then
   [[ ${BASH_ENV-} == @OWN_BASH_ENV@ || ${BASH_ENV-} == /proc/self/fd/@FILE@ ]] && lc_reads_bash_env "$@" && lc_hooks=1
-elif [[ $lc_name == sleep ]]; then
-  # A script that sleeps to give a background launch a head start must not lose it to the check.
-  "$lc_path" 0.05 2>/dev/null
-  while lc_a_check_is_running; do "$lc_path" 0.1 2>/dev/null || break; done
 elif lc_wants_check "$@"; then
   echo "#begin $$" >&@FILE@
-  { @CHECK@ "$lc_name" "$@"; } </dev/null >/dev/null 3>&2 2>/dev/null
+  { @CHECK@ "$lc_name" "$@"; } </dev/null >&2 2>/dev/null
   lc_status=$?
   echo "#end $$" >&@FILE@
   # Any other status, as after a crash of the check's, starts the launch.
@@ -115,7 +143,7 @@ while IFS= read -r -d '' lc_entry; do
   case $lc_entry in
     _=*) lc_set+=("_=$lc_path") ;;
     BASH_ENV=/proc/self/fd/@FILE@) lc_set+=(@OWN_BASH_ENV_ENTRY@) ;;
-    SHLVL=* | PWD=* | OLDPWD=* | BASH_ENV=* | SHELLOPTS=* | BASHOPTS=* | PS[1-4]=* | IFS=* | OPT*=* | BASH_FUNC_*) lc_set+=("$lc_entry") ;;
+    SHLVL=* | PWD=* | OLDPWD=* | BASH_ENV=* | SHELLOPTS=* | BASHOPTS=* | PS[1-4]=* | IFS=* | OPT*=* | PPID=* | BASH_FUNC_*) lc_set+=("$lc_entry") ;;
   esac
 done </proc/$$/environ
 if [[ -n $lc_hooks ]]; then

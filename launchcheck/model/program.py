@@ -14,6 +14,8 @@ GPU_FRAMEWORKS = TORCH_USERS | {
     "tensorflow", "keras", "jax", "flax", "cupy", "mxnet", "paddle", "transformers", "diffusers", "sentence_transformers",
     "horovod", "sglang", "cudf", "pycuda", "triton",
 }  # fmt: skip
+# It must exist; it is a folder; it must not be empty either; it or a compressed copy must exist.
+PATH_KINDS = ("read", "list", "load", "read-or-unpack")
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,8 @@ class DeviceChoice:
 class Use:
     """Something that the program does with a value that could be followed."""
 
-    # device: cuda:N; default-device; rank-device; visible: sets CUDA_VISIBLE_DEVICES; read, list, load: a path, which for `load` must
-    # not be empty; named-path: an argument that looks like input; nccl; refuses: its parser's complaint; trainer; absent-module
+    # device: cuda:N; default-device; rank-device; visible: sets CUDA_VISIBLE_DEVICES; one of PATH_KINDS;
+    # named-path: an argument that looks like input; nccl; refuses: its parser's complaint; trainer; absent-module
     kind: str
     value: str
     place: str
@@ -61,6 +63,7 @@ class TorchGroup:
     backend: str  # nccl, gloo or mpi; default for NCCL on GPUs and Gloo without; unknown when it was not followed
     place: str
     certain: bool = True  # of the back end
+    reached: bool = True  # False behind a condition that is not known, or a `try` that lets the program go on
 
 
 @dataclass(frozen=True)
@@ -104,9 +107,7 @@ class Program:
 
     @property
     def paths(self) -> Tuple[str, ...]:
-        return tuple(
-            dict.fromkeys(use.value for use in self.uses if use.kind in ("read", "list", "load", "named-path"))
-        )
+        return tuple(dict.fromkeys(use.value for use in self.uses if use.kind in (*PATH_KINDS, "named-path")))
 
     @property
     def asks_for_help(self) -> bool:

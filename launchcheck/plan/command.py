@@ -21,7 +21,7 @@ from launchcheck.model.plan import (
 from launchcheck.model.program import Program
 from launchcheck.model.records import field_names, replace
 from launchcheck.plan.context import Context, Launch, NotOurs, Refused, Unreadable
-from launchcheck.plan.interpreter import is_python
+from launchcheck.plan.interpreter import is_python, script_python
 from launchcheck.plan.launchers import COMMAND_NAMES, read_launcher, recognise
 from launchcheck.plan.nesting import nest
 from launchcheck.plan.reach import master_at
@@ -138,7 +138,10 @@ def _refused(base: Plan, refusal: Refused, context: Context) -> Plan:
 def _read_first_word(base: Plan, context: Context) -> Plan:
     argv = base.argv
     if recognised := recognise(argv, context):
-        return _launcher(base, *recognised, context)
+        plan = _launcher(base, *recognised, context)
+        if _is_a_sites_own(argv[0], recognised[0].launcher, context):
+            return replace(plan, mistakes=tuple(replace(each, certain=False) for each in plan.mistakes))
+        return plan
     if wrapper := unwrap(argv, context):
         words = argv[wrapper.command_at :]
         supplied = ("python",) * (wrapper.runs_scripts and words[0].endswith(".py"))
@@ -152,6 +155,16 @@ def _read_first_word(base: Plan, context: Context) -> Plan:
         return _batch(base, context)
     script = as_script(argv, context)
     return _script(base, script, context) if script else _program(base, context)
+
+
+def _is_a_sites_own(word: str, launcher: str, context: Context) -> bool:
+    """A script in the place of a launcher that is written in Python may do anything with the arguments."""
+    if word in map(os.path.basename, context.written):
+        return True
+    path = context.which(word)
+    if path is None or launcher in ("mpirun", "srun") or is_python(word):
+        return False
+    return not (script_python(path, context) or os.path.basename(os.path.dirname(path)) == "shims")
 
 
 def _program(base: Plan, context: Context) -> Plan:

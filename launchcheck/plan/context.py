@@ -42,6 +42,10 @@ class Context:
     def path(self, name: str) -> str:
         return os.path.join(self.cwd, name)
 
+    def is_a_descriptor(self, name: str) -> bool:
+        """The job's own may be another, by a redirection."""
+        return self.path(name).startswith(("/dev/fd/", "/dev/stdin", "/proc/self/fd/"))
+
     def which(self, word: str) -> str | None:
         if self.container:
             return None

@@ -47,7 +47,8 @@ def read_launcher_file(name: str, context: Context, missing_ok: bool = False) ->
     ):
         raise NotOurs(f"cannot read {name}: the job will see another file than this one", "")
     path = context.path(name)
-    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path) or path == os.devnull):
+    is_special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path) or path == os.devnull)
+    if is_special or context.is_a_descriptor(name):
         raise NotOurs(f"cannot read {name}: what is taken from a pipe is gone", "")
     try:
         with open(path, "rb") as file:

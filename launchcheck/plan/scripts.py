@@ -62,9 +62,12 @@ def as_script(command: Sequence[str], context: Context) -> Script | None:
             break
         flags += _LONG_FLAGS.get(word, "?") if word.startswith("--") else word[1:]
         if re.fullmatch(r"[-+]\w*[oO]", word):
-            flags, at = flags + "?" * (list(argv[at : at + 1]) in (["posix"], ["privileged"])), at + 1
+            flags, at = (
+                flags + "?" * (list(argv[at : at + 1]) in (["posix"], ["privileged"], ["verbose"], ["allexport"])),
+                at + 1,
+            )
     shell = os.path.basename(argv[0])
-    is_plain = shell == "bash" and set(flags) <= set("euxvlcsoOEf") and not _UNFIT_FOR_THE_HOOK & context.env.keys()
+    is_plain = shell == "bash" and set(flags) <= set("euxlcsoOEf") and not _UNFIT_FOR_THE_HOOK & context.env.keys()
     script = Script(f"{shell}'s input", "", (argv[0],), "l" in flags, shell == "bash", is_plain, was_read=False)
     if at >= len(argv) or "s" in flags:
         return script

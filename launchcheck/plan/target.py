@@ -54,7 +54,9 @@ def _python_program(kind: str, target: str, python: tuple[str, ...], launch: Lau
     missing = missing_command(python[0], context) if python and context.which(python[0]) is None else []
     launch.mistakes += missing
     python = () if missing else python
-    is_written = kind == "script" and os.path.normpath(context.path(target)) in context.written
+    is_written = kind == "script" and (
+        os.path.normpath(context.path(target)) in context.written or context.is_a_descriptor(target)
+    )
     if context.container or is_written or UNKNOWN in context.path(target):
         return Program("unseen", target, python)
     if kind != "script":

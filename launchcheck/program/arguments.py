@@ -1,6 +1,7 @@
 """Rebuilds the program's argparse parser from its calls, and gives the real argparse the command's arguments."""
 
 import argparse
+import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any, NoReturn
@@ -64,6 +65,7 @@ class Parser:
         self, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any], place: str, is_sure: bool
     ) -> "Parser | None":
         if name in _GROUPS:
+            self.whole = self.whole and not keywords.keys() & _CHANGE_THE_PARSING
             return self
         try:
             if name == "add_argument" and "**" not in keywords:
@@ -93,10 +95,12 @@ class Parser:
             options["required"] = True
         if self.follows(keywords.get("type")):
             options["type"] = _TYPES[keywords["type"].name]
+        with contextlib.suppress(KeyError, ValueError):
+            options["default"] = _plain(keywords["default"])
         dest = self._real.add_argument(*flags, **options).dest
-        self._places[dest] = place
-        if "default" in keywords or not is_sure:
-            self._set_default(dest, keywords["default"] if is_sure else None)
+        self._places.setdefault(dest, place)
+        if "default" in keywords and "default" not in options:
+            self._unknown_defaults.add(dest)
         if not is_sure or ("type" in keywords and "type" not in options):
             self._opaque.add(dest)
         if not is_sure and not flags[0].startswith("-"):
@@ -128,8 +132,8 @@ class Parser:
         self, words: Sequence[str], rank_flags: Sequence[str], local_rank: Known | ByRank
     ) -> tuple[Scope | None, list[str]]:
         """Whatever else is wrong with the words, the values of those that it knows are worth having."""
-        actions = {action.dest: action for action in self._real._actions}
-        required = [action for action in actions.values() if action.required and action.option_strings]
+        actions = {action.dest: action for action in reversed(self._real._actions)}
+        required = [action for action in self._real._actions if action.required and action.option_strings]
         ranks = local_rank.values if isinstance(local_rank, ByRank) else [local_rank.value]
         try:
             for action in required:

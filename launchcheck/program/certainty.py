@@ -12,7 +12,7 @@ from typing import Any
 from launchcheck.program.arguments import Parser
 from launchcheck.program.harmless import Touches, touched_by, touched_by_method, writes
 from launchcheck.program.sources import Source
-from launchcheck.program.values import Box, Known, Member, Outside, Own, OwnClass, Scope, doubted
+from launchcheck.program.values import Box, ByRank, Known, Member, Outside, Own, OwnClass, Scope, doubted
 
 _UNBOUND = object()
 # What a branch has assigned: for each name, the value before it and then each new one.
@@ -35,6 +35,9 @@ class Certainty:
         self.out_of_order = False  # in a loop or a callback, where the values seen need not be those of every run
         self.callbacks: list[Own] = []  # functions that may be called at any time, and have yet to be walked
         self._branches: list[Changes] = []
+        self._expected = 0
+        self.skips_asserts = False
+        self.asserted: ast.AST | None = None  # the test of the `assert` that is being walked
 
     def place(self, node: ast.AST | None = None) -> str:
         return self.source.place(getattr(node, "lineno", self.line))
@@ -66,7 +69,8 @@ class Certainty:
     def bind(self, scope: Scope, name: str, value: Any) -> None:
         if self._branches and scope.branch is not self._branches[-1]:
             self._branches[-1].setdefault((scope, name), [scope.names.get(name, _UNBOUND)]).append(value)
-        if scope.exposed or name in scope.volatile:
+        # A callback that has been walked with the old function may call the new one.
+        if scope.exposed or name in scope.volatile or isinstance(scope.names.get(name), Own | OwnClass):
             self.forget(value)
         scope.names[name] = value
 
@@ -107,6 +111,23 @@ class Certainty:
         with self.maybe() as changes:
             yield changes
         self.out_of_order = before
+        for scope, name in changes:  # what one round has left as it was, the next may change
+            if isinstance(scope.names.get(name), Known | ByRank):
+                self.bind(scope, name, None)
+
+    @contextlib.contextmanager
+    def expected(self) -> Iterator[None]:
+        """Around a branch that is uncertain only because code that was not followed leads into it."""
+        self._expected += 1
+        try:
+            yield
+        finally:
+            self._expected -= 1
+
+    @property
+    def is_expected(self) -> bool:
+        """Whether no condition or `try` of the program's own stands between its start and here."""
+        return len(self._branches) <= self._expected and not self.may_have_ended
 
     def one_of(self, options: Sequence[Any]) -> Any:
         if all(each == options[0] for each in options):

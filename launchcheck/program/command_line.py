@@ -10,7 +10,7 @@ from launchcheck.program.arguments import AskedForHelp, Parser
 from launchcheck.program.calls import Call, Note
 from launchcheck.program.certainty import Certainty
 from launchcheck.program.harmless import Touches
-from launchcheck.program.values import Box, ByRank, Known, Made
+from launchcheck.program.values import Box, ByRank, Known, Member
 
 _OTHER_PARSERS = {
     "hydra": "Hydra", "click": "click", "typer": "Typer", "fire": "Fire", "absl": "Abseil", "tyro": "tyro", "docopt": "docopt",
@@ -59,7 +59,7 @@ class CommandLine:
         is_sure = walk.branch is parser.branch
         result = parser.method(call.method, call.arguments, call.keywords, walk.place(), is_sure)
         walk.forget(*(each for each in call.values if not parser.follows(each)))
-        return result or Made("argparse")
+        return result or Member(parser, call.method)  # whoever changes that changes the parser
 
     def _add_deepspeeds(self, parser: Any) -> Any:
         for flag, action in _DEEPSPEEDS.items() if isinstance(parser, Parser) else ():

@@ -44,6 +44,9 @@ class Environment:
         for name in dict.fromkeys([*inherited, *(name for rank in ranks[:_MOST_RANKS] for name in rank.env)]):
             values = [rank.env.get(name, inherited.get(name, UNKNOWN)) for rank in ranks[:_MOST_RANKS]]
             self._scope.names[name] = self._initial(plan, name, values or [inherited[name]], ranks, numbers)
+        self._is_everywhere = set(ranks[0].env if ranks else ())
+        if not (plan.reach and plan.other_hosts):
+            self._is_everywhere |= {name for name, value in inherited.items() if UNKNOWN not in value}
 
     def _initial(self, plan: Plan, name: str, values: list[str], ranks: Sequence[Rank], numbers: list[int]) -> Any:
         if any(UNKNOWN in value for value in values):
@@ -68,6 +71,13 @@ class Environment:
             self._walk.forget(default)
             return self.item(key)
         return None if _BY_RANK.search(name) else replace(default, certain=False, origin=f"the default of ${name}")
+
+    def has(self, key: Any) -> Known | None:
+        """That it is not set is never certain, for the reason above."""
+        name = text_of(key)
+        if name is None or name in self._changed or not key.certain:
+            return None
+        return Known(name in self._scope.names, name in self._is_everywhere and not self._scope.exposed)
 
     def set(self, key: Any, value: Any) -> None:
         name = text_of(key)
@@ -128,6 +138,8 @@ class Environment:
         for name in filter(FOR_THE_PROBE.fullmatch, self._changed):
             value = self._scope.get(name)
             found[name] = value.value if isinstance(value, Known) and value.certain else UNKNOWN
+        if self._scope.exposed:
+            found |= dict.fromkeys([*filter(FOR_THE_PROBE.fullmatch, self._scope.names), "variables"], UNKNOWN)
         if self.visible is not None:
             found[VISIBLE] = self.visible
         return {name: value if value is None else str(value) for name, value in found.items()}

@@ -39,6 +39,11 @@ def _first_that_is(truth: bool, *operands: Any) -> Any:
     return next((each for each in operands if bool(each) is truth), operands[-1])
 
 
+def _may_have_a_setter(instance: Scope, name: str) -> bool:
+    lineage = instance.of_class.lineage if instance.of_class else []
+    return any(not isinstance(each.members.names.get(name, Known(None)), Known) for each in lineage)
+
+
 class Observer(Protocol):
     """Answers for all that is not the program's own."""
 
@@ -47,6 +52,8 @@ class Observer(Protocol):
     def item(self, owner: Outside, key: Any) -> Any: ...
     def store_item(self, owner: Outside, key: Any, value: Any) -> None: ...
     def store(self, name: str, value: Any) -> None: ...
+    def has_variable(self, key: Any) -> Any: ...
+    def lose_variables(self) -> None: ...
 
 
 class Expressions(Certainty, abc.ABC):
@@ -118,6 +125,9 @@ class Expressions(Certainty, abc.ABC):
                 return computed(lambda *texts: "".join(texts), parts)
             case ast.FormattedValue():
                 return computed(str, parts) if node.conversion in (-1, ord("s")) and not node.format_spec else None
+            case ast.Compare(ops=[ast.In() | ast.NotIn() as sign]) if parts[1] == Outside("os.environ"):
+                is_set = self.observer.has_variable(parts[0])
+                return is_set if isinstance(sign, ast.In) else computed(operator.not_, [is_set])
             case ast.Compare():
                 return computed(OPERATORS[type(node.ops[0])], parts) if len(node.ops) == 1 else None
             case ast.BinOp() | ast.UnaryOp():
@@ -260,6 +270,9 @@ class Expressions(Certainty, abc.ABC):
         return Member(owner, name)
 
     def member(self, kind: OwnClass, name: str, instance: Scope | None, lineage: list[OwnClass] | None = None) -> Any:
+        is_private = name.startswith("__") and not name.endswith("__")
+        if is_private and kind.base:  # Python gives each class a name of its own for it
+            return self._lose(kind, instance)
         for ancestor in kind.lineage if lineage is None else lineage:
             if name not in ancestor.members.names:
                 continue
@@ -300,7 +313,7 @@ class Expressions(Certainty, abc.ABC):
     def _assign_attribute(self, owner: Any, name: str, value: Any) -> None:
         if isinstance(owner, Outside):
             self.observer.store(f"{owner.name}.{name}", value)
-        elif isinstance(owner, Scope) and not name.startswith("__"):
+        elif isinstance(owner, Scope) and not name.startswith("__") and not _may_have_a_setter(owner, name):
             self.bind(owner, name, value)
         elif isinstance(owner, OwnClass):
             self.forget(owner.members.names.get(name), value)

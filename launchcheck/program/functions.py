@@ -175,7 +175,7 @@ class Functions(Statements):
             self.callbacks = []
 
     def _call_back(self, own: Own, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        with self.any_number_of_times() as changes:
+        with contextlib.nullcontext() if self.speculating else self.expected(), self.any_number_of_times() as changes:
             self.forget(self._enter(own, arguments, keywords))
         for scope, name in changes:
             scope.volatile.add(name)

@@ -45,7 +45,10 @@ _MAY_WRITE = """
     os.system os.popen os.makedirs os.mkdir os.remove os.unlink os.rmdir os.rename os.replace os.symlink os.link os.chmod
     os.open os.close os.read os.write os.fsync os.fdopen os.mkfifo os.utime open numpy.memmap numpy.lib psutil.Popen
     torch.distributed torch.multiprocessing torch.utils.tensorboard torch.utils.cpp_extension torch.utils.model_zoo
-    torch.profiler torch.onnx torch.package torch.from_file
+    torch.profiler torch.onnx torch.package
+    addict attr attrs bs4 cloudpickle colored dill dateutil editdistance emoji fastprogress humanize jinja2 lxml
+    ml_collections more_itertools mpmath msgpack munch opt_einsum pytz rouge_score ruamel simplejson statsmodels thop
+    torch_cluster torch_ema torch_optimizer torchdata torchsummary ptflops typeguard unidecode visdom vocos xxhash
     accelerate aim albumentations apex av bitsandbytes boto3 cupy cv2 datasets decord deepspeed detectron2 dgl diffusers
     evaluate fairscale faiss filelock flash_attn flax fsspec ftfy fvcore gym gymnasium h5py horovod huggingface_hub ignite
     imageio jax joblib jsonlines keras kornia librosa lightgbm lightning lmdb loguru lpips matplotlib MinkowskiEngine mlflow
@@ -58,7 +61,7 @@ _MAY_WRITE = """
 # Importing these is harmless, but their calls parse the command, move the program, or run code that is not read.
 _ONLY_IMPORT = """
     absl click configargparse docopt dotenv fire gin hydra jsonargparse mmcv mmengine pyrootutils pytest ray rootutils
-    setuptools sglang simple_parsing submitit typer tyro vllm
+    contextlib.chdir sglang simple_parsing submitit typer tyro vllm
     torch.hub torch.distributed.run torch.distributed.launch torch.distributed.launcher torch.ops.load_library
     lightning.pytorch.cli pytorch_lightning.cli wandb.agent horovod.run mpi4py.MPI.COMM_WORLD.Abort
     operator.attrgetter operator.methodcaller operator.setitem operator.delitem psutil.Process
@@ -73,7 +76,7 @@ _TABLE = {
 }
 _PACKAGES = frozenset(name.partition(".")[0] for name in f"{_COMPUTE} {_MAY_WRITE} {_ONLY_IMPORT}".split())
 _WRITES = re.compile(
-    r"save|dump(?!s)|write|tofile|export|download|fetch|pretrained|^open|mkdir|touch|rename|link|extract|^to_(?!dense|sparse|empty)"
+    r"save|dump(?!s)|write|tofile|export|download|fetch|pretrained|^open|mkdir|touch|rename|link|from_file|extract|^to_(?!dense|sparse|empty)"
 )
 _ENDS = frozenset({"exit", "quit", "abort", "Abort", "kill", "terminate", "send_signal"})
 

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan
-from launchcheck.model.program import Program, Use
+from launchcheck.model.program import PATH_KINDS, Program, Use
 from launchcheck.program.arguments import Parser
 from launchcheck.program.calls import Call, pure_value
 from launchcheck.program.certainty import Ended
 from launchcheck.program.command_line import CommandLine
-from launchcheck.program.devices import Devices
+from launchcheck.program.devices import Devices, count_in
 from launchcheck.program.environment import Environment
 from launchcheck.program.functions import UNKNOWN_ARGUMENTS
 from launchcheck.program.harmless import Touches, only_looks, touched_by, touched_by_method
@@ -25,6 +25,7 @@ _CONSTANTS = {"os.sep": "/", "os.path.sep": "/", "os.pardir": "..", "os.curdir":
 _EXITS = ("sys.exit", "exit", "quit", "os._exit", "SystemExit")
 _IMPORT_MACHINERY = re.compile(r"sys\.(path|modules|meta_path)\b|site\.")
 _SETTINGS = re.compile(r"sys\.(stdout|stderr|dont_write_bytecode)|(torch\.backends|matplotlib|PIL|logging)\..*")
+_MAY_SET_VARIABLES = re.compile(r"exec|os\.(putenv|unsetenv)|(dotenv|runpy)\..*")
 _RETURN_THE_MODULE = ("to", "cuda", "cpu", "train", "eval", "half", "float", "bfloat16")
 _READ_A_TABLE = ("items", "keys", "values", "get", "copy", "index", "count")
 _NO_VALUE = Known(None)
@@ -43,7 +44,7 @@ class Observer:
         self.parallel = Parallel(walk, self._note, self.env)
 
     def _note(self, kind: str, value: str, known: Known = _NO_VALUE, certain: bool = True) -> None:
-        walk, is_path = self._walk, kind in ("read", "list", "load")
+        walk, is_path = self._walk, kind in PATH_KINDS
         after = walk.files_gap if is_path or walk.is_stale else walk.gap
         certain = certain and known.certain and walk.on_main_way and not after
         visible, spelled_out = self.env.visible, self.command_line.is_spelled_out(known.flag)
@@ -84,6 +85,12 @@ class Observer:
         elif not is_setting:
             self._walk.touch(Touches.ANYTHING, f"the change of {name}")
 
+    def has_variable(self, key: Any) -> Any:
+        return self.env.has(key)
+
+    def lose_variables(self) -> None:
+        self.env.lose()
+
     def call(self, call: Call) -> Any:
         value = pure_value(call, self.paths.cwd, self.env.item(Known("HOME")))
         if value is None:
@@ -92,6 +99,9 @@ class Observer:
             return value
         self.computes |= call.name.startswith(("torch.", "horovod.", "mpi4py."))
         self.changes_import_path |= any(re.search(r"^pip3?$|pip3? install", each) for each in _texts(call))
+        self.env.too_late |= call.name.startswith("torch.cuda.")
+        if _MAY_SET_VARIABLES.fullmatch(call.name):
+            self.env.lose()
         self.devices.see(call)
         self.parallel.see(call)
         self.command_line.see(call)
@@ -132,11 +142,13 @@ class Observer:
 
     def _extend_import_path(self, call: Call) -> None:
         folder, walk = self.paths.absolute(call.arguments[-1]), self._walk
-        if folder is None or not walk.on_main_way:
+        index = count_in(call.first()) if call.last_word == "insert" else None
+        is_exact = folder and call.arguments[-1].certain and (index is None or call.first() == Known(index))
+        if not is_exact or not walk.on_main_way:
             # Which file an import then loads is not known.
             walk.touch(Touches.ANYTHING, call.name)
         if folder:
-            walk.folders.insert(0 if call.last_word == "insert" else len(walk.folders), os.path.normpath(folder))
+            walk.path.add(os.path.normpath(folder), index)
         walk.import_gap = walk.import_gap or f"{call.name} ({walk.place()})"
 
     def _spawn(self, call: Call) -> None:
@@ -169,6 +181,7 @@ class Observer:
             walk.forget(*(each for each in call.values if not _is_copied(call, each)))
         if isinstance(owner, Scope) and owner.of_class and owner.of_class.outside_bases:
             if call.method in _RETURN_THE_MODULE:
+                owner.volatile.add("training")
                 return owner
             if call.method == "__init__" or touched_by_method(None, call.method) is Touches.NOTHING:
                 return Made(owner.of_class.outside_bases[0])

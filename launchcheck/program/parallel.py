@@ -22,7 +22,7 @@ _VARIABLES_OTHERWISE = ("ACCELERATE_USE_CPU", "DS_ACCELERATOR")
 _TRAINS_IN_A_GROUP = re.compile(r"transformers\.(Seq2Seq)?Trainer|trl\.\w+Trainer")
 _OTHER_WORKERS = re.compile(
     r"ray\.(init|remote|train|tune|serve).*|sglang\.(Engine|Runtime)|(accelerate\.notebook_launcher|horovod\.run)"
-    r"|torch\.distributed\.(run|launch|launcher)\..*|detectron2\.engine\.launch|ignite\.distributed\.(Parallel|spawn)"
+    r"|torch\.distributed\.(run|launch|launcher)\.(api\.)?(main|run|launch|elastic_launch)|detectron2\.engine\.launch|ignite\.distributed\.(Parallel|spawn)"
     r"|submitit\.\w+Executor"
 )
 _LAUNCHER = re.compile(r"\b(torchrun|deepspeed|horovodrun|mpirun|mpiexec|srun|accelerate launch|torch\.distributed\.)")
@@ -70,12 +70,12 @@ class Parallel:
             backend = "default" if given.value is None else next((each for each in ("nccl", "gloo", "mpi") if each in words), "unknown")  # fmt: skip
         if backend == "nccl" and str(given.value).lower() == "nccl":
             self._note("nccl", "", given)
-        group = TorchGroup(backend, self._walk.place(), backend != "unknown" and given.certain)
+        group = TorchGroup(backend, self._walk.place(), backend != "unknown" and given.certain, self._walk.is_expected)
         if self.group is None:
             self.group, self.variables = group, self._env.changes()
         elif self.group.backend != backend:  # on one way or the other
             likely = group if backend == "nccl" else self.group
-            self.group = TorchGroup(likely.backend, likely.place, False)
+            self.group = TorchGroup(likely.backend, likely.place, False, likely.reached)
 
     def _lightning(self, call: Call) -> None:
         """It starts a process for each GPU, unless a launcher has."""

@@ -13,7 +13,7 @@ from launchcheck.program.values import Known, Made
 
 # read: it must exist. list: a folder. load: it must not be empty either. search: finding nothing is no error.
 _READERS = {
-    "torch.load": "load", "numpy.load": "load", "numpy.loadtxt": "read", "numpy.genfromtxt": "read", "numpy.fromfile": "read",
+    "torch.load": "load", "numpy.load": "load", "numpy.loadtxt": "read-or-unpack", "numpy.genfromtxt": "read-or-unpack", "numpy.fromfile": "read",
     "os.listdir": "list", "os.scandir": "list", "os.walk": "search", "PIL.Image.open": "load", "scipy.io.loadmat": "search",
     "torchvision.datasets.ImageFolder": "load", "torchvision.datasets.DatasetFolder": "load", "datasets.load_from_disk": "load",
     "omegaconf.OmegaConf.load": "read", "safetensors.torch.load_file": "load", "joblib.load": "load",
@@ -49,7 +49,11 @@ def _read_by(call: Call) -> tuple[str | None, Any]:
     path, *rest = [call.owner, *call.arguments] if on_path else call.arguments or [call.first(*_PATH_KEYWORDS)]
     if call.name in _OPENERS or (on_path and call.method == "open"):
         mode = rest[0] if rest else call.keywords.get("mode", Known("r"))
-        reads = isinstance(mode, Known) and str(mode.value).startswith("r") and "**" not in call.keywords
+        reads = (
+            isinstance(mode, Known)
+            and str(mode.value).startswith("r")
+            and not {"**", "opener", "fileobj", "driver"} & call.keywords.keys()
+        )
         return "read" if reads else None, path
     if _READY_DATA_SET.fullmatch(call.name) and not rest and "**" not in call.keywords:
         download = call.keywords.get("download", Known(False))
@@ -65,7 +69,7 @@ def _written_by(call: Call) -> list[Any] | None:
         return [call.keywords["filename"]] if "filename" in call.keywords else None if "**" in call.keywords else []
     if call.method in _WRITING_METHODS and isinstance(getattr(call.owner, "value", None), PurePosixPath):
         return [call.owner]
-    if call.name not in _WRITERS:
+    if call.name not in _WRITERS or "opener" in call.keywords:
         return None
     target = call.given("log_dir", _WRITERS[call.name])
     return [] if target == Made("open") else [target]
@@ -97,6 +101,8 @@ class Paths:
     def see(self, call: Call) -> bool:
         """Whether all that the call does to files has been accounted for."""
         kind, value = _read_by(call)
+        if call.node is self._walk.asserted and re.fullmatch("exists|is_?(file|dir)", call.last_word):
+            kind, value = "read", call.first() if call.name else call.owner
         if kind:
             self._read(kind, value)
             return True

@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan
-from launchcheck.model.program import GPU_FRAMEWORKS, Import, Program, TorchGroup, Use, Workers
+from launchcheck.model.program import GPU_FRAMEWORKS, PATH_KINDS, Import, Program, TorchGroup, Use, Workers
 from launchcheck.model.records import replace
 from launchcheck.program.devices import index_named_by
 from launchcheck.program.environment import FOR_THE_PROBE
+from launchcheck.program.import_path import ImportPath
 from launchcheck.program.outside import Observer
 from launchcheck.program.sources import OutOfTime, Source, Sources
 from launchcheck.program.walk import Walk
@@ -43,13 +44,6 @@ def read_program(plan: Plan, env: Mapping[str, str], cwd: str, deadline: float =
         return replace(program, unread_because="it is nested too deeply")
 
 
-def _own_folders(program: Program, path: str, cwd: str) -> list[str]:
-    """PYTHONPATH may also name whole installations. Only what lies under the working directory is the job's own."""
-    entries = [os.path.normpath(os.path.join(cwd, entry)) for entry in path.split(":") if entry]
-    own = [entry for entry in entries if (entry + "/").startswith(cwd.rstrip("/") + "/") and "-packages" not in entry]
-    return [program.search_path or cwd, *own]
-
-
 def _entry(program: Program, sources: Sources, folders: Sequence[str]) -> tuple[Source | None, list[str]]:
     """The main file, and the packages that are imported before it."""
     if program.kind == "code":
@@ -79,13 +73,13 @@ def _unread(program: Program) -> Program:
 
 def _read(plan: Plan, program: Program, env: Mapping[str, str], cwd: str, sources: Sources) -> Program:
     variables = {**env, **plan.env, **(plan.ranks[0].env if plan.ranks else {})}
-    folders = _own_folders(program, variables.get("PYTHONPATH", ""), cwd)
-    main, packages = _entry(program, sources, folders)
+    main, packages = _entry(program, sources, ImportPath(program, variables, cwd, sources).in_front)
     if main is None:
         return _unread(program)
 
     def follow(has_gpus: bool) -> tuple[Walk, Observer]:
-        walk = Walk(main, sources, folders)
+        walk = Walk(main, sources, ImportPath(program, variables, cwd, sources))
+        walk.skips_asserts = "-O" in program.interpreter or bool(variables.get("PYTHONOPTIMIZE"))
         walk.observer = observer = Observer(walk, plan, program, env, cwd, has_gpus)
         # What comes before the launch may change the source itself.
         changes_source = any(path.endswith((".py", ".pth", ".so")) for path in plan.written)
@@ -139,7 +133,7 @@ def _group(program: Program, observer: Observer, sources: Sources, gap: str | No
     group = observer.parallel.group
     names_gloo = any("gloo" in word.lower() for word in (*sources.words, *program.arguments))
     if group is None and gap and "init_process_group" in sources.words:  # on a line that the walk did not come to
-        group = TorchGroup("default", os.path.basename(program.name))
+        group = TorchGroup("default", os.path.basename(program.name), reached=False)
     if group and group.backend == "default" and names_gloo:
         return replace(group, certain=False)
     return group
@@ -160,8 +154,7 @@ def _on_either(on_gpus: Sequence[Use], on_cpu: Sequence[Use]) -> list[Use]:
         else:
             certain = use.certain and bool(other and other.certain)
             merged.append(replace(use, certain=certain, only_on=None if other else "cuda"))
-    is_path = ("read", "list", "load")
-    return merged + [replace(use, only_on="cpu") for use in on_cpu if key(use) not in own and use.kind in is_path]
+    return merged + [replace(use, only_on="cpu") for use in on_cpu if key(use) not in own and use.kind in PATH_KINDS]
 
 
 def _on_both(found: Import, other: Import | None) -> Import:

@@ -87,7 +87,9 @@ class Statements(Expressions):
             case ast.Expr():
                 self._value(node.value, scope)
             case ast.Assert():
-                self._value(node.test, scope)
+                self.asserted = node.test
+                with self.maybe() if self.skips_asserts else contextlib.nullcontext():
+                    self._value(node.test, scope)
             case ast.Assign() | ast.AnnAssign():
                 value = self._value(node.value, scope)
                 for target in node.targets if isinstance(node, ast.Assign) else [node.target] * bool(node.value):
@@ -118,8 +120,9 @@ class Statements(Expressions):
         truth = self.decide(node.test, self._value(node.test, scope))
         if truth is None:
             return self._one_of_the_blocks([node.body, node.orelse], scope)
-        is_stale = self.gap and not never_changes(node.test)
-        with self.maybe() if is_stale else contextlib.nullcontext():
+        if self.gap is None or never_changes(node.test):
+            return self._block(node.body if truth else node.orelse, scope)
+        with self.expected(), self.maybe():
             return self._block(node.body if truth else node.orelse, scope)
 
     def _one_of_the_blocks(self, blocks: Sequence[Sequence[ast.stmt]], scope: Scope) -> Flow:
@@ -164,6 +167,7 @@ class Statements(Expressions):
         with self.any_number_of_times():
             self._value(node.test, scope)
             self._block(node.body, scope)
+        self.touch(Touches.FILES, "a while loop")  # it may wait for another process
         is_endless = isinstance(node.test, ast.Constant) and node.test.value and len(self.returned) == returns
         if is_endless and not self.out_of_order and ast.Break not in map(type, own_nodes(node.body)):
             self.end(may_succeed=True)
@@ -193,7 +197,7 @@ class Statements(Expressions):
         handled, last = self._clean_up(node, scope, notes_before)
         if last is not Flow.GOES_ON:
             return Flow.MAY_LEAVE
-        return _either([flow, *handled])
+        return flow if is_transparent else _either([flow, *handled])
 
     def _clean_up(self, node: ast.Try, scope: Scope, notes_before: int) -> tuple[list[Flow], Flow]:
         """The handlers and the `finally`. If they may exit, an error in the body need not fail the job."""

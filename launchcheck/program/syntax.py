@@ -42,7 +42,11 @@ def lets_errors_through(node: ast.Try) -> bool:
     jumps = (ast.Return, ast.Break, ast.Continue)
     if any(isinstance(each, jumps) for each in own_nodes([*node.handlers, *node.finalbody])):
         return False
-    return all(
-        is_for_ctrl_c(handler) or (isinstance(handler.body[-1], ast.Raise) and handler.body[-1].exc is None)
-        for handler in node.handlers
-    )
+    return all(is_for_ctrl_c(handler) or _fails(handler.body[-1]) for handler in node.handlers)
+
+
+def _fails(node: ast.stmt) -> bool:
+    match node:
+        case ast.Expr(value=ast.Call(func=ast.Attribute(attr="exit"), args=[ast.Constant(value=int(status))])):
+            return 0 < status < 256
+    return isinstance(node, ast.Raise) and node.exc is None

@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import os
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,22 +11,25 @@ from launchcheck.model.records import replace
 from launchcheck.program.certainty import Ended
 from launchcheck.program.expressions import UNREAD
 from launchcheck.program.functions import Functions
-from launchcheck.program.harmless import Touches, is_known_package
+from launchcheck.program.harmless import Touches
+from launchcheck.program.import_path import ImportPath
 from launchcheck.program.sources import Source, Sources
 from launchcheck.program.values import Known, Outside, Own, OwnClass, Scope
 
 _MOST_STEPS = 40_000  # after these no function is entered, so that the time grows with the source and no faster
-# Never the job's own source, wherever they lie: the stack is installed, and the rest is loaded before the program.
-_NEVER_OWN = frozenset({"torch", "horovod", "mpi4py", "os", "io", "abc", "codecs", "stat", "site", *sys.builtin_module_names})  # fmt: skip
 _SUBMODULES = ("horovod.torch", "torch.distributed")  # that matter also as `from torch import distributed`
+
+
+def _parts(node: ast.ImportFrom) -> list[str]:
+    return node.module.split(".") if node.module else []
 
 
 class Walk(Functions):
     notes: list[Use]
 
-    def __init__(self, main: Source, sources: Sources, folders: Sequence[str]) -> None:
+    def __init__(self, main: Source, sources: Sources, path: ImportPath) -> None:
         super().__init__(main)
-        self.folders = list(folders)  # where the job's own modules lie
+        self.path = path
         self.imports: dict[str, Import] = {}  # all that is not the job's own Python source
         self.notes = []
         self._main, self._sources = main, sources
@@ -49,9 +51,10 @@ class Walk(Functions):
 
     def run(self, packages: Sequence[str]) -> None:
         """`packages` are those that `python -m` imports first."""
-        scope = Scope({"__name__": Known("__main__"), "__file__": Known(self._main.path)})
+        # Before Python 3.9 the main file's path stays as it was typed.
+        scope = Scope({"__name__": Known("__main__"), "__file__": Known(self._main.path, not self.path.is_before_3_9)})
         with contextlib.suppress(Ended):
-            self._load(packages, self.folders)
+            self._load(packages, self.path.in_front)
             self._block(self._main.tree.body, scope)
         self.run_callbacks()
         if self.gap:  # what was not followed may call anything, as python-fire does
@@ -72,31 +75,30 @@ class Walk(Functions):
                     self.line = node.lineno
                     self._list(node)
 
-    def _list(self, node: Any) -> None:
-        folders = self._roots(getattr(node, "level", 0))
-        is_from = isinstance(node, ast.ImportFrom)
+    def _list(self, node: ast.Import | ast.ImportFrom) -> None:
         for alias in node.names:
-            parts = [*filter(None, (node.module or "").split(".")), alias.name] if is_from else alias.name.split(".")
-            if folders is self.folders and not self._is_own(parts):
-                self._note_import(".".join(parts[: len(parts) - is_from]), [alias.name] * is_from)
-                continue
-            within: Sequence[str] = folders
-            for part in parts:
+            is_from = isinstance(node, ast.ImportFrom)
+            start = _parts(node) if isinstance(node, ast.ImportFrom) else []
+            parts = [*start, *alias.name.split(".")]
+            within = self._folders(getattr(node, "level", 0), parts)
+            if not within:
+                self._note_import(".".join(start or parts), [alias.name] * is_from)
+            for part in parts if within else ():
                 path, within = self._sources.locate(part, within)
                 if path and path.endswith(".py"):
                     self._sources.of_file(path)
 
-    def _roots(self, level: int) -> list[str]:
-        return [os.path.normpath(os.path.join(self.source.path, *[".."] * level))] if level else self.folders
+    def _folders(self, level: int, parts: Sequence[str]) -> Sequence[str]:
+        """Where an import begins to look. Empty for an installed package."""
+        if level:
+            return [os.path.normpath(os.path.join(self.source.path, *[".."] * level))]
+        return self.path.own_folders(parts)
 
-    def _is_own(self, parts: Sequence[str]) -> bool:
-        """A bare folder counts only if it holds the module: an installed package beats a folder of the same name."""
-        folders: Sequence[str] = self.folders
-        for part in () if parts[0] in _NEVER_OWN else parts:
-            path, folders = self._sources.locate(part, folders)
-            if path or is_known_package(parts[0]):
-                return bool(path)
-        return folders is not self.folders and any(map(self._sources.holds_python, folders))
+    def _begin(self, level: int, parts: Sequence[str]) -> Sequence[str]:
+        folders = self._folders(level, parts)
+        if not level:
+            self.path.remember(parts[0], folders)
+        return folders
 
     def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
         self.run_callbacks()
@@ -113,27 +115,29 @@ class Walk(Functions):
 
     def _whole_module(self, alias: ast.alias) -> Any:
         parts = alias.name.split(".")
-        if not self._is_own(parts):
+        folders = self._begin(0, parts)
+        if not folders:
             self._import_installed(alias.name)
             return Outside(alias.name if alias.asname else parts[0])
-        module = self._load(parts, self.folders)
-        return module if alias.asname else self._load(parts[:1], self.folders)
+        module = self._load(parts, folders)
+        return module if alias.asname else self._load(parts[:1], folders)
 
     def _from_module(self, node: ast.ImportFrom, name: str) -> Any:
-        parts = node.module.split(".") if node.module else []
-        if not node.level and not self._is_own([*parts, name]) and not self._is_own(parts):
+        parts = _parts(node)
+        folders = self._begin(node.level, [*parts, name])
+        if not folders:
             self._import_installed(node.module or "", [name])
             return self.observer.named(f"{node.module}.{name}")
-        module = self._load(parts, self._roots(node.level)) if parts else self._package(self._roots(node.level)[0])
+        module = self._load(parts, folders) if parts else self._package(folders[0])
         if isinstance(module, Scope) and name not in module.names and any(self._sources.locate(name, module.folders)):
             return self._load([name], module.folders)
         return self.attribute(module, name)
 
     def _import_all(self, node: ast.ImportFrom, scope: Scope) -> None:
-        parts = node.module.split(".") if node.module else []
-        is_own = bool(parts) and (node.level or self._is_own(parts))
-        module = self._load(parts, self._roots(node.level)) if is_own else None
-        if not is_own and not node.level:
+        parts = _parts(node)
+        folders = self._begin(node.level, parts)
+        module = self._load(parts, folders) if folders else None
+        if not folders:
             self._import_installed(node.module or "")
         listed = module.names.get("__all__", False) if isinstance(module, Scope) else None
         items = self._items(listed) if listed else None
@@ -147,13 +151,18 @@ class Walk(Functions):
 
     def _import_installed(self, module: str, names: Sequence[str] = ()) -> None:
         self._note_import(module, names)
-        if not is_known_package(module.partition(".")[0]):
+        top = module.partition(".")[0]
+        if not self.path.is_trusted(top):
             self.touch(Touches.ANYTHING, f"import {module}")
+            if self.path.may_set_variables(top):
+                self.observer.lose_variables()
 
     def _note_import(self, module: str, names: Sequence[str] = (), file: str | None = None) -> None:
         parts = module.split(".")
         wanted = [module] if file else [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
         for name in [*wanted, *(f"{module}.{each}" for each in names if f"{module}.{each}" in _SUBMODULES)]:
+            if name.startswith("__"):  # __main__, or an alias that a package has made
+                continue
             if name not in self.imports or self.on_main_way > self.imports[name].certain:
                 self.imports[name] = Import(
                     name, self.on_main_way, file, self.place(), self.files_gap or self.import_gap
@@ -175,8 +184,9 @@ class Walk(Functions):
                     self.notes.append(Use("absent-module", name, self.place(), False))
                 self.touch(Touches.ANYTHING, f"import {name}")
                 return Outside(UNREAD + name)
+            is_new = (path or inside[0]) not in self._modules
             module, folders = self._module(name, path, inside), inside
-            if isinstance(parent, Scope) and part not in parent.names:
+            if isinstance(parent, Scope) and (is_new or part not in parent.names):
                 parent.names[part] = module
         return module
 

@@ -36,7 +36,7 @@ def findings(case: Case) -> Iterator[Diagnosis]:
         bad = {
             host: state
             for host, state in states.items()
-            if state in _STATES and (state != "prefix" or use.kind != "named-path")
+            if state in _STATES and (state != "prefix" or use.kind not in ("named-path", "read-or-unpack"))
         }
         if bad:
             reported.append(os.path.normpath(use.value))

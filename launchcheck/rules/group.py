@@ -50,6 +50,8 @@ def torch_group_doubt(plan: Plan, device: str) -> str | None:
     if program is None or program.group is None or not plan.uses("torch"):
         return "the job is not seen to make a torch.distributed group"
     group = program.group
+    if not group.reached:
+        return f"the job may do without its group ({group.place})"
     # Without GPUs, NCCL is no choice that could work.
     if group.backend == "mpi" or (not group.certain and device == "cuda"):
         return f"the job's back end may be another ({group.place})"

@@ -122,7 +122,7 @@ def _gpu_memory(case: Case, landed: list[tuple[Landing, Gpu]]) -> Iterator[Diagn
             ranks=ranks,
             hosts=[node.host],
         )
-    elif not wanted:
+    elif not (wanted or case.leaves_gpus_alone):
         facts: list[Line] = [fact("other work holds the GPU of {ranks} on {hosts}"), *details]
         basis = certain_if(not (case.request.inventory or case.mapping_doubt))
         yield diagnosis("gpu-busy", "memory", basis, facts, fix, impact=Impact.HARMS, ranks=ranks, hosts=[node.host])

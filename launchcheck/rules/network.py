@@ -12,6 +12,7 @@ from launchcheck.rules import interfaces
 from launchcheck.rules.case import Case
 from launchcheck.rules.diagnosis import (
     CERTAIN,
+    INFERRED,
     Diagnosis,
     Impact,
     Line,
@@ -62,6 +63,8 @@ def findings(case: Case) -> Iterator[Diagnosis]:
         ]
         basis = certain_if(len(case.plan.ranks) > 1 and not (case.request.inventory or case.plan.left_out))
         doubt = None if binds else "this job is not seen to depend on it"
+        if variable and case.plan.program and case.plan.program.gap:
+            basis = INFERRED  # the trial will tell, unless the program changes the variable
         yield diagnosis(
             "network-interface", "network", basis, lines, _setting(case, variable, source), doubt=doubt, hosts=hosts
         )

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 _SHORTEST = 6  # shorter values, such as 1 or true, would blank out harmless text everywhere
 _MOST_KNOWN = 200  # values that are looked for everywhere; any more are still hidden beside their names
+_MAY_RUN_ON = re.compile(r"""(?i)(authorization|cookie)["']? ?[:=] ?\S|["'\[]|\$\(""")
 _ORDINARY = re.compile(r"[\d,]{1,15}|.*\.(py|sh)")  # a list of GPUs, or the program behind a flag that takes no value
 # Fields whose text is ours or names the hardware. A secret that happens to equal "python" must not blank those.
 _STRUCTURE = frozenset({
@@ -77,7 +78,9 @@ def _spans_in_words(words: Sequence[str]) -> Iterator[tuple[int, Span]]:
     """Each secret of a command, with the index of its word. Unlike in a text, a value is known to end with its word."""
     starts = [0, *itertools.accumulate(len(word) + 1 for word in words)]
     whole = -1
-    for start, end in secret_spans(" ".join(words)):
+    # A header's value, or one that opens a quote or a list, runs to the end of its line. So a line ends after such a word.
+    text = "".join(word + ("\n" if _MAY_RUN_ON.search(word) else " ") for word in words)
+    for start, end in secret_spans(text):
         index = bisect.bisect_right(starts, start) - 1
         word, offset = words[index], start - starts[index]
         is_script = index > 0 and re.fullmatch(r"-[a-z]*c|--wrap", words[index - 1])

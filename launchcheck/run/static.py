@@ -79,4 +79,5 @@ def _plan(
         return ask_slurm(words, env, cwd, slurm_timeout_s or 0)
 
     plan = make_plan(argv, Context(env, cwd, node, count_gpus, ask if slurm_timeout_s else None, deadline=deadline))
-    return replace(plan, program=read_program(plan, env, cwd, deadline))
+    # What a script may write is a guess from its commands' words, which could hold a secret.
+    return replace(plan, program=read_program(plan, env, cwd, deadline), written=())

@@ -12,7 +12,10 @@ from launchcheck.model.words import size
 def read_user_file(path: str, most_bytes: int) -> str:
     """`-` is stdin."""
     try:
-        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+        # A pipe with no writer reads as empty, and is not waited for.
+        descriptor = os.dup(sys.stdin.fileno()) if path == "-" else os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        with open(descriptor, "rb") as file:
+            os.set_blocking(descriptor, True)
             content = file.read(most_bytes + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error

@@ -20,6 +20,14 @@ def test_no_format_holds_one(job, name):
     assert name != "r.json" or "--max-tokens 512" in saved
 
 
+def test_a_scripts_commands_leave_none(job):
+    job.write(
+        "job.sh",
+        f"tool --token {KEY}1\ntorchrun train.py -H 'Cookie: a' --wandb_key {KEY}2 --x \"it's\" --token {KEY}3",
+    )
+    assert "Zq" not in job.plan("bash job.sh").stdout
+
+
 def test_a_log_is_quoted_without_them_wherever_its_lines_are_cut(job):
     for padding in (250, 355, 560, 575, 1500):
         pad = ("so on " * 300)[:padding]

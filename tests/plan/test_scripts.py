@@ -28,6 +28,7 @@ BY_RANK = "import os, torch\ntorch.cuda.set_device(int(os.environ['LOCAL_RANK'])
         "if [[ -f train.py && ! -d none ]]; then v=a; elif true; then v=b; fi; [[ abc == a* ]] && w=c; [[ abc == 'a*' ]] || x=d; show $v $w $x",
         "cd home; here=$(cd .. && pwd); pushd / >/dev/null; popd >/dev/null; show $here $PWD $(basename $PWD) $(dirname a/b/)",
         "source site.sh one; show $site $1; exit 0; show dead",
+        "a=1 b=2 c=3; d=$a/x/$b/$c; export e=$a-$b.$c:$a/$b/$c; show $d $e $a/$b/$c/$a/$1/$b",
         "set -- a 'b c'; shift; eval 'v=$1'; unset HOME; show \"$v\" ${HOME-gone} ${@:1}",
         "export A=1; B=2; bash -c 'show() { :; }; torchrun train.py $A ${B-none} $0' name",
         "read -r -d '' v <<E\none $1\nE\nshow $v",

@@ -32,6 +32,7 @@ def certain(program):
         "p = argparse.ArgumentParser()\np.add_argument('--dry', action='store_true')\na = p.parse_args()\nprint(vars(a))\nif a.dry:\n sys.exit()",
         "device = 'cuda' if torch.cuda.is_available() else 'cpu'",
         "import helper\nhelper.seed(1)",
+        "if 'LOCAL_RANK' not in os.environ:\n sys.exit()",
     ],
 )
 def test_harmless_lines_keep_it(job, source):
@@ -49,6 +50,7 @@ def test_harmless_lines_keep_it(job, source):
         "class Maker:\n def __enter__(self): open(name(), 'w')\nwith Maker(): pass",
         "import threading\nthreading.Thread(target=lambda: os.popen('make')).start()",
         "list(map(os.mkdir, names()))",
+        "import glob\nwhile not glob.glob('*.csv'): pass",
         "for each in range(2):\n open(f'{each}.csv', 'w')",
     ],
 )
@@ -75,6 +77,8 @@ def test_what_may_make_files_ends_it_for_paths_alone(job, source):
         "os.execv('/bin/true', ['true'])",
         "while True:\n pass",
         "def ticks():\n yield 1\n sys.exit()\nlist(ticks())",
+        "def f(): pass\ndef ticks():\n yield f()\nlater = ticks()\ndef f(): sys.exit()\nlist(later)",
+        "class A:\n def __go(self): sys.exit()\n def run(self): self.__go()\nclass B(A):\n def __go(self): pass\nB().run()",
         "import click\n@click.command()\ndef main(): pass\nmain()",
     ],
 )
@@ -100,6 +104,13 @@ def test_a_failure_that_may_be_caught_is_not_certain(job, around):
 @pytest.mark.parametrize(
     "source",
     [
+        "n = k = 5\nwhile k: n = k; k -= 1",
+        "class C:\n @property\n def n(self): return 0\n @n.setter\n def n(self, v): pass\nc = C()\nc.n = 5\nn = c.n",
+        "p = argparse.ArgumentParser()\np.add_argument('-a', dest='n', default=0)\np.add_argument('-b', dest='n', default=5)\nn = p.parse_args().n",
+        "p = argparse.ArgumentParser()\np.add_argument('-n', default=5).default = 0\nn = p.parse_args().n",
+        "import helper\nsys.path.insert(0, 'other')\nfrom helper import n",
+        "sys.path.insert(1, 'other')\nfrom helper import n",
+        "sys.path.append('other')\nfrom statistics import n",
         "a = [5]\nb = a\nb[0] = 0\nn = a[0]",
         "class C:\n def __init__(self): self.n = 5\nc = C()\nsetattr(c, str(torch.rand(1)), 0)\nn = c.n",
         "def reset():\n global n\n n = 0\nimport threading\nt = threading.Timer(1, reset)\nn = 5\nt.start()",
@@ -108,6 +119,9 @@ def test_a_failure_that_may_be_caught_is_not_certain(job, around):
     ],
 )
 def test_a_value_that_may_have_changed_is_not_certain(job, source):
+    job.write("helper.py", "n = 0")
+    job.write("other/helper.py", "n = 5")
+    job.write("other/statistics.py", "n = 5")
     assert certain(read(job, source + "\ntorch.cuda.set_device(n)")) == set()
 
 
@@ -126,8 +140,14 @@ def test_the_group_and_the_variables_that_the_probe_must_copy(job):
         job, "if torch.rand(1):\n os.environ['NCCL_IB_DISABLE'] = '1'\ndist.init_process_group(str(torch.rand(1)))"
     )
     assert (program.group.certain, program.variables) == (False, {"NCCL_IB_DISABLE": UNKNOWN})
+    program = read(job, "os.environ.update(json.load(sys.stdin))\nif torch.rand(1):\n dist.init_process_group('gloo')")
+    assert (program.group.reached, UNKNOWN in program.variables.values()) == (False, True)
     program = read(job, "print(torch.ones(1))")
     assert (program.group, program.makes_no_group, program.stays_on_cpu) == (None, True, True)
+
+
+def test_an_assert_that_a_path_exists_needs_it(job):
+    assert certain(read(job, "assert os.path.isfile('rows.csv'), 'no data'")) == {"read"}
 
 
 def test_deepspeeds_arguments_and_a_namespace_package_give_no_warning(job):

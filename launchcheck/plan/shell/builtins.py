@@ -149,7 +149,7 @@ class Builtins(Flow):
         operands = [word for word in words if word not in ("--", "-f", "-P", "-e")]
         if name == "hostname":
             return output_of_hostname(self.state.context.node.host)
-        if name == "echo" and not any(word.startswith("-") for word in words[:1]):
+        if name == "echo" and not any(word.startswith("-") for word in words[:1]) and "\\" not in "".join(words):
             return " ".join(words) + "\n"
         if UNKNOWN in "".join([*words, self.state.cwd]) or any(word.startswith("-") for word in operands):
             return None

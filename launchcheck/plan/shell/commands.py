@@ -32,7 +32,7 @@ _HELPER_MODULES = (
 )
 _NAMES_A_PROGRAM = re.compile(rf"\.(py|sh)\b|\bpython| -m | --module |{UNKNOWN}\S*$")
 _NAMES_A_LAUNCHER = re.compile(r"torchrun|torch\.distributed\.|deepspeed |accelerate |horovodrun|mpirun")
-_IMPORTS_A_FRAMEWORK = re.compile(rf"(^|;)\s*(from|import) ([\w., ]{{0,200}}, ?)?({'|'.join(GPU_FRAMEWORKS)}|mpi4py)\b", re.MULTILINE)  # fmt: skip
+_IMPORTS_A_FRAMEWORK = re.compile(rf"(^|[;:])\s*(from|import) ([\w., ]{{0,200}}, ?)?({'|'.join(GPU_FRAMEWORKS)}|mpi4py)\b", re.MULTILINE)  # fmt: skip
 
 
 class Likeness(IntEnum):

@@ -8,24 +8,27 @@ from collections.abc import Iterator, Sequence
 from launchcheck.model.plan import UNKNOWN, ScriptLaunch
 from launchcheck.model.records import dataclass, replace
 from launchcheck.plan.context import Context, Refused
-from launchcheck.plan.hosts import read_launcher_file
 from launchcheck.plan.interpreter import is_python
 from launchcheck.plan.launchers import recognise
 from launchcheck.plan.scripts import Script, as_script
 from launchcheck.plan.shell import environments
-from launchcheck.plan.shell.builtins import Builtins
 from launchcheck.plan.shell.commands import Likeness, is_a_tool, likeness, only_looks
 from launchcheck.plan.shell.conditions import holds
 from launchcheck.plan.shell.flow import Jump, Status
+from launchcheck.plan.shell.sourcing import Sourcing
 from launchcheck.plan.shell.state import ARGUMENTS, FUNCTION, VALUE, Key
-from launchcheck.plan.shell.syntax import Node, descendants, first_misread_line, line_of, parse, text_of
+from launchcheck.plan.shell.syntax import Node, descendants, line_of, text_of
 from launchcheck.plan.wrappers import unwrap
 
 _LOADS_A_MODULE = re.compile(r"(module|ml|workon|deactivate)( |$)|(conda|mamba|micromamba|pyenv) (de)?activate|spack (load|env)")  # fmt: skip
 _CONDAS_HOOK = re.compile(r"""eval\s+"?\$\(\s*'?(\S*?(conda|mamba))'?\s+'?shell[. ]""")
+# As in hook.bash.
+_ENDS_THE_HOOK = re.compile(
+    r"^(builtin )?trap .* (?i:debug|return)$|^hash -p|^set (-\w*v|-o verbose)|^ulimit (.*-\w*f|-\w*n \d{1,3}$)"
+    r"|^(export -n|unset) (.* )?PATH$|^export .*SHELLOPTS|BASH_XTRACEFD"
+)
 _MAKE_THEIR_OPERANDS = ("mkdir", "touch", "tee")
 _EXPRESSIONS = ("binary_expression", "unary_expression", "parenthesized_expression")
-_MOST_WRITTEN = 200
 
 
 @dataclass(frozen=True)
@@ -41,28 +44,15 @@ class Planned:
     misread: str | None  # where the parser lost its way before it
 
 
-class Reader(Builtins):
+class Reader(Sourcing):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.planned: Planned | None = None
         self.launches: dict[tuple[str, int], tuple[Likeness, ScriptLaunch]] = {}  # by script and position
-        self.strangers: list[str] = []  # commands that are not known, any of which could be the job
         self.nested_by_path: list[str] = []  # bash scripts that it runs by their paths
-        self.looks_at_status = self.traps_exit = False
-        self._name, self._line_shift = "", 0
+        self.traps_exit = False
         self._out_of_reach: str | None = None
-        self._misread: tuple[int, str] | None = None
-        self._misread_before: str | None = None
-        self._left_out, self._unknown_env = context.left_out, context.unknown_env
-        self._written = set(context.written)
-        self._conda_roots: list[str] = []
         self._input: str | None = None  # the here-document of the present command
-
-    @property
-    def sees_files(self) -> bool:
-        context = self.state.context
-        is_elsewhere = context.in_batch_script or context.in_task or context.container
-        return not (self._left_out or is_elsewhere or UNKNOWN in self.state.cwd)
 
     def shell(self, script: Script) -> Status:
         """A new shell runs it."""
@@ -73,49 +63,13 @@ class Reader(Builtins):
         self._out_of_reach = outer or (None if script.reads_bash_env else "no plain bash runs that script")
         try:
             start = self.state.get((VALUE, "BASH_ENV")) if script.is_bash else None
-            if start:
+            if start and re.search("[$`]", start):
+                self._not_followed(None)
+            elif start:
                 self._source([start], None)
             return self._text(script.name, script.text, script.arguments[0])
         finally:
             self._out_of_reach = outer
-
-    def _text(self, name: str, text: str, path: str | None, line_shift: int = 0) -> Status:
-        outer = (self._name, self._line_shift, self._misread, self.state.get((VALUE, "BASH_SOURCE")))
-        line = first_misread_line(text)
-        self._name, self._line_shift = name, line_shift
-        self._misread = (line, f"the shell syntax on line {line + line_shift} of {name}") if line else None
-        self.looks_at_status |= bool(re.search(r"\$\{?\?|PIPESTATUS", text))
-        self.state.put((VALUE, "BASH_SOURCE"), path or outer[3])
-        try:
-            with self.within("text"):
-                return self.block(parse(text).children)
-        finally:
-            self._misread_before = self._misread_before or (self._misread[1] if self._misread else None)
-            self._name, self._line_shift, self._misread = outer[:3]
-            self.state.put((VALUE, "BASH_SOURCE"), outer[3])
-
-    def define(self, name: str, body: Node) -> None:
-        self.state.put((FUNCTION, name), (body, self._name, self._line_shift))
-
-    def _place(self, node: Node | None) -> str:
-        if node is None:
-            return "BASH_ENV"
-        word = re.search(r"[\w./-]+", os.fsdecode(node.text[:200]))
-        return f"line {line_of(node) + self._line_shift} of {self._name}" + (f" ({word[0]} …)" if word else "")
-
-    def _leave_out(self, node: Node | None) -> None:
-        self._left_out = self._left_out or f"{self._place(node)} was not run"
-
-    def _lose_environment(self, by: str) -> None:
-        self._unknown_env, self.state.any_may_be_set = self._unknown_env or by, True
-
-    def _not_followed(self, node: Node | None) -> None:
-        """Shell code that could change any variable, start the job, or end the script."""
-        self._leave_out(node)
-        self._lose_environment(self._place(node))
-        self.state.lose_variables()
-        self.may_have_jumped.add("exit")
-        self.strangers.append(self._place(node))
 
     def is_meant_to_succeed(self, node: Node) -> bool:
         if node.type == "list":
@@ -127,6 +81,8 @@ class Reader(Builtins):
     def _simple(self, node: Node) -> Status:
         if self._misread and line_of(node) >= self._misread[0]:
             self._misread_before = self._misread_before or self._misread[1]
+        if node.type != "redirected_statement" and _ENDS_THE_HOOK.search(os.fsdecode(node.text[:1000])):
+            self._out_of_reach = self._out_of_reach or f"the hook gives way to {self._place(node)}"
         match node.type:
             case "command":
                 return self._command(node, [])
@@ -160,23 +116,6 @@ class Reader(Builtins):
                 yield from self.fields(node)
             else:
                 yield self.pattern(node) if before and before.type in ("=", "==", "!=") else self.value(node)
-
-    def _visible_path(self, name: str) -> str | None:
-        path = os.path.normpath(os.path.join(self.state.cwd, name))
-        if "waiting" in self.around:  # for another process to make it
-            self._write(name)
-        return path if self.sees_files and not self._is_written(path) else None
-
-    def _is_written(self, path: str) -> bool:
-        return any(each == path or each.startswith(path + "/") for each in self._written)
-
-    def _write(self, name: str) -> bool:
-        """Whether that is all there is to know of it."""
-        path = os.path.normpath(os.path.join(self.state.cwd, name))
-        if not path.startswith("/dev/") and len(self._written) < _MOST_WRITTEN and UNKNOWN not in path:
-            self._written.add(path)
-        is_a_log = re.search(r"\.(log|out|err)$", name)
-        return path in self._written or path.startswith("/dev/") or bool(is_a_log)
 
     def _redirected(self, node: Node) -> Status:
         body, words, following, text = node.child_by_field_name("body"), [], [], None
@@ -286,8 +225,6 @@ class Reader(Builtins):
             case "trap":
                 self.looks_at_status |= "ERR" in words[1:]
                 self.traps_exit |= not {"EXIT", "0"}.isdisjoint(words[1:])
-                if {"DEBUG", "RETURN"} & set(words[1:]):
-                    self._out_of_reach = self._out_of_reach or "the script has a DEBUG or RETURN trap of its own"
             case "exec" if words:
                 self._external(node, argv, has_own_path)
                 raise Jump("exit")
@@ -300,88 +237,6 @@ class Reader(Builtins):
             self._lose_environment(self._place(node))
             return None
         return self._external(node, argv, has_own_path)
-
-    def _call(self, node: Node, function: tuple[Node, str, int], words: Sequence[str]) -> Status:
-        if not self.may_call:
-            self._not_followed(node)
-            return None
-        outer = (self._name, self._line_shift)
-        body, self._name, self._line_shift = function
-        self.locals.append({ARGUMENTS: self.state.arguments})
-        self.state.put(ARGUMENTS, (self.state.arguments[0], *words))
-        try:
-            with self.within("call"):
-                return self.until(("return",), lambda: self.statement(body))[0]
-        finally:
-            self._name, self._line_shift = outer
-            self.restore(self.locals.pop())
-
-    def _evaluate(self, node: Node, text: str) -> Status:
-        """A value that is not known may hold anything, but as a mere argument it seldom does."""
-        if not self.may_call or re.search(rf"(^|[;&|\n])\s*{UNKNOWN}", text):
-            self._not_followed(node)
-            return None
-        return self._text(self._name, text, None, line_of(node) + self._line_shift - 1)
-
-    def _light_context(self) -> Context:
-        """Enough to find commands and files, and cheap to make."""
-        env = {"PATH": self.state.lookup("PATH") or ""}
-        context = self.state.context
-        is_opaque = context.opaque or bool(self._unknown_env) or UNKNOWN in env["PATH"]
-        return replace(context, env=env, cwd=self.state.cwd, opaque=is_opaque, written=self._written)
-
-    def _which(self, word: str) -> str | None:
-        return self._light_context().which(word)
-
-    def _source(self, words: Sequence[str], node: Node | None) -> Status:
-        path = os.path.normpath(os.path.join(self.state.cwd, words[0]))
-        root = environments.conda_root_of(path)
-        self._conda_roots += filter(None, [root])
-        if root and not path.endswith("activate"):
-            return True
-        if node and (root or (words[0] == "activate" and not os.path.exists(path))):
-            return self._activate_conda(node, words[1] if words[1:] else root or "base")
-        if activation := environments.of_venv(path, self.state):
-            return self._activate(activation)
-        if "/" in words[0] and self.sees_files and not (os.path.lexists(path) or self._is_written(path) or UNKNOWN in path):  # fmt: skip
-            return False
-        try:
-            text = read_launcher_file(words[0], self._light_context()) if self.may_call else None
-        except Refused:
-            text = None
-        if text is None and re.search(r"activate$|profile\.d/|/init/|modules?\.sh$", words[0]):
-            self._lose_environment(self._place(node))
-        elif text is None:
-            self._not_followed(node)
-        else:
-            return self._sourced(words[0], text, words[1:])
-        return None
-
-    def _sourced(self, path: str, text: str, words: Sequence[str] = ()) -> Status:
-        arguments = self.state.arguments
-        if words:
-            self.state.put(ARGUMENTS, (arguments[0], *words))
-        status = self.until(("return",), lambda: self._text(os.path.basename(path), text, path))[0]
-        if words:
-            self.state.put(ARGUMENTS, arguments)
-        return status
-
-    def _activate_conda(self, node: Node, name: str) -> Status:
-        on_path = environments.conda_root_of(self._which("conda") or "")
-        activation = environments.of_conda(name, [*self._conda_roots, *filter(None, [on_path])], self.state)
-        if activation is None:
-            self._lose_environment(self._place(node))
-            return None
-        return self._activate(activation)
-
-    def _activate(self, activation: environments.Activation) -> Status:
-        for name, value in activation.variables.items():
-            self.state.assign(name, value, exports=True)
-        known = len(self.strangers)
-        for path, text in activation.scripts:
-            self._sourced(path, text)
-        del self.strangers[known:]  # whatever they run, it is not the job
-        return True
 
     def _external(self, node: Node, argv: Sequence[str], has_own_path: bool) -> Status:
         context, inner = self._light_context(), argv
@@ -423,7 +278,7 @@ class Reader(Builtins):
 
         outer, self.locals = self.locals, []
         reach = self._out_of_reach
-        if script.name == os.path.basename(word) and "/" in word:
+        if script.name == os.path.basename(word) and "/" in word and script.reads_bash_env:
             self.nested_by_path.append(script.name)
         elif word != "bash":
             self._out_of_reach = reach or "its script is not run by the name bash"
@@ -436,13 +291,19 @@ class Reader(Builtins):
         is_known = UNKNOWN not in word
         by_path = "it is named by its path" if "/" in word and is_known else None
         site = (self._name, node.start_byte + self._line_shift)
+        # A Python line whose errors are thrown away is one that may fail.
+        may_fail = (
+            found == Likeness.PYTHON
+            and re.search(rb"(2|&)> ?/dev/null", node.parent.text[-200:])
+            and node.parent.type == "redirected_statement"
+        )
         sets_options = "launchcheck" in map(os.path.basename, argv) or self.state.sets_any("LAUNCHCHECK_")
         launch = ScriptLaunch(
             self._name,
             line_of(node) + self._line_shift,
             word,
             self._out_of_reach or by_path or ("it has a PATH of its own" if has_own_path else None),
-            handled=sets_options or not {"tested", "background"}.isdisjoint(self.around),
+            handled=sets_options or bool(may_fail) or not {"tested", "background"}.isdisjoint(self.around),
             conditional=self.is_conditional,
             repeated=site in self.launches or "loop" in self.around,
             piped="pipe" in self.around,
@@ -450,7 +311,7 @@ class Reader(Builtins):
         first = self.launches.get(site, (found, launch))[1]
         self.launches[site] = (found, replace(first, repeated=launch.repeated, handled=first.handled or launch.handled))
         best = self.planned.likeness if self.planned else Likeness.NONE
-        if found > best or (found == best == Likeness.PYTHON and first is launch):
+        if found > best:
             context = replace(
                 self._light_context(),
                 env=self.state.env,

@@ -2,10 +2,14 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
 Node = Any
+_MOST_REPAIRS = 4
+_NAME = re.compile(rb"[A-Za-z_]\w*|[0-9]")
+_NAME_BETWEEN_OTHERS = re.compile(rb"\S\$\w+[^\w\s$]")
 
 
 @functools.cache
@@ -18,7 +22,25 @@ def _parser() -> Any:
 
 @functools.lru_cache(maxsize=64)
 def parse(text: str) -> Node:
-    return _parser().parse(os.fsencode(text)).root_node
+    source = os.fsencode(text)
+    for _ in range(_MOST_REPAIRS):
+        root = _parser().parse(source).root_node
+        mended = _with_braces(source, root) if _NAME_BETWEEN_OTHERS.search(source) else source
+        if mended == source:
+            break
+        source = mended
+    return root
+
+
+def _with_braces(source: bytes, root: Node) -> bytes:
+    """The grammar ends a word at the second $ of `$a/$b/$c`, and takes `b/` for text. `${b}` it reads right."""
+    signs = (node for node in descendants(root) if node.type == "$" and node.parent.type != "simple_expansion")
+    parts, done = [], 0
+    for sign in signs:
+        if name := _NAME.match(source, sign.end_byte):
+            parts += [source[done : name.start()], b"{", name[0], b"}"]
+            done = name.end()
+    return b"".join([*parts, source[done:]])
 
 
 def text_of(node: Node) -> str:

@@ -1,0 +1,74 @@
+"""What the lines before a launch may have done to files and to the environment."""
+
+import os
+import re
+
+from launchcheck.model.plan import UNKNOWN
+from launchcheck.model.records import replace
+from launchcheck.plan.context import Context
+from launchcheck.plan.shell.builtins import Builtins
+from launchcheck.plan.shell.syntax import Node, line_of
+
+_MOST_WRITTEN = 200
+
+
+class Effects(Builtins):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.strangers: list[str] = []  # commands that are not known, any of which could be the job
+        self._name, self._line_shift = "", 0
+        self._left_out, self._unknown_env = context.left_out, context.unknown_env
+        self._written = set(context.written)
+
+    @property
+    def sees_files(self) -> bool:
+        context = self.state.context
+        is_elsewhere = context.in_batch_script or context.in_task or context.container
+        return not (self._left_out or is_elsewhere or UNKNOWN in self.state.cwd)
+
+    def _place(self, node: Node | None) -> str:
+        if node is None:
+            return "BASH_ENV"
+        word = re.search(r"[\w./-]+", os.fsdecode(node.text[:200]))
+        return f"line {line_of(node) + self._line_shift} of {self._name}" + (f" ({word[0]} …)" if word else "")
+
+    def _leave_out(self, node: Node | None) -> None:
+        self._left_out = self._left_out or f"{self._place(node)} was not run"
+
+    def _lose_environment(self, by: str) -> None:
+        self._unknown_env, self.state.any_may_be_set = self._unknown_env or by, True
+
+    def _not_followed(self, node: Node | None) -> None:
+        """Shell code that could change any variable, start the job, or end the script."""
+        self._leave_out(node)
+        self._lose_environment(self._place(node))
+        self.state.lose_variables()
+        self.may_have_jumped.add("exit")
+        self.strangers.append(self._place(node))
+
+    def _visible_path(self, name: str) -> str | None:
+        path = os.path.normpath(os.path.join(self.state.cwd, name))
+        if "waiting" in self.around:  # for another process to make it
+            self._write(name)
+        return path if self.sees_files and not self._is_written(path) else None
+
+    def _is_written(self, path: str) -> bool:
+        return any(each == path or each.startswith(path + "/") for each in self._written)
+
+    def _write(self, name: str) -> bool:
+        """Whether that is all there is to know of it."""
+        path = os.path.normpath(os.path.join(self.state.cwd, name))
+        if not path.startswith("/dev/") and len(self._written) < _MOST_WRITTEN and UNKNOWN not in path:
+            self._written.add(path)
+        is_a_log = re.search(r"\.(log|out|err)$", name)
+        return path in self._written or path.startswith("/dev/") or bool(is_a_log)
+
+    def _light_context(self) -> Context:
+        """Enough to find commands and files, and cheap to make."""
+        env = {"PATH": self.state.lookup("PATH") or ""}
+        context = self.state.context
+        is_opaque = context.opaque or bool(self._unknown_env) or UNKNOWN in env["PATH"]
+        return replace(context, env=env, cwd=self.state.cwd, opaque=is_opaque, written=self._written)
+
+    def _which(self, word: str) -> str | None:
+        return self._light_context().which(word)

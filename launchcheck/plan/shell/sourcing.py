@@ -1,0 +1,113 @@
+"""Follows shell code into other texts: sourced files, `eval`, functions and activations."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from launchcheck.model.plan import UNKNOWN
+from launchcheck.plan.context import Context, Refused
+from launchcheck.plan.hosts import read_launcher_file
+from launchcheck.plan.shell import environments
+from launchcheck.plan.shell.effects import Effects
+from launchcheck.plan.shell.flow import Status
+from launchcheck.plan.shell.state import ARGUMENTS, FUNCTION, VALUE
+from launchcheck.plan.shell.syntax import Node, first_misread_line, line_of, parse
+
+
+class Sourcing(Effects):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.looks_at_status = False
+        self._misread: tuple[int, str] | None = None  # the first line of the present text that the parser did not read
+        self._misread_before: str | None = None
+        self._conda_roots: list[str] = []
+
+    def _text(self, name: str, text: str, path: str | None, line_shift: int = 0) -> Status:
+        outer = (self._name, self._line_shift, self._misread, self.state.get((VALUE, "BASH_SOURCE")))
+        line = first_misread_line(text)
+        self._name, self._line_shift = name, line_shift
+        self._misread = (line, f"the shell syntax on line {line + line_shift} of {name}") if line else None
+        self.looks_at_status |= bool(re.search(r"\$\{?\?|PIPESTATUS", text))
+        self.state.put((VALUE, "BASH_SOURCE"), path or outer[3])
+        try:
+            with self.within("text"):
+                return self.block(parse(text).children)
+        finally:
+            self._misread_before = self._misread_before or (self._misread[1] if self._misread else None)
+            self._name, self._line_shift, self._misread = outer[:3]
+            self.state.put((VALUE, "BASH_SOURCE"), outer[3])
+
+    def define(self, name: str, body: Node) -> None:
+        self.state.put((FUNCTION, name), (body, self._name, self._line_shift))
+
+    def _call(self, node: Node, function: tuple[Node, str, int], words: Sequence[str]) -> Status:
+        if not self.may_call:
+            self._not_followed(node)
+            return None
+        outer = (self._name, self._line_shift)
+        body, self._name, self._line_shift = function
+        self.locals.append({ARGUMENTS: self.state.arguments})
+        self.state.put(ARGUMENTS, (self.state.arguments[0], *words))
+        try:
+            with self.within("call"):
+                return self.until(("return",), lambda: self.statement(body))[0]
+        finally:
+            self._name, self._line_shift = outer
+            self.restore(self.locals.pop())
+
+    def _evaluate(self, node: Node, text: str) -> Status:
+        """A value that is not known may hold anything, but as a mere argument it seldom does."""
+        if not self.may_call or re.search(rf"(^|[;&|\n])\s*{UNKNOWN}", text):
+            self._not_followed(node)
+            return None
+        return self._text(self._name, text, None, line_of(node) + self._line_shift - 1)
+
+    def _source(self, words: Sequence[str], node: Node | None) -> Status:
+        path = os.path.normpath(os.path.join(self.state.cwd, words[0]))
+        root = environments.conda_root_of(path)
+        self._conda_roots += filter(None, [root])
+        if root and not path.endswith("activate"):
+            return True
+        if node and (root or (words[0] == "activate" and not os.path.exists(path))):
+            return self._activate_conda(node, words[1] if words[1:] else root or "base")
+        if activation := environments.of_venv(path, self.state):
+            return self._activate(activation)
+        if "/" in words[0] and self.sees_files and not (os.path.lexists(path) or self._is_written(path) or UNKNOWN in path):  # fmt: skip
+            return False
+        try:
+            text = read_launcher_file(words[0], self._light_context()) if self.may_call else None
+        except Refused:
+            text = None
+        if text is None and re.search(r"activate$|profile\.d/|/init/|modules?\.sh$", words[0]):
+            self._lose_environment(self._place(node))
+        elif text is None:
+            self._not_followed(node)
+        else:
+            return self._sourced(words[0], text, words[1:])
+        return None
+
+    def _sourced(self, path: str, text: str, words: Sequence[str] = ()) -> Status:
+        arguments = self.state.arguments
+        if words:
+            self.state.put(ARGUMENTS, (arguments[0], *words))
+        status = self.until(("return",), lambda: self._text(os.path.basename(path), text, path))[0]
+        if words:
+            self.state.put(ARGUMENTS, arguments)
+        return status
+
+    def _activate_conda(self, node: Node, name: str) -> Status:
+        on_path = environments.conda_root_of(self._which("conda") or "")
+        activation = environments.of_conda(name, [*self._conda_roots, *filter(None, [on_path])], self.state)
+        if activation is None:
+            self._lose_environment(self._place(node))
+            return None
+        return self._activate(activation)
+
+    def _activate(self, activation: environments.Activation) -> Status:
+        for name, value in activation.variables.items():
+            self.state.assign(name, value, exports=True)
+        known = len(self.strangers)
+        for path, text in activation.scripts:
+            self._sourced(path, text)
+        del self.strangers[known:]  # whatever they run, it is not the job
+        return True

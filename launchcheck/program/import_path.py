@@ -1,0 +1,82 @@
+"""Where the job's modules are found: which folders are its own, and which hold installed packages."""
+
+import glob
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+
+from launchcheck.model.program import Program
+from launchcheck.program.harmless import is_known_package
+from launchcheck.program.sources import Sources
+
+# Never the job's own source, wherever they lie: the stack is installed, and the rest is loaded before the program.
+_NEVER_OWN = frozenset({"torch", "horovod", "mpi4py", "os", "io", "abc", "codecs", "stat", "site", *sys.builtin_module_names})  # fmt: skip
+
+
+class ImportPath:
+    def __init__(self, program: Program, env: Mapping[str, str], cwd: str, sources: Sources) -> None:
+        self._sources, flags = sources, set(program.interpreter[1:])
+        listed = "" if flags & {"-I", "-E"} else env.get("PYTHONPATH", "")
+        entries = [os.path.normpath(os.path.join(cwd, entry)) for entry in listed.split(":") if entry]
+        # PYTHONPATH may also name whole installations. Only what lies under the working directory is the job's own.
+        own = [each for each in entries if (each + "/").startswith(cwd.rstrip("/") + "/") and "-packages" not in each]
+        is_safe = flags & {"-I", "-P"} or env.get("PYTHONSAFEPATH")
+        self.in_front = own if is_safe else [program.search_path or cwd, *own]
+        self._foreign = [each for each in entries if each not in own]
+        prefix = os.path.dirname(os.path.dirname(program.interpreter[0])) if program.interpreter else "/nowhere"
+        self._installed = glob.glob(glob.escape(prefix) + "/lib*/python3*/*-packages")
+        self._appended: list[str] = []
+        self._loaded: dict[str, Sequence[str]] = {}  # a name that has been imported keeps its meaning
+
+    @property
+    def is_before_3_9(self) -> bool:
+        return any(re.search(r"/python3\.[0-8]/", folder) for folder in self._installed)
+
+    def add(self, folder: str, index: int | None) -> None:
+        """As sys.path.insert, or append for no index."""
+        if index is None:
+            self._appended.append(folder)
+        else:
+            self.in_front.insert(index, folder)
+
+    def own_folders(self, parts: Sequence[str]) -> Sequence[str]:
+        """Where this module's top package lies if it is the job's own. Empty for an installed one."""
+        top = parts[0]
+        if top in self._loaded or top in _NEVER_OWN:
+            return self._loaded.get(top, ())
+        if self._holds(self.in_front, parts):
+            return tuple(self.in_front)
+        is_installed = is_known_package(top) or self.installed_file(top)
+        return tuple(self._appended) if not is_installed and self._holds(self._appended, parts) else ()
+
+    def remember(self, top: str, folders: Sequence[str]) -> None:
+        self._loaded.setdefault(top, folders)
+
+    def _holds(self, folders: Sequence[str], parts: Sequence[str]) -> bool:
+        """A bare folder counts only if it holds the module: an installed package beats a folder of the same name."""
+        within = folders
+        for part in parts:
+            path, inside = self._sources.locate(part, within)
+            if path or is_known_package(parts[0]):
+                return bool(path)
+            if not inside:
+                break
+            within = inside
+        return within is not folders and any(map(self._sources.holds_python, within))
+
+    def installed_file(self, top: str) -> str | None:
+        return self._sources.locate(top, [*self._foreign, *self._installed])[0]
+
+    def is_trusted(self, top: str) -> bool:
+        """A lone file on PYTHONPATH is somebody's own, whatever its name."""
+        path = self._sources.locate(top, self._foreign)[0]
+        return is_known_package(top) and not (path and not path.endswith("__init__.py") and top != "typing_extensions")
+
+    def may_set_variables(self, top: str) -> bool:
+        """Going by the first file of an installed package that is not known."""
+        path = self.installed_file(top)
+        if path is None or not path.endswith(".py") or not os.access(path, os.R_OK):
+            return False
+        with open(path, "rb") as file:
+            return bool(re.search(rb"NCCL_|GLOO_|HOROVOD_|CUDA_VISIBLE", file.read(2**20)))

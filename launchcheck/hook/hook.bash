@@ -5,7 +5,7 @@ if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
   {
     # The hook. It must leave no variable behind, never fail under `set -eu`, and change neither $? nor $_.
     __launchcheck_restore() { if [[ ${BASH_ENV-} == /proc/self/fd/@FILE@ ]]; then @RESTORE_BASH_ENV@; fi; }
-    __launchcheck_unhash() { builtin hash -d -- __launchcheck @NAMES@ || builtin :; }
+    __launchcheck_unhash() { [[ -z ${BASH_CMDS[__launchcheck]-} ]] || builtin hash -d -- __launchcheck @NAMES@ || builtin :; }
     __launchcheck_hash() {
       __launchcheck_unhash
       { @HASH_LAUNCHERS@; } >/dev/null
@@ -42,7 +42,9 @@ if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
           ulimit\ *-*f* | ulimit\ -*n\ ? | ulimit\ -*n\ ?? | ulimit\ -*n\ ???)
           __launchcheck_leave ;;
         # These must find the real command, may install one, or are helpers that need no gate.
-        command\ -* | command\ \"\$* | command\ \$* | type\ * | hash | hash\ * | exec\ -* | *pip\ install\ * | conda\ install\ * | \
+        command\ -* | command\ \"\$* | command\ \$* | type\ * | hash | hash\ * | *=\$\(hash\ -t* | exec\ -* | \
+          \\command\ -* | \\type\ * | [A-Z]*=*\ type\ -[Ppta]\ * | [A-Z]*=*\ command\ -v\ * | \
+          pip\ install\ * | pip3\ install\ * | uv\ pip\ * | python\ -m\ pip\ * | python3\ -m\ pip\ * | conda\ install\ * | \
           python\ -c\ * | python3\ -c\ *)
           __launchcheck_unhash ;;
         *)
@@ -106,7 +108,7 @@ fi
 
 lc_wants_check() {
   [[ ${LAUNCHCHECK_DISABLE-} == 1 ]] && return 1
-  case " $* " in *[\ /]launchcheck\ *) return 1 ;; esac
+  case " $* " in *\ launchcheck\ * | */bin/launchcheck\ *) return 1 ;; esac
   case $lc_name in
     python*)
       while [[ ${1-} == -[bBdEiIOqsSuv]* && $1 != *[cm]* ]]; do shift; done
@@ -143,7 +145,8 @@ while IFS= read -r -d '' lc_entry; do
   case $lc_entry in
     _=*) lc_set+=("_=$lc_path") ;;
     BASH_ENV=/proc/self/fd/@FILE@) lc_set+=(@OWN_BASH_ENV_ENTRY@) ;;
-    SHLVL=* | PWD=* | OLDPWD=* | BASH_ENV=* | SHELLOPTS=* | BASHOPTS=* | PS[1-4]=* | IFS=* | OPT*=* | PPID=* | BASH_FUNC_*) lc_set+=("$lc_entry") ;;
+    SHLVL=* | PWD=* | OLDPWD=* | BASH* | SHELLOPTS=* | PS[1-4]=* | IFS=* | OPT[IE]*=* | PPID=* | RANDOM=* | SECONDS=* | LINENO=*)
+      lc_set+=("$lc_entry") ;;
   esac
 done </proc/$$/environ
 if [[ -n $lc_hooks ]]; then

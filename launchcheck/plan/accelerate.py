@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
+from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import VISIBLE, Rank
 from launchcheck.model.records import replace
 from launchcheck.plan import torchrun
@@ -35,7 +36,6 @@ OPTIONS = Options(
         "--aws-",
     ),
 )
-_WITHOUT_P2P = re.compile("RTX 40")  # accelerate/utils/environment.py, check_cuda_p2p_ib_support
 _MODES = {"multi-gpu": "MULTI_GPU", "use-deepspeed": "DEEPSPEED", "use-fsdp": "FSDP", "use-megatron-lm": "MEGATRON_LM"}
 
 
@@ -62,7 +62,7 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     ids = options.text("gpu-ids", "all")
     devices = {} if ids == "all" else {VISIBLE: ids}
     if mode in _MODES.values() and not options.last("cpu"):
-        if total > 1 and any(_WITHOUT_P2P.search(gpu.name or "") for gpu in context.node.gpus):
+        if total > 1 and _turns_p2p_off(context.node):
             devices |= {"NCCL_P2P_DISABLE": "1", "NCCL_IB_DISABLE": "1"}
         _as_torchrun(options, total, context, launch)
         if mode == "DEEPSPEED" and options.text("deepspeed-multinode-launcher", "pdsh") != "standard":
@@ -70,6 +70,12 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     else:
         launch.ranks, launch.world_size = [Rank(0, 0, context.node.host)], 1
     launch.ranks = [replace(rank, env=rank.env | devices) for rank in launch.ranks]
+
+
+def _turns_p2p_off(node: NodeFacts) -> bool:
+    """Source: check_cuda_p2p_ib_support in accelerate/utils/environment.py."""
+    driver = tuple(map(int, re.findall("[0-9]+", node.driver or "")))
+    return any("RTX 40" in (gpu.name or "") for gpu in node.gpus) and driver < (550, 40, 7)
 
 
 def _as_torchrun(options: Parsed, total: int, context: Context, launch: Launch) -> None:

@@ -21,7 +21,7 @@ from launchcheck.model.plan import (
 from launchcheck.model.program import Program
 from launchcheck.model.records import field_names, replace
 from launchcheck.plan.context import Context, Launch, NotOurs, Refused, Unreadable
-from launchcheck.plan.interpreter import is_python, script_python
+from launchcheck.plan.interpreter import is_python, script_python, shebang
 from launchcheck.plan.launchers import COMMAND_NAMES, read_launcher, recognise
 from launchcheck.plan.nesting import nest
 from launchcheck.plan.reach import master_at
@@ -158,11 +158,11 @@ def _read_first_word(base: Plan, context: Context) -> Plan:
 
 
 def _is_a_sites_own(word: str, launcher: str, context: Context) -> bool:
-    """A script in the place of a launcher that is written in Python may do anything with the arguments."""
+    """A script in the place of Python, or of a launcher that is written in it, may do anything with the arguments."""
     if word in map(os.path.basename, context.written):
         return True
     path = context.which(word)
-    if path is None or launcher in ("mpirun", "srun") or is_python(word):
+    if path is None or launcher in ("mpirun", "srun") or (is_python(word) and not shebang(path)):
         return False
     return not (script_python(path, context) or os.path.basename(os.path.dirname(path)) == "shims")
 
@@ -172,6 +172,8 @@ def _program(base: Plan, context: Context) -> Plan:
     program = find_program(base.argv, launch, context)
     ranks = (Rank(0, 0, context.node.host),)
     base = replace(base, rehearsal_argv=(PROBE, *base.argv))
+    if is_python(base.argv[0]) and _is_a_sites_own(base.argv[0], "python", context):
+        launch.mistakes = [replace(each, certain=False) for each in launch.mistakes]
     return replace(base, launcher="python", world_size=1, ranks=ranks, program=program, mistakes=tuple(launch.mistakes))
 
 

@@ -40,6 +40,12 @@ def _find_program(argv: Sequence[str], launch: Launch, context: Context) -> Prog
         command = read_python_command(argv, launch.program_at + 1)
         found = path or (word if context.opaque else None)
         python = (found, *command.flags) if found else ()
+        # -x skips a line of the source, and -i outlives an error.
+        if any(
+            re.fullmatch(r"-[bBdEIOqsSuv]*[ix]\w*", each)
+            for each in argv[launch.program_at + 1 : command.arguments_at - 1]
+        ):
+            return Program("unseen", command.target, python, python_word=word)
         return replace(
             _python_program(command.kind, command.target, python, launch, context),
             python_word=word,

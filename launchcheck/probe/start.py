@@ -11,6 +11,9 @@ def main() -> None:
     takes_script_folder = os.path.realpath(sys.path[0]) == os.path.realpath(here)
     if takes_script_folder:
         del sys.path[0]
+    # The probe needs more of the standard library than the job may, so a `token.py` on PYTHONPATH must not hide it.
+    standard = os.path.dirname(os.__file__)
+    sys.path[:0] = [standard, os.path.join(standard, "lib-dynload")]
     sys.path.append(scratch)
     # Writing bytecode would make the scratch folder anew, should the trial have ended meanwhile.
     jobs_choice, sys.dont_write_bytecode = sys.dont_write_bytecode, True

@@ -105,7 +105,7 @@ class Paths:
             kind, value = "read", call.first() if call.name else call.owner
         if kind:
             self._read(kind, value)
-            return True
+            return not re.fullmatch(r"[0-9]+|/dev/.*", str(getattr(value, "value", "")))  # there it may wait
         name, written = call.name or call.method, _written_by(call)
         makes_input = bool(_MAKES_FILES.search(name)) or "download" in call.keywords
         self._may_have_made_input |= makes_input

@@ -178,13 +178,14 @@ class Statements(Expressions):
         return Flow.MAY_LEAVE if len(self.returned) > returns_before else flow
 
     def _with(self, node: ast.With | ast.AsyncWith, scope: Scope) -> Flow:
-        managers = []
-        for item in node.items:
-            managers.append(manager := self._value(item.context_expr, scope))
+        for place, item in enumerate(node.items):
+            manager = self._value(item.context_expr, scope)
             self._assign(item.optional_vars, manager if isinstance(manager, Made) else self._lose(manager), scope)
-        if all(isinstance(each, Made) and each.maker.startswith(_KEEP_ERRORS) for each in managers):
-            return self._block(node.body, scope)
-        return self._one_of_the_blocks([node.body, []], scope)
+            if not (isinstance(manager, Made) and manager.maker.startswith(_KEEP_ERRORS)):
+                # It may swallow an error of the body's, or of the managers after it.
+                rest = ast.copy_location(ast.With(node.items[place + 1 :], node.body), node)
+                return self._one_of_the_blocks([[rest], []], scope)
+        return self._block(node.body, scope)
 
     def _try(self, node: ast.Try, scope: Scope) -> Flow:
         notes_before, is_transparent = len(self.notes), lets_errors_through(node)

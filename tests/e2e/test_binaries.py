@@ -232,3 +232,15 @@ def test_the_real_cuda_build_of_torch_accepts_the_cuda_files_calls(job):
     env = job.env | {"LD_PRELOAD": str(job.folder / "runtime.so"), "PYTHONPATH": str(ROOT)}
     done = subprocess.run(["python", "-B", "calls.py"], cwd=job.folder, env=env, capture_output=True, text=True)
     assert re.fullmatch(r"\d+\.\d cuda:1 Stand-in 1073741824 0.002\n", done.stdout), done.stderr[-3000:]
+
+
+@pytest.mark.parametrize(
+    ("start", "severity"),
+    [("from . import _kernels", "error"), ("try:\n from . import _kernels\nexcept ImportError:\n pass", "warning")],
+)
+def test_a_library_that_its_package_can_do_without_is_a_warning(job, start, severity):
+    build_extension(job.folder / "site-packages/quant/_kernels.so", gpu_flags="-gencode arch=compute_90,code=sm_90")
+    job.using("torch-1.7").write("site-packages/quant/__init__.py", start)
+    job.write("train.py", "import torch\nimport quant")
+    job.write("t4.xml", smi_xml(2, "Tesla T4", driver="580.65.06", cuda="13.0"))
+    job.check(LAUNCH, "--inventory t4.xml", PYTHONPATH="site-packages").only("arch-unsupported", severity)

@@ -51,6 +51,7 @@ def both_ways(job, script, command="LC bash job.sh"):
         "cd home; exec python ../state.py",
         "bash -c 'python state.py; echo $SHLVL ${BASH_ENV-unset}'",
         "python state.py & wait $!",
+        "RANDOM=4 SECONDS=5 python state.py",
         "export BASH_ENV=own.sh; bash -c 'echo $OWN'; python state.py",
     ],
 )
@@ -82,6 +83,7 @@ def test_the_job_sees_nothing_of_the_hook(job, script):
         "set -v\necho one",
         "exec -a other python -c 'print(open(\"/proc/self/cmdline\").read())'",
         "export LC_ALL=xx_XX.UTF-8; python -c 'print(1)' 2>&1",
+        "hash python; P=$(hash -t python); echo $P $(LC_ALL=C type -P python) $(\\command -v python)",
         "exit 125",
         "(exit 125); echo went on",
     ],
@@ -121,7 +123,11 @@ def test_no_pipe_is_read(job):
         ("trap 'echo tidied' EXIT; python $(cat name) | cat", 125, "tidied"),
         ("trap 'echo tidied' EXIT; python $(cat name)", 125, "tidied"),
         ("bash -c 'python $(cat name); echo inner'; echo after", 125, ""),
-        ("python faulty.py --dtype bf16 --command -x || echo fell back", 0, "fell back"),
+        (
+            "python faulty.py --dtype bf16 --out runs/launchcheck --note 'pip install x' || echo fell back",
+            0,
+            "fell back",
+        ),
         ("py=python; $py faulty.py || echo fell back", 0, "fell back"),
         ("python faulty.py || echo fell back", 0, "fell back"),
         ("python faulty.py; echo status $?", 0, "status 125"),
@@ -155,6 +161,22 @@ def test_a_command_that_is_not_known_is_named_and_the_helper_beside_it_is_no_pas
     job.write("job.sh", "evaluate-all\npython plot.py\n")
     errors = run(job, "LC bash job.sh").stderr
     assert "line 1 of job.sh" in errors and "Check inconclusive" in errors and "passed" not in errors
+
+
+def test_a_launch_behind_another_command_is_named(job):
+    job.write("job.sh", "python train.py\nflock lock python train.py\n")
+    assert "line 2 of job.sh (flock …), it may go unchecked" in run(job, "LC bash job.sh").stderr
+
+
+def test_a_plain_python_line_that_fails_does_not_keep_other_work_from_being_done(job):
+    job.write("plot.py", "open('absent.csv')")
+    both_ways(job, "python plot.py\ntar cf results.tar train.py\necho archived\n")
+
+
+def test_a_module_of_the_jobs_does_not_hide_one_that_the_probe_needs(job):
+    job.write("src/token.py", "")
+    job.write("src/json.py", "")
+    assert run(job, "PYTHONPATH=src LC python train.py").stdout == "job\n"
 
 
 def test_a_helper_is_neither_checked_nor_stopped(job):

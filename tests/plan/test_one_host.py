@@ -6,7 +6,7 @@ from launchcheck.model.errors import InputError
 from launchcheck.model.plan import PROBE
 from launchcheck.plan.command import make_plan
 from launchcheck.plan.context import Context
-from tests.support.evidence import node, plan_of
+from tests.support.evidence import gpu, node, plan_of
 
 
 @pytest.mark.parametrize(
@@ -136,3 +136,13 @@ def test_any_command_gives_a_plan_or_a_clear_refusal(launcher, words):
         return
     assert [rank.rank for rank in plan.ranks] == list(range(len(plan.ranks)))
     assert plan.ranks or plan.mistakes or plan.not_understood or plan.world_size is None
+
+
+@pytest.mark.parametrize(
+    ("card", "driver", "value"),
+    [("RTX 4090", "535.54.03", "1"), ("RTX 4090", "550.54.15", None), ("A100", "535.54.03", None)],
+)
+def test_accelerate_turns_p2p_off_on_rtx_40_cards_under_an_old_driver(card, driver, value):
+    host = node([gpu(0, name=card), gpu(1, name=card)], driver=driver)
+    plan = plan_of("accelerate launch --multi_gpu --num_processes 2 train.py", host=host)
+    assert plan.variable(plan.ranks[1], "NCCL_P2P_DISABLE") == value

@@ -92,6 +92,7 @@ def test_what_may_do_anything_ends_it_all(job, source):
         "try:\n {}\nexcept Exception:\n pass",
         "try:\n {}\nfinally:\n os._exit(0)",
         "import contextlib\nwith contextlib.suppress(OSError):\n {}",
+        "import contextlib\nwith contextlib.suppress(OSError), {} as file:\n pass",
         "class Quiet:\n def __exit__(self, *a): return True\nwith Quiet():\n {}",
         "def f():\n {}\nimport threading\nthreading.Thread(target=f)",
     ],

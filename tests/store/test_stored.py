@@ -29,3 +29,12 @@ def test_a_snapshot(job):
     result = job.using("torch").plan("torchrun --nproc-per-node 3 train.py", f"--inventory {STORED / 'snapshot.json'}")
     assert result.only("device-ordinal-out-of-range")["ranks"] == [2]
     assert holds(result.report["evidence"]["nodes"], json.loads((STORED / "snapshot.json").read_text())["nodes"])
+
+
+def test_a_report_from_before_the_readers_conclusions_keeps_its_error(job):
+    job.using("torch").with_gpus(1).write("train.py", "import torch\nprint(torch.ones(1).cuda())")
+    report = job.plan("torchrun --nproc-per-node 2 train.py").report
+    assert report["verdict"] == "warn"
+    del report["evidence"]["plan"]["program"]["needs_a_gpu_a_rank"]
+    job.write("old.json", json.dumps(report))
+    assert job.run("report --json old.json").report["findings"][0]["severity"] == "error"

@@ -9,7 +9,7 @@ from launchcheck.model.plan import UNKNOWN
 from launchcheck.model.program import GPU_FRAMEWORKS
 from launchcheck.plan.context import Context
 from launchcheck.plan.interpreter import is_python, read_python_command
-from launchcheck.plan.launchers import recognise
+from launchcheck.plan.launchers import COMMAND_NAMES, recognise
 
 # These change no file and no other process.
 _ONLY_LOOK = frozenset(["echo", "printf", "true", "false", ":", "pwd", "test", "[", "type", "which", "date", "hostname", "uname", "whoami", "id", "env", "printenv", "ls", "cat", "head", "tail", "grep", "egrep", "wc", "cut", "tr", "paste", "uniq", "dirname", "basename", "realpath", "readlink", "seq", "expr", "bc", "df", "du", "free", "nproc", "lscpu", "lspci", "stat", "getent", "squeue", "sinfo", "sleep", "wait", "hash", "jobs", "umask", "shopt", "trap", "ulimit", "sort", "shuf", "awk", "sed", "nvidia-smi", "scontrol", "nvcc", "ibstat", "tput", "clear", "column"])  # fmt: skip
@@ -52,6 +52,12 @@ def only_looks(argv: Sequence[str]) -> bool:
 
 def is_a_tool(word: str) -> bool:
     return os.path.basename(word) in _ONLY_LOOK | _TOOLS
+
+
+def names_a_launch(words: Sequence[str]) -> bool:
+    """Whether a launcher or Python stands among another command's arguments, with a program after it."""
+    starts = (place for place, word in enumerate(words) if os.path.basename(word) in COMMAND_NAMES or is_python(word))
+    return any(word.endswith(".py") for word in words[next(starts, len(words)) :])
 
 
 def likeness(argv: Sequence[str], context: Context) -> Likeness:

@@ -46,7 +46,9 @@ def read_script(script: Script, context: Context) -> Reading:
     sites = [site for site, (likeness, _) in reader.launches.items() if likeness >= least]
     if planned is None or (planned.likeness == Likeness.PYTHON and reader.strangers):
         sites = []  # a helper's line, more likely than not
-    could_be_the_job = reader.strangers if planned is None or planned.likeness <= Likeness.GPU_PROGRAM else []
+    could_be_the_job = (
+        reader.strangers if planned is None or planned.likeness <= Likeness.GPU_PROGRAM else reader.hidden_launches
+    )
     launches = [reader.launches[site][1] for site in sorted(sites, key=lambda site: site != planned.site)] if planned else []  # fmt: skip
     run = ScriptRun(
         script.name,

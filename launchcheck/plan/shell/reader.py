@@ -12,7 +12,7 @@ from launchcheck.plan.interpreter import is_python
 from launchcheck.plan.launchers import recognise
 from launchcheck.plan.scripts import Script, as_script
 from launchcheck.plan.shell import environments
-from launchcheck.plan.shell.commands import Likeness, is_a_tool, likeness, only_looks
+from launchcheck.plan.shell.commands import Likeness, is_a_tool, likeness, names_a_launch, only_looks
 from launchcheck.plan.shell.conditions import holds
 from launchcheck.plan.shell.flow import Jump, Status
 from launchcheck.plan.shell.sourcing import Sourcing
@@ -50,6 +50,7 @@ class Reader(Sourcing):
         self.planned: Planned | None = None
         self.launches: dict[tuple[str, int], tuple[Likeness, ScriptLaunch]] = {}  # by script and position
         self.nested_by_path: list[str] = []  # bash scripts that it runs by their paths
+        self.hidden_launches: list[str] = []  # where another command starts one
         self.traps_exit = False
         self._out_of_reach: str | None = None
         self._input: str | None = None  # the here-document of the present command
@@ -255,8 +256,15 @@ class Reader(Sourcing):
         found = Likeness.GPU_PROGRAM if script else likeness(inner, context)
         if found:
             self._launch(node, argv, found, has_own_path)
+        elif not is_python(name) and names_a_launch(inner[1:]):
+            self.strangers.append(self._place(node))
+            self.hidden_launches.append(self._place(node))
         elif not (name.startswith("-") or is_a_tool(name) or is_python(name) or recognise(inner, context)):
             self.strangers.append(self._place(node))
+        if not found and self.planned and self.planned.likeness == Likeness.PYTHON:
+            # A plain Python line need not be what the script is for, if other work follows it.
+            launch = self.launches[self.planned.site][1]
+            self.launches[self.planned.site] = (Likeness.PYTHON, replace(launch, handled=True))
         self._leave_out(node)
         for word in operands[:64]:  # it may be there to make them
             if not os.path.lexists(context.path(word)):
@@ -297,7 +305,9 @@ class Reader(Sourcing):
             and re.search(rb"(2|&)> ?/dev/null", node.parent.text[-200:])
             and node.parent.type == "redirected_statement"
         )
-        sets_options = "launchcheck" in map(os.path.basename, argv) or self.state.sets_any("LAUNCHCHECK_")
+        sets_options = any(re.fullmatch("(.*/bin/)?launchcheck", each) for each in argv) or self.state.sets_any(
+            "LAUNCHCHECK_"
+        )
         launch = ScriptLaunch(
             self._name,
             line_of(node) + self._line_shift,

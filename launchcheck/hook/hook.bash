@@ -138,6 +138,12 @@ elif lc_wants_check "$@"; then
   case $lc_status in @STOP@) exit 125 ;; @HOOK@) lc_hooks=1 ;; esac
 fi
 
+# bash itself runs a script that has no #! line, where env would give it to sh.
+if [[ -r $lc_path ]] && LC_ALL=C read -r -n 2 lc_magic <"$lc_path" && [[ $lc_magic != '#!' && $lc_magic != $'\x7fE' ]]; then
+  set -- "$lc_path" "$@"
+  lc_name=$BASH
+fi 2>/dev/null
+
 # This bash has set some variables of its own. The job gets them as the script gave them.
 lc_unset=(-u _ -u SHLVL -u PWD -u OLDPWD -u BASH_ENV)
 lc_set=()

@@ -1,6 +1,7 @@
 """The program that each rank runs, and its interpreter."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from launchcheck.model.plan import UNKNOWN, Mistake

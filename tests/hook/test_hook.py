@@ -84,6 +84,7 @@ def test_the_job_sees_nothing_of_the_hook(job, script):
         "exec -a other python -c 'print(open(\"/proc/self/cmdline\").read())'",
         "export LC_ALL=xx_XX.UTF-8; python -c 'print(1)' 2>&1",
         "hash python; P=$(hash -t python); echo $P $(LC_ALL=C type -P python) $(\\command -v python)",
+        "mkdir -p own; echo 'a=(1); echo ${a[0]}' >own/nice; chmod +x own/nice; PATH=$PWD/own:$PATH; nice",
         "exit 125",
         "(exit 125); echo went on",
     ],

@@ -12,7 +12,9 @@ from launchcheck.program.walk import Walk
 
 _SETS_THE_DEVICE = re.compile(r"torch\.(cuda|accelerator)\.(set_device(_index)?|device)|torch\.set_default_device")
 _ASKS_A_DEVICE = re.compile(r"torch\.cuda\.(get_device_(name|properties|capability)|synchronize|mem_get_info)")
-_HOLDS_NO_TENSOR = re.compile(r"Loss|LU|Dropout|Pool|Identity|Flatten|Softmax|Sigmoid|Tanh|Pad|Upsample|Similarity")
+_HOLDS_NO_TENSOR = re.compile(
+    r"Loss|LU|Dropout|Pool|Identity|Flatten|Softmax|Sigmoid|Tanh|Pad|Upsample|Similarity|InstanceNorm"
+)
 _KEYWORDS = ("device", "map_location", "device_id", "device_ids")
 _FLAG = re.compile(r"--(gpu|cuda|device)([-_](id|idx|index|device))?")
 TRAINER = re.compile(r"(pytorch_lightning|lightning)(\.\w+)*\.(Trainer|Fabric)")
@@ -56,8 +58,10 @@ class Devices:
         maker = _maker(call.owner)
         moves = call.method in ("to", "cuda") and (maker is None or maker.startswith(("torch", "transformers", "timm")))
         sets = bool(_SETS_THE_DEVICE.fullmatch(call.name))
-        may_move_nothing = _HOLDS_NO_TENSOR.search(maker) if maker else self._walk.defines(call.method)
-        is_sure = not (moves and may_move_nothing)
+        may_move_nothing = bool(_HOLDS_NO_TENSOR.search(maker)) if maker else self._walk.defines(call.method)
+        if isinstance(call.owner, Scope):
+            may_move_nothing = all(isinstance(each, Known) for each in call.owner.names.values())
+        is_sure = not (moves and may_move_nothing) and call.name != "torch.cuda.device"  # that may never be entered
         if call.method == "cuda" and moves and not call.values:
             self._use(call, Known("cuda"), is_sure, False)
         if call.arguments and (moves or sets or _ASKS_A_DEVICE.fullmatch(call.name)):

@@ -81,7 +81,23 @@ _WRITES = re.compile(
 _ENDS = frozenset({"exit", "quit", "abort", "Abort", "kill", "terminate", "send_signal"})
 
 # Methods of texts, containers, paths, files, loggers, tensors and modules, whoever made the object.
-_HARMLESS_METHODS = frozenset(["append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "index", "count", "copy", "get", "items", "keys", "values", "update", "setdefault", "add", "discard", "join", "split", "rsplit", "splitlines", "strip", "lstrip", "rstrip", "lower", "upper", "title", "format", "startswith", "endswith", "encode", "decode", "zfill", "find", "partition", "rpartition", "isdigit", "ljust", "rjust", "center", "group", "groups", "match", "search", "sub", "findall", "strftime", "isoformat", "total_seconds", "exists", "is_file", "is_dir", "resolve", "absolute", "expanduser", "joinpath", "with_suffix", "with_name", "as_posix", "glob", "rglob", "iterdir", "stat", "read_text", "read_bytes", "read", "readline", "readlines", "close", "flush", "seek", "debug", "info", "warning", "warn", "error", "critical", "exception", "setLevel", "addHandler", "setFormatter", "to", "cuda", "cpu", "half", "float", "double", "long", "int", "bool", "bfloat16", "type", "item", "tolist", "numpy", "detach", "clone", "contiguous", "size", "dim", "numel", "view", "reshape", "permute", "transpose", "squeeze", "unsqueeze", "flatten", "expand", "repeat", "chunk", "sum", "mean", "std", "var", "max", "min", "argmax", "abs", "sqrt", "pow", "exp", "log", "clamp", "softmax", "sigmoid", "matmul", "masked_fill", "astype", "any", "all", "eq", "topk", "backward", "step", "zero_grad", "train", "eval", "parameters", "named_parameters", "modules", "named_modules", "children", "state_dict", "load_state_dict", "register_buffer", "requires_grad_", "apply", "fill_", "zero_", "normal_", "uniform_", "copy_", "add_", "mul_", "manual_seed", "set_epoch", "__init__"])  # fmt: skip
+_HARMLESS_METHODS = frozenset({
+    "append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "index", "count", "copy", "get", "items",
+    "keys", "values", "update", "setdefault", "add", "discard", "join", "split", "rsplit", "splitlines", "strip",
+    "lstrip", "rstrip", "lower", "upper", "title", "format", "startswith", "endswith", "encode", "decode", "zfill",
+    "find", "partition", "rpartition", "isdigit", "ljust", "rjust", "center", "group", "groups", "match", "search",
+    "sub", "findall", "strftime", "isoformat", "total_seconds", "exists", "is_file", "is_dir", "resolve", "absolute",
+    "expanduser", "joinpath", "with_suffix", "with_name", "as_posix", "glob", "rglob", "iterdir", "stat", "read_text",
+    "read_bytes", "read", "readline", "readlines", "close", "flush", "seek", "debug", "info", "warning", "warn",
+    "error", "critical", "exception", "setLevel", "addHandler", "setFormatter", "to", "cuda", "cpu", "half", "float",
+    "double", "long", "int", "bool", "bfloat16", "type", "item", "tolist", "numpy", "detach", "clone", "contiguous",
+    "size", "dim", "numel", "view", "reshape", "permute", "transpose", "squeeze", "unsqueeze", "flatten", "expand",
+    "repeat", "chunk", "sum", "mean", "std", "var", "max", "min", "argmax", "abs", "sqrt", "pow", "exp", "log", "clamp",
+    "softmax", "sigmoid", "matmul", "masked_fill", "astype", "any", "all", "eq", "topk", "backward", "step",
+    "zero_grad", "train", "eval", "parameters", "named_parameters", "modules", "named_modules", "children",
+    "state_dict", "load_state_dict", "register_buffer", "requires_grad_", "apply", "fill_", "zero_", "normal_",
+    "uniform_", "copy_", "add_", "mul_", "manual_seed", "set_epoch", "__init__",
+})  # fmt: skip
 # These neither keep nor change what they are handed.
 _ONLY_LOOKS = re.compile(
     r"print|repr|str|len|bool|int|float|isinstance|issubclass|hasattr|callable|id|format|wandb\.(init|log|config\.update)"
@@ -121,7 +137,7 @@ def touched_by_method(maker: str | None, method: str) -> Touches:
 
 
 def writes(last_word: str) -> bool:
-    return bool(_WRITES.search(last_word))
+    return bool(_WRITES.search(last_word.lower()))
 
 
 def only_looks(name: str, method: str) -> bool:

@@ -191,6 +191,8 @@ class Observer:
             walk.forget(*owner.names.values())
         elif isinstance(owner, Box | Scope | Member):
             walk.change(owner)
+        if call.name == "torch.nn.Sequential" and not call.values:
+            return Made("torch.nn.Identity")
         return Made(call.name) if call.name else owner if isinstance(owner, Made) else None
 
 

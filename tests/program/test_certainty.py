@@ -147,6 +147,15 @@ def test_the_group_and_the_variables_that_the_probe_must_copy(job):
     assert (program.group, program.makes_no_group, program.stays_on_cpu) == (None, True, True)
 
 
+@pytest.mark.parametrize(
+    ("module", "kinds"),
+    [("torch.nn.MSELoss()", set()), ("Own()", set()), ("Own(1)", {"device"}), ("torch.nn.Linear(1, 1)", {"device"})],
+)
+def test_a_module_needs_the_gpu_only_if_it_holds_a_tensor(job, module, kinds):
+    own = "class Own(torch.nn.Module):\n def __init__(self, n=0):\n  if n: self.a = torch.nn.Linear(n, n)\n"
+    assert certain(read(job, f"{own}{module}.cuda(5)")) == kinds
+
+
 def test_an_assert_that_a_path_exists_needs_it(job):
     assert certain(read(job, "assert os.path.isfile('rows.csv'), 'no data'")) == {"read"}
 

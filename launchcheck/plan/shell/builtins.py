@@ -45,7 +45,8 @@ class Builtins(Flow):
             is_assignment = part.type == "variable_assignment"
             for word in [text_of(part.child_by_field_name("name")) + "="] if is_assignment else self.fields(part):
                 name, equals, value = word.partition("=")
-                if UNKNOWN in name or (command != "export" and "n" in flags):  # that makes it a reference
+                # A reference, or a variable that changes the case of whatever it is given.
+                if UNKNOWN in name or (command != "export" and re.search("[nlu]", flags)):
                     self._not_followed(node)
                     continue
                 if is_local:
@@ -56,7 +57,7 @@ class Builtins(Flow):
                     self.state.assign(name, value, exports)
                 if exports or "n" in flags:
                     self.state.put((EXPORTED, name), exports)
-                if re.search("[ilu]", flags) and not (self.state.lookup(name) or "").isdecimal():
+                if "i" in flags and not (self.state.lookup(name) or "").isdecimal():
                     self.state.assign(name, unknown(name))
         return True
 

@@ -12,13 +12,25 @@ from launchcheck.plan.interpreter import is_python, read_python_command
 from launchcheck.plan.launchers import COMMAND_NAMES, recognise
 
 # These change no file and no other process.
-_ONLY_LOOK = frozenset(["echo", "printf", "true", "false", ":", "pwd", "test", "[", "type", "which", "date", "hostname", "uname", "whoami", "id", "env", "printenv", "ls", "cat", "head", "tail", "grep", "egrep", "wc", "cut", "tr", "paste", "uniq", "dirname", "basename", "realpath", "readlink", "seq", "expr", "bc", "df", "du", "free", "nproc", "lscpu", "lspci", "stat", "getent", "squeue", "sinfo", "sleep", "wait", "hash", "jobs", "umask", "shopt", "trap", "ulimit", "sort", "shuf", "awk", "sed", "nvidia-smi", "scontrol", "nvcc", "ibstat", "tput", "clear", "column"])  # fmt: skip
+_ONLY_LOOK = frozenset({
+    "echo", "printf", "true", "false", ":", "pwd", "test", "[", "type", "which", "date", "hostname", "uname", "whoami",
+    "id", "env", "printenv", "ls", "cat", "head", "tail", "grep", "egrep", "wc", "cut", "tr", "paste", "uniq",
+    "dirname", "basename", "realpath", "readlink", "seq", "expr", "bc", "df", "du", "free", "nproc", "lscpu", "lspci",
+    "stat", "getent", "squeue", "sinfo", "wait", "hash", "jobs", "umask", "shopt", "trap", "ulimit", "sort", "shuf",
+    "awk", "sed", "nvidia-smi", "scontrol", "nvcc", "ibstat", "tput", "clear", "column",
+})  # fmt: skip
 _UNLESS = {
-    "sort": r" -\w*o", "shuf": r" -\w*o", "awk": r">|system|\||inplace", "sed": r" -\w*i| --in|\bw ", "uniq": r" [^-]",
+    "sort": r" -\w*o", "shuf": r" -\w*o", "awk": r">|system|\||inplace| -\w*f| --file", "sed": r" -\w*[if]| --(in|file)|[wW] |/\w*e\b", "uniq": r" [^-]",
     "scontrol": r"^scontrol (?!show)", "nvcc": r"^nvcc (?!--version|-V)", "nvidia-smi": r" -(r|c|f|mig|-gpu-reset)\b| mig\b",
 }  # fmt: skip
-# These may, but they are never the job.
-_TOOLS = frozenset(["cp", "mv", "rm", "ln", "mkdir", "rmdir", "touch", "tee", "chmod", "chown", "tar", "unzip", "zip", "gzip", "gunzip", "zstd", "rsync", "scp", "wget", "curl", "git", "find", "xargs", "mktemp", "pip", "pip3", "conda", "mamba", "micromamba", "uv", "apt", "apt-get", "make", "cmake", "wandb", "huggingface-cli", "hf", "aws", "gsutil", "kill", "pkill", "killall", "sync", "flock", "ss", "ip", "jq", "mail", "tensorboard", "sbcast", "ssh-keyscan", "ifconfig", "ps", "diff", "md5sum", "sha256sum"])  # fmt: skip
+# These may, or wait for something else to, but they are never the job.
+_TOOLS = frozenset({
+    "cp", "mv", "rm", "ln", "mkdir", "rmdir", "touch", "tee", "chmod", "chown", "tar", "unzip", "zip", "gzip", "gunzip",
+    "zstd", "rsync", "scp", "wget", "curl", "git", "find", "xargs", "mktemp", "pip", "pip3", "conda", "mamba",
+    "micromamba", "uv", "apt", "apt-get", "make", "cmake", "wandb", "huggingface-cli", "hf", "aws", "gsutil", "kill",
+    "pkill", "killall", "sync", "flock", "ss", "ip", "jq", "mail", "tensorboard", "sbcast", "ssh-keyscan", "ifconfig",
+    "ps", "diff", "md5sum", "sha256sum", "sleep",
+})  # fmt: skip
 _HELPER_MODULES = (
     "pip",
     "venv",

@@ -27,6 +27,18 @@ _ENDS_THE_HOOK = re.compile(
     r"^(builtin )?trap .* (?i:debug|return)$|^hash -p|^set (-\w*v|-o verbose)|^ulimit (.*-\w*f|-\w*n \d{1,3}$)"
     r"|^(export -n|unset) (.* )?PATH$|^export .*SHELLOPTS|BASH_XTRACEFD"
 )
+_HARMLESS_SHOPTS = {
+    "-s",
+    "-u",
+    "-q",
+    "-oq",
+    "posix",
+    "extglob",
+    "nullglob",
+    "inherit_errexit",
+    "checkwinsize",
+    "histappend",
+}
 _MAKE_THEIR_OPERANDS = ("mkdir", "touch", "tee")
 _EXPRESSIONS = ("binary_expression", "unary_expression", "parenthesized_expression")
 
@@ -219,6 +231,8 @@ class Reader(Sourcing):
             case "export" | "declare" | "local" | "alias" | "enable" | "coproc":
                 self._not_followed(node)
                 return None
+            case "shopt" if not set(words) <= _HARMLESS_SHOPTS:
+                self._not_followed(node)
             case "conda" | "mamba" | "micromamba" if list(words[:1]) == ["activate"]:
                 return self._activate_conda(node, words[-1] if words[1:] else "base")
             case "ulimit" if re.fullmatch(r"-[SH]*[a-z] ([0-9]+|unlimited)", " ".join(words)):

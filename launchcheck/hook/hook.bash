@@ -5,10 +5,10 @@ if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
   {
     # The hook. It must leave no variable behind, never fail under `set -eu`, and change neither $? nor $_.
     __launchcheck_restore() { if [[ ${BASH_ENV-} == /proc/self/fd/@FILE@ ]]; then @RESTORE_BASH_ENV@; fi; }
-    __launchcheck_unhash() { [[ -z ${BASH_CMDS[__launchcheck]-} ]] || builtin hash -d -- __launchcheck @NAMES@ || builtin :; }
+    __launchcheck_unhash() { [[ -z ${BASH_CMDS[__launchcheck]-} ]] || builtin hash -d -- __launchcheck @NAMES@ 2>/dev/null || builtin :; }
     __launchcheck_hash() {
       __launchcheck_unhash
-      { @HASH_LAUNCHERS@; } >/dev/null
+      { @HASH_LAUNCHERS@; } >/dev/null 2>&1
       builtin hash -p /proc/self/fd/@FILE@ __launchcheck || builtin : # a change of PATH empties the table, this mark too
     }
     __launchcheck_stop() { if [[ $(</proc/self/fd/@FILE@) == *$'\n#'stop* ]]; then builtin trap - DEBUG; builtin exit 125; fi; }
@@ -16,7 +16,7 @@ if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
     # Its arguments are the last status and the script's $1. bash copies a function to call it, so this one is small.
     # A $(…) inside a command that is passed over meets the trap by itself.
     __launchcheck() {
-      case $1$BASH_COMMAND in
+      case ${1-}$BASH_COMMAND in
         [01]read\ *-*t* | *XTRACEFD*) __launchcheck_look "$@" ;;
         [01][\(\[:]* | [01]echo\ * | [01]printf\ * | [01]read\ * | [01]for\ * | [01]case\ *) ;;
         *\ * | [!01]* | ?[0-9]*) __launchcheck_look "$@" ;;
@@ -26,12 +26,12 @@ if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
     }
     __launchcheck_look() {
       builtin local lc_words="${BASH_COMMAND#builtin }" lc_first
-      if [[ $1 == 125 ]]; then __launchcheck_stop; fi
+      if [[ ${1-} == 125 ]]; then __launchcheck_stop; fi
       __launchcheck_restore
       lc_first=${lc_words%% *}
       lc_first=${lc_first//[\"\{\}]/}
       case $lc_first in # a command that comes from a variable
-        \$[@1]) lc_words="$2 ${lc_words#* }" ;;
+        \$[@1]) lc_words="${2-} ${lc_words#* }" ;;
         \$[A-Za-z_]*) lc_first=${lc_first:1}; if [[ $lc_first != *[!A-Za-z0-9_]* ]]; then lc_words="${!lc_first-} ${lc_words#* }"; fi ;;
       esac
       case $lc_words in

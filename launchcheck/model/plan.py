@@ -123,7 +123,7 @@ class ScriptRun:
     name: str
     reads_bash_env: bool  # bash runs it, in a mode in which it first reads the file that BASH_ENV names
     launches: Tuple[ScriptLaunch, ...] = ()  # in sourced and nested scripts too; the one that is planned comes first
-    may_launch_more: bool = False  # some part of it was not read, or runs a command that could be a launch
+    may_launch_more: bool = False  # it was not read, or runs Python in a way that could be a launch too
     looks_at_status: bool = False  # it has $?, PIPESTATUS or a trap on ERR somewhere
     traps_exit: bool = False
     unknown_commands: Tuple[str, ...] = ()  # where, unless a launcher shows that none of them is the job
@@ -136,7 +136,7 @@ class ScriptRun:
     @property
     def ends_with_its_launch(self) -> bool:
         """Whether it has one launch, once, and does nothing about a failure of it."""
-        if len(self.launches) != 1 or self.looks_at_status:
+        if len(self.launches) != 1 or self.looks_at_status or self.may_launch_more:
             return False
         return not (self.launches[0].handled or self.launches[0].repeated)
 

@@ -121,7 +121,7 @@ class Paths:
         return all(self.absolute(each) and each.certain for each in written)
 
     def cope_with(self, path: str) -> None:
-        self._coped_with.add(path)
+        self._coped_with |= {path, re.sub(r"\.(gz|bz2|xz)$", "", path)}  # NumPy finds a compressed copy
         self._their_folders.update(map(str, PurePosixPath(path).parents))
 
     def _is_coped_with(self, path: str) -> bool:

@@ -85,6 +85,7 @@ def test_the_job_sees_nothing_of_the_hook(job, script):
         "export LC_ALL=xx_XX.UTF-8; python -c 'print(1)' 2>&1",
         "hash python; P=$(hash -t python); echo $P $(LC_ALL=C type -P python) $(\\command -v python)",
         "mkdir -p own; echo 'a=(1); echo ${a[0]}' >own/nice; chmod +x own/nice; PATH=$PWD/own:$PATH; nice",
+        "set -eu; one() { echo 1; }; for each in $(declare -F | cut -d' ' -f3); do $each; done",
         "exit 125",
         "(exit 125); echo went on",
     ],
@@ -134,6 +135,11 @@ def test_no_pipe_is_read(job):
         ("python faulty.py; echo status $?", 0, "status 125"),
         ("python faulty.py & wait $!; echo status $?", 0, "status 125"),
         ("python faulty.py; python train.py", 0, "job"),
+        ("python faulty.py; python -c 'import train'", 0, "job"),
+        ("python faulty.py; python - < train.py", 0, "job"),
+        ("python faulty.py; python entry.py", 0, "job"),
+        ("python faulty.py; find . -name train.py -exec python {} ';'", 0, "job"),
+        ("trap 'python train.py' EXIT; python faulty.py; true", 0, "job"),
         ("for each in faulty train; do python $each.py; done", 0, "job"),
         ("echo $(python faulty.py) went on", 0, "went on"),
         ("./inner.sh || echo status $?", 0, "status 125"),
@@ -142,6 +148,7 @@ def test_no_pipe_is_read(job):
 )
 def test_a_launch_that_fails_its_check_is_not_started(job, script, status, printed):
     job.write("name", "faulty.py")
+    job.write("entry.py", "import train")
     job.write("inner.sh", "#!/bin/bash\npython faulty.py", executable=True)
     job.write("job.sh", script + "\n")
     done = run(job, "LC bash job.sh")

@@ -96,9 +96,33 @@ def likeness(argv: Sequence[str], context: Context) -> Likeness:
     return Likeness.GPU_PROGRAM if is_a_frameworks else _of_a_file(command.target.replace(".", "/") + ".py", context)
 
 
+def may_run_a_program(argv: Sequence[str], context: Context) -> bool:
+    """Whether it is Python with code on stdin, a `python -c` that imports one of the job's own modules, or a tool
+    that is given Python to run."""
+    if os.path.basename(argv[0]) in ("find", "xargs", "flock"):
+        return any(map(is_python, argv[1:]))
+    command = read_python_command(argv, 1) if is_python(argv[0]) and not {"-V", "--version"} & set(argv) else None
+    if command and command.kind == "code":
+        return bool(_own_modules(command.target, context.cwd))
+    return bool(command and command.kind == "stdin")
+
+
 def _of_a_file(name: str, context: Context) -> Likeness:
+    """An entry point may leave the framework to the modules beside it."""
     path = context.path(name)
+    text = _beginning(path)
+    texts = [text, *map(_beginning, _own_modules(text, os.path.dirname(path)))]
+    return Likeness.GPU_PROGRAM if any(map(_IMPORTS_A_FRAMEWORK.search, texts)) else Likeness.PYTHON
+
+
+def _own_modules(text: str, folder: str) -> list[str]:
+    names = re.findall(r"(?m)(?:^|;) ?(?:from|import) ([\w.]+)", text)[:20]
+    paths = (os.path.join(folder, *name.split(".")) + ending for name in names for ending in (".py", "/__init__.py"))
+    return list(filter(os.path.isfile, paths))
+
+
+def _beginning(path: str) -> str:
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return Likeness.PYTHON
+        return ""
     with open(path, errors="replace") as file:
-        return Likeness.GPU_PROGRAM if _IMPORTS_A_FRAMEWORK.search(file.read(2**16)) else Likeness.PYTHON
+        return file.read(2**16)

@@ -46,6 +46,7 @@ def read_script(script: Script, context: Context) -> Reading:
     sites = [site for site, (likeness, _) in reader.launches.items() if likeness >= least]
     if planned is None or (planned.likeness == Likeness.PYTHON and reader.strangers):
         sites = []  # a helper's line, more likely than not
+    has_a_launcher = planned is not None and planned.likeness > Likeness.GPU_PROGRAM
     could_be_the_job = (
         reader.strangers if planned is None or planned.likeness <= Likeness.GPU_PROGRAM else reader.hidden_launches
     )
@@ -54,7 +55,7 @@ def read_script(script: Script, context: Context) -> Reading:
         script.name,
         script.reads_bash_env,
         tuple(launches[:100]),
-        may_launch_more=bool(reader.strangers),
+        may_launch_more=bool(reader.hidden_launches) or (reader.may_run_a_program and not has_a_launcher),
         looks_at_status=reader.looks_at_status,
         traps_exit=reader.traps_exit,
         unknown_commands=tuple(dict.fromkeys(could_be_the_job))[:10],

@@ -12,7 +12,7 @@ from launchcheck.plan.interpreter import is_python
 from launchcheck.plan.launchers import recognise
 from launchcheck.plan.scripts import Script, as_script
 from launchcheck.plan.shell import environments
-from launchcheck.plan.shell.commands import Likeness, is_a_tool, likeness, names_a_launch, only_looks
+from launchcheck.plan.shell.commands import Likeness, is_a_tool, likeness, may_run_a_program, names_a_launch, only_looks
 from launchcheck.plan.shell.conditions import holds
 from launchcheck.plan.shell.flow import Jump, Status
 from launchcheck.plan.shell.sourcing import Sourcing
@@ -63,7 +63,7 @@ class Reader(Sourcing):
         self.launches: dict[tuple[str, int], tuple[Likeness, ScriptLaunch]] = {}  # by script and position
         self.nested_by_path: list[str] = []  # bash scripts that it runs by their paths
         self.hidden_launches: list[str] = []  # where another command starts one
-        self.traps_exit = False
+        self.traps_exit = self.may_run_a_program = False
         self._out_of_reach: str | None = None
         self._input: str | None = None  # the here-document of the present command
 
@@ -239,6 +239,7 @@ class Reader(Sourcing):
                 self.limits = [*self.limits[-15:], " ".join(words)]
             case "trap":
                 self.looks_at_status |= "ERR" in words[1:]
+                self.may_run_a_program |= names_a_launch(" ".join(words).split())
                 self.traps_exit |= not {"EXIT", "0"}.isdisjoint(words[1:])
             case "exec" if words:
                 self._external(node, argv, has_own_path)
@@ -268,6 +269,7 @@ class Reader(Sourcing):
         if script and list(argv[: len(argv) - len(inner)]) in ([], ["exec"], ["nohup"]):
             return self._nested(script, inner[0])
         found = Likeness.GPU_PROGRAM if script else likeness(inner, context)
+        self.may_run_a_program |= may_run_a_program(inner, context)
         if found:
             self._launch(node, argv, found, has_own_path)
         elif not is_python(name) and names_a_launch(inner[1:]):

@@ -18,15 +18,16 @@ sys.path.insert(0, "/proc/%d/fd/%d" % (os.getpid(), archive.fileno()))
 
 
 def sources(folder: str) -> Dict[str, bytes]:
-    """The Python files of one folder of the package, by name."""
+    """The Python files of a folder of the package and of the folders below it, by their paths from there."""
     if not os.path.isdir(HOME):
         import zipfile
 
+        prefix = f"launchcheck/{folder}/"
         with zipfile.ZipFile(HOME) as archive:
-            paths = [path for path in archive.namelist() if os.path.dirname(path) == f"launchcheck/{folder}"]
-            return {os.path.basename(path): archive.read(path) for path in paths}
-    path = os.path.join(HOME, "launchcheck", folder)
-    return {name: _read(os.path.join(path, name)) for name in os.listdir(path) if name.endswith(".py")}
+            return {path[len(prefix) :]: archive.read(path) for path in archive.namelist() if path.startswith(prefix)}
+    top = os.path.join(HOME, "launchcheck", folder)
+    paths = [os.path.join(below, name) for below, _, names in os.walk(top) for name in names if name.endswith(".py")]
+    return {os.path.relpath(path, top): _read(path) for path in paths}
 
 
 def _read(path: str) -> bytes:
@@ -43,7 +44,8 @@ def pack() -> str:
 
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        for folder in ("", "model", "node", "probe"):
+        archive.writestr("launchcheck/__init__.py", _read(os.path.join(HOME, "launchcheck", "__init__.py")))
+        for folder in ("model", "node", "probe"):
             for name, source in sources(folder).items():
                 archive.writestr(os.path.join("launchcheck", folder, name), source)
         pynvml = importlib.util.find_spec("pynvml")

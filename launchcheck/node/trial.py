@@ -160,9 +160,10 @@ def _is_alive(rank: JournalReader) -> bool:
 
 def _copy_probe(scratch: str) -> None:
     """The job's interpreter gets the source, and nothing else of launchcheck's on its path."""
-    os.mkdir(os.path.join(scratch, PROBE_FOLDER))
     for name, source in sources("probe").items():
-        with open(os.path.join(scratch, PROBE_FOLDER, name), "wb") as copy:
+        path = os.path.join(scratch, PROBE_FOLDER, name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "wb") as copy:
             copy.write(source)
 
 

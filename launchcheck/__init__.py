@@ -15,14 +15,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from launchcheck.model.errors import InputError
     from launchcheck.model.report import Check, Finding, Report
-    from launchcheck.run.api import check
+    from launchcheck.workflows.api import check
 
 _HOMES = {
     "Check": "launchcheck.model.report",
     "Finding": "launchcheck.model.report",
     "Report": "launchcheck.model.report",
     "InputError": "launchcheck.model.errors",
-    "check": "launchcheck.run.api",
+    "check": "launchcheck.workflows.api",
 }
 
 

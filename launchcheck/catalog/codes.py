@@ -1,6 +1,16 @@
 """The finding codes. One explanation feeds `launchcheck codes` and the manual; one fix serves where no rule has a better."""
 
+from enum import IntEnum
 from typing import NamedTuple
+
+
+class Priority(IntEnum):
+    """Among a launch's findings of one severity, the lowest comes first, and is shown as the root cause."""
+
+    COMMAND = 0  # the launcher itself would stop there
+    CAUSE = 1
+    SYMPTOM = 2  # another finding may be what lies behind it
+    SPEED = 3  # the job runs
 
 
 class Code(NamedTuple):
@@ -8,6 +18,7 @@ class Code(NamedTuple):
     summary: str
     explanation: str
     fix: str
+    priority: Priority = Priority.CAUSE
 
 
 CODES: dict[str, Code] = {
@@ -22,6 +33,7 @@ CODES: dict[str, Code] = {
         "Several hosts are given the same node rank.",
         "With static rendezvous each host needs its own. A batch script expands $SLURM_NODEID once, before srun runs.",
         "use --rdzv-backend c10d, or let each task expand the variable: srun bash -c '… --node-rank $SLURM_NODEID'",
+        Priority.COMMAND,
     ),
     "local-rank-argument": Code(
         "command",
@@ -216,6 +228,7 @@ CODES: dict[str, Code] = {
         "The port that the job listens on is taken.",
         "Another job, or what is left of an earlier one, holds it.",
         "pick another port, or on one host use torchrun --standalone",
+        Priority.COMMAND,
     ),
     "rendezvous-timeout": Code(
         "network",
@@ -252,12 +265,14 @@ CODES: dict[str, Code] = {
         "The all-reduce is slower than it should be.",
         "busbw is compared with --min-busbw, which makes it an error, or with what the link should give.",
         "run with NCCL_DEBUG=INFO to see the transport, and look for other work on these links",
+        Priority.SPEED,
     ),
     "slow-host": Code(
         "network",
         "One host slows the others down.",
         "Every pair that includes it is slow, and the other pairs are not.",
         "run without that host, and have its link examined",
+        Priority.SPEED,
     ),
     "rank-crashed": Code(
         "program",
@@ -265,6 +280,7 @@ CODES: dict[str, Code] = {
         "The ranks that only waited for it are not listed. An exception that does not come from an import, a value "
         "check, CUDA, NCCL, Gloo, MPI or Horovod may be launchcheck's own, and makes the verdict inconclusive.",
         "start from the last frame of the stack",
+        Priority.SYMPTOM,
     ),
     "syntax-error": Code(
         "program",

@@ -1,36 +1,13 @@
 """Splits launchcheck's own command line from the job's."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from launchcheck.model.errors import InputError
-from launchcheck.model.records import dataclass, field
+from launchcheck.model.settings import FLAGS, Option
 
 COMMANDS = ("check", "plan", "snapshot", "explain", "prolog", "report", "codes", "completion", "schema")
 _TAKES_A_JOB = (None, "check", "plan")
-# Flag, its value's name (None for a switch), and its help.
-OPTIONS = (
-    ("--level", "static|quick|full", "static starts no rank; full tries every pair of hosts (default: quick)"),
-    ("--device", "auto|cuda|cpu", "auto expects GPUs when the job has some (default: auto)"),
-    ("--engine", "ray|direct", "what starts and watches the ranks (default: ray)"),
-    ("--ray-address", "ADDRESS", "join this Ray cluster, and start no private one"),
-    ("--inventory", "FILE", "judge against a snapshot or nvidia-smi -q -x output; implies static"),
-    ("--timeout", "SECONDS", "for the whole check (default: 120, more with more hosts)"),
-    ("--gpu-memory", "SIZE", "GPU memory that one rank needs, such as 40GiB"),
-    ("--host-memory", "SIZE", "host memory that one rank needs"),
-    ("--min-busbw", "GB/s", "the least acceptable all-reduce bus bandwidth"),
-    ("--rehearse", None, "also run the real program for a few optimizer steps"),
-    ("--rehearse-steps", "N", "how many (default: 3)"),
-    ("--ignore", "CODE", "make that finding a note; repeatable"),
-    ("--stop-on", "warning|CODE", "count every warning, or that one, as an error; repeatable"),
-    ("--warn-only", None, "keep the verdict, but start the job or exit 0"),
-    ("--strict", None, "do not start the job when the check is inconclusive"),
-    ("--json", None, "print the report as JSON (not in front of a job)"),
-    ("--output", "FILE", "also write the report there, as .json, .html, .md, .prom or .txt"),
-    ("--no-history", None, "do not compare with earlier runs, or keep this one"),
-    ("--config", "FILE", "read options from this TOML file"),
-    ("--version", None, "print the version"),
-    ("--help", None, "print this text"),
-)
 _USAGE = """\
 Checks that a multi-GPU launch will start and communicate, then starts it.
 
@@ -62,7 +39,7 @@ class Invocation:
 
 
 def help_text() -> str:
-    rows = [f"  {flag + ' ' + (value or ''):<27}{text}" for flag, value, text in OPTIONS]
+    rows = [f"  {flag + ' ' + (option.value_name or ''):<27}{option.help}" for flag, option in FLAGS.items()]
     notes = "Each option but --rehearse is also a variable (LAUNCHCHECK_TIMEOUT) and a key in launchcheck.toml.\nLAUNCHCHECK_DISABLE=1 goes straight to the job."
     return "\n".join([_USAGE, "options:", *rows, "", notes, ""])
 
@@ -102,20 +79,22 @@ def _is_a_value(word: str) -> bool:
 def _read_option(word: str, rest: list[str], invocation: Invocation) -> None:
     flag, equals, value = word.partition("=")
     flag = flag.replace("_", "-")
-    takes_value = {name: bool(value_name) for name, value_name, _ in OPTIONS}
-    takes_value |= {"--markdown": False} if invocation.command == "codes" else {}
-    if flag not in takes_value:
-        import difflib
-
-        close = difflib.get_close_matches(flag, takes_value, n=1)
-        raise InputError(
-            f"unknown option {flag}; " + (f"did you mean {close[0]}?" if close else "see launchcheck --help")
-        )
-    if takes_value[flag] and not equals:
+    option = _option_of(flag, invocation.command)
+    if option.value_name and not equals:
         if not rest or rest[0].startswith("--"):
             raise InputError(f"{flag} needs a value")
         value = rest.pop(0)
     name = flag[2:].replace("-", "_")
-    if name in ("ignore", "stop_on"):
+    if option.takes_codes:
         value = f"{invocation.options.get(name, '')},{value}"
-    invocation.options[name] = value if takes_value[flag] or equals else True
+    invocation.options[name] = value if option.value_name or equals else True
+
+
+def _option_of(flag: str, command: str | None) -> Option:
+    known = FLAGS | {"--markdown": Option("print the manual's page")} if command == "codes" else FLAGS
+    if flag in known:
+        return known[flag]
+    import difflib
+
+    close = difflib.get_close_matches(flag, known, n=1)
+    raise InputError(f"unknown option {flag}; " + (f"did you mean {close[0]}?" if close else "see launchcheck --help"))

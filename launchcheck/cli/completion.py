@@ -3,9 +3,10 @@
 import sys
 
 from launchcheck.catalog.codes import CODES
-from launchcheck.cli.arguments import COMMANDS, OPTIONS, Invocation
+from launchcheck.cli.arguments import COMMANDS, Invocation
 from launchcheck.cli.streams import write
 from launchcheck.model.errors import InputError
+from launchcheck.model.settings import FLAGS
 
 _BASH = """\
 _launchcheck() {
@@ -33,9 +34,10 @@ _launchcheck() {
 }
 complete -o default -F _launchcheck launchcheck
 """
-_CHOICES = {flag: value.replace("|", " ") for flag, value, _ in OPTIONS if value and "|" in value} | {
-    "--ignore": " ".join(CODES),
-    "--stop-on": " ".join(["warning", *CODES]),
+_CHOICES = {
+    flag: " ".join([*option.choices, *CODES] if option.takes_codes else option.choices)
+    for flag, option in FLAGS.items()
+    if option.choices or option.takes_codes
 }
 
 
@@ -44,9 +46,9 @@ def _bash() -> str:
         f'    {flag}) COMPREPLY=($(compgen -W "{words}" -- "$word")); return ;;' for flag, words in _CHOICES.items()
     ]
     parts = {
-        "@VALUED@": " | ".join(flag for flag, value, _ in OPTIONS if value),
+        "@VALUED@": " | ".join(flag for flag, option in FLAGS.items() if option.value_name),
         "@COMMANDS@": " ".join(COMMANDS),
-        "@FLAGS@": " ".join(flag for flag, _, _ in OPTIONS),
+        "@FLAGS@": " ".join(FLAGS),
         "@CODES@": " ".join(CODES),
         "@CHOICES@": "\n".join(choices),
     }
@@ -63,9 +65,11 @@ def _zsh() -> str:
 def _fish() -> str:
     lines = [f"complete -c launchcheck -n __fish_use_subcommand -a '{' '.join(COMMANDS)} (__fish_complete_command)'"]
     lines.append(f"complete -c launchcheck -n '__fish_seen_subcommand_from codes' -xa '{' '.join(CODES)}'")
-    for flag, value, text in OPTIONS:
-        takes = f" -xa '{_CHOICES[flag]}'" if flag in _CHOICES else " -r" * bool(value)
-        lines.append(f'complete -c launchcheck -l {flag[2:]}{takes} -d "{text}"')
+    for flag, option in FLAGS.items():
+        takes = " -r" if option.value_name else ""
+        if flag in _CHOICES:
+            takes = f" -xa '{_CHOICES[flag]}'"
+        lines.append(f'complete -c launchcheck -l {flag[2:]}{takes} -d "{option.help}"')
     return "\n".join(lines) + "\n"
 
 

@@ -9,7 +9,7 @@ from launchcheck.cli.streams import wants_colour, write
 from launchcheck.model.errors import InputError
 from launchcheck.report.formats import as_json
 from launchcheck.report.text import render
-from launchcheck.run.explain import explain_logs
+from launchcheck.workflows.explain import explain_logs
 
 
 def run(invocation: Invocation) -> int:

@@ -7,7 +7,9 @@ import signal
 import sys
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
+from launchcheck.agent.host.files import read_text
 from launchcheck.cli.bugs import describe_bug
 from launchcheck.cli.handover import original_environment
 from launchcheck.cli.job import check_words
@@ -17,14 +19,13 @@ from launchcheck.cli.streams import say
 from launchcheck.hook.files import HOOK, STOP, HookFile, Origin, needs_a_signal, open_reports
 from launchcheck.hook.launches import is_a_helper, is_the_planned_one, layout_of
 from launchcheck.hook.scripts import script_run_by
+from launchcheck.model.enums import Level, Verdict
 from launchcheck.model.errors import InputError
 from launchcheck.model.evidence import Evidence
-from launchcheck.model.records import replace
 from launchcheck.model.settings import Settings
-from launchcheck.node.files import read_text
 from launchcheck.plan.tasks import own_task
-from launchcheck.run.folder import working_directory
-from launchcheck.run.options import read_options
+from launchcheck.workflows.steps.folder import working_directory
+from launchcheck.workflows.steps.options import read_options
 
 _PR_SET_PDEATHSIG = 1
 
@@ -74,7 +75,7 @@ def _check(file: HookFile, origin: Origin, argv: list[str], env: Mapping[str, st
         return 0
     is_in_every_task = is_planned and not script.launches[0].conditional
     if own_task(env) and not is_in_every_task:  # it would wait for copies that may never come to this line
-        settings = replace(settings, level="static")
+        settings = replace(settings, level=Level.STATIC)
     layouts = []
 
     def unless_passed_before(evidence: Evidence) -> Evidence:
@@ -84,7 +85,7 @@ def _check(file: HookFile, origin: Origin, argv: list[str], env: Mapping[str, st
 
     report = check_words(argv, env, settings, unless_passed_before)
     was_probed = report.evidence.job_trial or report.told_by_peer
-    if was_probed and report.verdict in ("pass", "warn"):
+    if was_probed and report.verdict in (Verdict.PASS, Verdict.WARN):
         file.note("passed", layouts[0])
     if tell(report, settings, "job" if is_the_job else "launch"):
         return 0

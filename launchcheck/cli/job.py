@@ -10,8 +10,8 @@ from launchcheck.model.errors import InputError
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.report import Report
 from launchcheck.model.settings import Settings
-from launchcheck.run.folder import working_directory
-from launchcheck.run.pipeline import check_launch
+from launchcheck.workflows.check import check_launch
+from launchcheck.workflows.steps.folder import working_directory
 
 
 def check_job(invocation: Invocation, settings: Settings) -> Report:
@@ -28,7 +28,7 @@ def check_words(
     settings: Settings,
     reconsider: Callable[[Evidence], Evidence] | None = None,
 ) -> Report:
-    if settings.rehearse and settings.level in ("quick", "full") and not settings.inventory:
+    if settings.rehearse and settings.level.starts_ranks and not settings.inventory:
         say("--rehearse runs the real program: what it writes, downloads or sends in its first steps is real")
     with showing_progress() as progress:
         return check_launch(argv, env, working_directory(), settings, progress, reconsider)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from launchcheck.cli.streams import wants_colour, write
+from launchcheck.model.enums import Severity, Verdict
 
 if TYPE_CHECKING:
     from launchcheck.model.report import Report
@@ -24,16 +25,16 @@ def tell(report: "Report", settings: "Settings", what: str = "job", may_fail: bo
     from launchcheck.cli.output import save
     from launchcheck.report.text import render, summary
 
-    fails = report.verdict == "fail" and may_fail
-    is_open = report.verdict == "inconclusive" or (report.verdict == "fail" and not may_fail)
+    fails = report.verdict == Verdict.FAIL and may_fail
+    is_open = report.verdict == Verdict.INCONCLUSIVE or (report.verdict == Verdict.FAIL and not may_fail)
     starts = settings.warn_only or not (fails or (is_open and settings.strict))
     if report.told_by_peer:
         return starts
     save(report, settings)
     if starts:
-        ending = f"{summary(report)}. Starting the {what}{'' if report.verdict in ('pass', 'warn') else ' anyway'}."
+        ending = f"{summary(report)}. Starting the {what}{'' if report.verdict in (Verdict.PASS, Verdict.WARN) else ' anyway'}."
     else:
-        codes = dict.fromkeys(finding.code for finding in report.findings if finding.severity == "error")
+        codes = dict.fromkeys(finding.code for finding in report.findings if finding.severity == Severity.ERROR)
         way_on = " ".join(f"--ignore {code}" for code in codes) if fails else "leave out --strict"
         ending = f"{summary(report, f'{what.capitalize()} not started')}. To start it anyway: {way_on}"
     write(sys.stderr, render(report, wants_colour(sys.stderr), ending))

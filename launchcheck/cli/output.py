@@ -2,20 +2,21 @@
 
 import os
 import sys
+from dataclasses import replace
 
 from launchcheck.cli.arguments import Invocation
 from launchcheck.cli.streams import say, wants_colour, write
+from launchcheck.model.enums import Verdict
 from launchcheck.model.errors import InputError
-from launchcheck.model.records import replace
 from launchcheck.model.report import Report
 from launchcheck.model.settings import Settings
 from launchcheck.report.formats import as_json, format_for
 from launchcheck.report.text import render
-from launchcheck.run.folder import working_directory
-from launchcheck.run.options import read_options
 from launchcheck.store.files import write_whole
+from launchcheck.workflows.steps.folder import working_directory
+from launchcheck.workflows.steps.options import read_options
 
-_EXIT_STATUS = {"pass": 0, "warn": 0, "fail": 1, "inconclusive": 3}
+_EXIT_STATUS = {Verdict.PASS: 0, Verdict.WARN: 0, Verdict.FAIL: 1, Verdict.INCONCLUSIVE: 3}
 
 
 def settings_of(invocation: Invocation) -> Settings:
@@ -46,7 +47,7 @@ def present(report: Report, settings: Settings, wants_json: bool, body: str = ""
     return exit_status(report.verdict, settings)
 
 
-def exit_status(verdict: str, settings: Settings) -> int:
+def exit_status(verdict: Verdict, settings: Settings) -> int:
     return 0 if settings.warn_only else _EXIT_STATUS[verdict]
 
 

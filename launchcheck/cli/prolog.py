@@ -3,17 +3,17 @@
 import os
 import signal
 import sys
+from dataclasses import replace
 
 from launchcheck.cli.arguments import Invocation
 from launchcheck.cli.streams import say, write
+from launchcheck.model.enums import Verdict
 from launchcheck.model.errors import InputError
-from launchcheck.model.node import NodeFacts
-from launchcheck.model.records import replace
-from launchcheck.model.report import Finding
+from launchcheck.model.report import Report
 from launchcheck.model.settings import Settings
 from launchcheck.model.words import count
-from launchcheck.run.options import read_options
-from launchcheck.run.prolog import allocated_gpus, check_node
+from launchcheck.workflows.prolog import allocated_gpus, check_node, has_no_nvidia_gpus
+from launchcheck.workflows.steps.options import read_options
 
 _NODE_AT_FAULT = 69
 _DEFAULT_TIMEOUT_S = 20.0
@@ -46,41 +46,37 @@ def run(invocation: Invocation) -> int:
 
 
 def _check(subject: str, settings: Settings, timeout_s: float, wants_json: bool) -> int:
-    allocated = allocated_gpus(os.environ)
-    node, found = (
-        (NodeFacts(os.uname().nodename), [])
-        if allocated == []
-        else check_node(os.environ, settings.ignore, timeout_s * _NVML_SHARE)
-    )
-    faults = [each for each in found if each.severity == "error"]
-    if found:
-        more = f" (and {count(len(found) - 1, 'more fault')})" if found[1:] else ""
-        excuse = " Ignored." if not faults else " Not draining: --warn-only." if settings.warn_only else ""
-        first = (faults or found)[0]
-        say(f"{subject}: {first.code}: {first.message}{more}. Fix: {first.fix}.{excuse}")
-    else:
-        say(f"{subject}: {_all_clear(node, allocated)}")
+    report = check_node(os.environ, settings.ignore, timeout_s * _NVML_SHARE)
+    say(f"{subject}: {_faults(report, settings) if report.findings else _all_clear(report)}")
     if wants_json or settings.output:
-        _give_report(node, found, bool(found) or _all_clear(node, allocated).startswith("ok"), wants_json, settings)
-    return _NODE_AT_FAULT if faults and not settings.warn_only else 0
+        _give_report(report, wants_json, settings)
+    return _NODE_AT_FAULT if report.verdict == Verdict.FAIL and not settings.warn_only else 0
 
 
-def _all_clear(node: NodeFacts, allocated: list[str] | None) -> str:
+def _faults(report: Report, settings: Settings) -> str:
+    first, *others = report.findings
+    more = f" (and {count(len(others), 'more fault')})" if others else ""
+    line = f"{first.code}: {first.message}{more}. Fix: {first.fix}."
+    if report.verdict != Verdict.FAIL:
+        return line + " Ignored."
+    return line + " Not draining: --warn-only." if settings.warn_only else line
+
+
+def _all_clear(report: Report) -> str:
+    [node], allocated = report.evidence.nodes, allocated_gpus(os.environ)
+    if report.verdict == Verdict.INCONCLUSIVE:
+        return f"not checked: launchcheck could not ask NVML ({node.nvml_error})"
     if allocated == []:
         return "ok: the job has no GPUs"
-    if node.nvml_error in ("no-library", "driver-not-loaded") and not node.driver:
+    if has_no_nvidia_gpus(node):
         return "ok: the node has no NVIDIA GPUs"
-    if node.nvml_error:
-        return f"not checked: launchcheck could not ask NVML ({node.nvml_error})"
     return f"ok: {count(len(allocated or node.gpus), 'GPU')}, driver {node.driver}"
 
 
-def _give_report(node: NodeFacts, found: list[Finding], checked: bool, wants_json: bool, settings: Settings) -> None:
+def _give_report(report: Report, wants_json: bool, settings: Settings) -> None:
     from launchcheck.cli.output import save
     from launchcheck.report.formats import as_json
-    from launchcheck.run.outside import report_without_plan
 
-    failed = any(each.severity == "error" for each in found)
-    report = report_without_plan("fail" if failed else "pass" if checked else "inconclusive", found, [node])
-    write(sys.stdout, as_json(report) if wants_json else "")
+    if wants_json:
+        write(sys.stdout, as_json(report))
     save(report, settings)

@@ -1,10 +1,11 @@
 """`launchcheck report`: judges saved evidence again."""
 
+from dataclasses import replace
+
 from launchcheck.cli.arguments import Invocation
 from launchcheck.cli.output import present, settings_for_a_file
 from launchcheck.model.errors import InputError
-from launchcheck.model.records import replace
-from launchcheck.rules.verdict import judge
+from launchcheck.rules.judge import judge
 from launchcheck.store.saved import load_evidence
 
 

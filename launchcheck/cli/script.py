@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 
 from launchcheck.cli.arguments import Invocation
 from launchcheck.cli.job import check_words
@@ -9,8 +10,8 @@ from launchcheck.cli.outcome import tell
 from launchcheck.cli.output import save
 from launchcheck.cli.streams import say
 from launchcheck.hook.files import install
+from launchcheck.model.enums import Level, Verdict
 from launchcheck.model.plan import ScriptRun
-from launchcheck.model.records import replace
 from launchcheck.model.settings import Settings
 from launchcheck.model.words import listed
 from launchcheck.plan.tasks import own_task
@@ -49,10 +50,10 @@ def _passes_beforehand(invocation: Invocation, settings: Settings, script: Scrip
     if not (script.ends_with_its_launch or settings.output):
         return True
     # A mere warning is never a reason to stop here: the launch's own check will know more.
-    report = check_words(invocation.words, env, replace(settings, level="plan", stop_on=(), rehearse=False))
+    report = check_words(invocation.words, env, replace(settings, level=Level.PLAN, stop_on=(), rehearse=False))
     group = report.evidence.plan.group
     has_peers = own_task(env) or (group and group.most_hosts > 1)  # they learn of an error only at the launch
-    if report.verdict == "fail" and script.ends_with_its_launch and not (has_peers or settings.warn_only):
+    if report.verdict == Verdict.FAIL and script.ends_with_its_launch and not (has_peers or settings.warn_only):
         return tell(report, settings)
     save(report, settings)
     return True

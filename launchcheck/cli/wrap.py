@@ -45,7 +45,7 @@ def _prepare(invocation: Invocation) -> dict[str, str] | None:
         from launchcheck.cli.job import check_job
         from launchcheck.cli.output import settings_of
         from launchcheck.hook.scripts import script_run_by
-        from launchcheck.run.folder import working_directory
+        from launchcheck.workflows.steps.folder import working_directory
 
         settings, env = settings_of(invocation), original_environment()
         strict = settings.strict and not settings.warn_only

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
+from launchcheck.agent.agent import Agent, Message
+from launchcheck.agent.process.supervised import Line, ProcessError, Supervised, read_tail
 from launchcheck.model.redaction import shortened
-from launchcheck.node.agent import Agent, Message
-from launchcheck.node.processes import Kept, Line, ProcessError, read_tail
 
 Messages = dict[str, Message]  # by host
 _RELAY_S = 20.0  # past the agents' own time: one that lives in the relay cannot be cut short
@@ -62,9 +62,9 @@ class Relay:
     def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
         self._line = Line()
         self._greeting: Message | None = None
-        self._kept = Kept(talk_on=self._line)
+        self._process = Supervised(talk_on=self._line)
         try:
-            self._kept.start(argv, env, self._kept.scratch, {})
+            self._process.start(argv, env, self._process.scratch, {})
         except BaseException:
             self.close()
             raise
@@ -86,14 +86,14 @@ class Relay:
                 self._line.send(after)
             answer: Message | None = self._line.receive(timeout_s)
         except ProcessError as error:
-            last_words = read_tail(self._kept.output_path).strip().splitlines()
+            last_words = read_tail(self._process.output_path).strip().splitlines()
             raise ProcessError(shortened(last_words[-1], 300) if last_words else str(error)) from error
         if answer is None:
             raise ProcessError(f"no answer in {timeout_s:.1f} s")
         return answer
 
     def close(self) -> None:
-        self._kept.close()
+        self._process.close()
         self._line.close()
 
 

@@ -3,25 +3,16 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
+from launchcheck.agent.agent import Message
+from launchcheck.agent.process.supervised import ProcessError
+from launchcheck.agent.trial.running import LAST_LOOK_S
 from launchcheck.engines.connection import Connection, HeadStart, Messages
 from launchcheck.model.codec import decode, encode
-from launchcheck.model.records import replace
-from launchcheck.model.trial import (
-    GROUP_STAGES,
-    STAGES,
-    TORCH_GROUP_STAGES,
-    Progress,
-    RankResult,
-    Setting,
-    Store,
-    Trial,
-    TrialSpec,
-    merge_trials,
-)
-from launchcheck.node.agent import Message
-from launchcheck.node.processes import ProcessError
-from launchcheck.node.trial import LAST_LOOK_S
+from launchcheck.model.enums import Purpose
+from launchcheck.model.stages import GROUP_STAGES, TORCH_GROUP_STAGES, Stage
+from launchcheck.model.trial import Progress, RankEnvironment, RankResult, Store, Trial, TrialSpec, merge_trials
 
 _GRACE_S = 3.0  # after one rank breaks, for the others to show whether they break too
 _STRAGGLERS_S = 15.0  # after one rank of a rehearsal is done, for those that may never take a step
@@ -35,41 +26,41 @@ class _Watch:
     def __init__(self, spec: TrialSpec, here: str, timeout_s: float) -> None:
         self.spec, self.timeout_s = spec, timeout_s
         self.shares: dict[str, list[int]] = {here: []} if spec.launcher_argv else {}
-        for position, rank in enumerate(spec.order.ranks):
+        for position, rank in enumerate(spec.config.ranks):
             self.shares.setdefault(rank.host, []).append(position)
         self.starters = [here] if spec.launcher_argv else list(self.shares)
         self.deadline = time.monotonic() + timeout_s - LAST_LOOK_S
         self.patience_s = spec.patience_s and min(spec.patience_s, timeout_s / 3)
-        self.stage = "start"
+        self.stage = Stage.START
         self.timed_out = self.stalled = False
         self._grace_ends: float | None = None
 
     def part(self, host: str) -> TrialSpec:
-        order, own = self.spec.order, self.shares[host]
-        order = replace(
-            order,
-            ranks=tuple(order.ranks[position] for position in own),
-            ordinals=tuple(order.ordinals[position] for position in own if order.ordinals),
+        config, own = self.spec.config, self.shares[host]
+        config = replace(
+            config,
+            ranks=tuple(config.ranks[position] for position in own),
+            ordinals=tuple(config.ordinals[position] for position in own if config.ordinals),
             variables=self.spec.host_variables.get(host, {}) | self.spec.changes,
         )
-        return replace(self.spec, order=order, host_variables={}, members=())
+        return replace(self.spec, config=config, host_variables={}, members=())
 
     def stop_within(self, seconds: float) -> None:
         self._grace_ends = self._grace_ends or time.monotonic() + seconds
 
     def is_over(self, parts: Sequence[Progress]) -> bool:
         ranks = [rank for part in parts for rank in zip(part.stages, part.ended, part.broke, strict=True)]
-        self.stage = min((stage or "start" for stage, _, _ in ranks), key=STAGES.index)
+        self.stage = min((stage or Stage.START for stage, _, _ in ranks), key=lambda stage: stage.position)
         left = [part.exit_status is not None for part in parts]
         if any(part.misplaced for part in parts):
             return True
         if all(ended for _, ended, _ in ranks) or (any(left) if self.spec.launcher_argv else all(left)):
             return True
         broken = [stage for stage, _, broke in ranks if broke]
-        broken += ["start" for part in parts if part.exit_status is not None and not all(part.ended)]
+        broken += [Stage.START for part in parts if part.exit_status is not None and not all(part.ended)]
         if (
-            broken and self.spec.purpose != "inspect"
-        ) or self.stage == "teardown":  # a slow exit is not worth the deadline
+            broken and self.spec.purpose != Purpose.INSPECT
+        ) or self.stage == Stage.TEARDOWN:  # a slow exit is not worth the deadline
             self.stop_within(_GRACE_S)
         # A rank that broke by itself will never join the group, so those who wait for it have no more to tell.
         never_joins = broken and not any(stage in GROUP_STAGES for stage in broken)
@@ -79,7 +70,7 @@ class _Watch:
             return time.monotonic() > min(self._grace_ends, self.deadline)
         live = [stage for stage, ended, _ in ranks if not ended]
         waiting = all(
-            stage in (*TORCH_GROUP_STAGES, self.spec.order.timed_stack)
+            stage in (*TORCH_GROUP_STAGES, self.spec.config.timed_stack)
             or (self.spec.doubts_launcher and stage in (None, *GROUP_STAGES))
             for stage in live
         )
@@ -96,8 +87,8 @@ class _Watch:
             if "trial" in answers.get(host, ())
             else Trial(
                 spec.purpose,
-                spec.order.stages,
-                tuple(RankResult(rank.rank, host) for rank in self.part(host).order.ranks),
+                spec.config.stages,
+                tuple(RankResult(rank.rank, host) for rank in self.part(host).config.ranks),
             )
             for host in self.shares
         ]
@@ -115,7 +106,7 @@ class _RehearsalWatch(_Watch):
 
     def is_over(self, parts: Sequence[Progress]) -> bool:
         done = sum(sum(part.ended) for part in parts)
-        if done >= max(self.spec.order.size, *(part.world_size for part in parts)) or any(
+        if done >= max(self.spec.config.size, *(part.world_size for part in parts)) or any(
             part.exit_status is not None for part in parts
         ):
             return True
@@ -130,7 +121,7 @@ class _RehearsalWatch(_Watch):
 class Runner:
     """Runs trials that share no host side by side. `lost` collects the hosts whose agents went away, and why."""
 
-    def __init__(self, agents: Connection, here: str, settings: Mapping[str, Setting]) -> None:
+    def __init__(self, agents: Connection, here: str, settings: Mapping[str, RankEnvironment]) -> None:
         self._agents, self._here, self._settings = agents, here, settings
         self.lost: dict[str, str] = {}
 
@@ -153,7 +144,8 @@ class Runner:
         should_stop: Callable[[], bool],
     ) -> list[Trial]:
         watches = running = [
-            (_RehearsalWatch if spec.purpose == "rehearsal" else _Watch)(spec, self._here, timeout_s) for spec in specs
+            (_RehearsalWatch if spec.purpose == Purpose.REHEARSAL else _Watch)(spec, self._here, timeout_s)
+            for spec in specs
         ]
         results: Messages = {}
         try:
@@ -163,12 +155,12 @@ class Runner:
                 answers = self._tell(running, {"do": "poll"}, min(_ANSWER_S, max(_ANSWER_S / 2, left_s)))
                 stop = should_stop()
                 over = [watch for watch in running if self._is_over(watch, answers, stop)]
-                on_stage(min((watch.stage for watch in running), key=STAGES.index))
+                on_stage(min((watch.stage for watch in running), key=lambda stage: stage.position))
                 # Every host is looked at before any rank is ended, or its peers would show that as a fault.
                 asked = {
                     host: {"do": "result", "timed_out": watch.timed_out} for watch in over for host in watch.shares
                 }
-                results |= self.ask(asked, _LONG_ANSWER_S if specs[0].purpose == "inspect" else _ANSWER_S)
+                results |= self.ask(asked, _LONG_ANSWER_S if specs[0].purpose == Purpose.INSPECT else _ANSWER_S)
                 self._tell(over, {"do": "end"}, _LONG_ANSWER_S)
                 running = [watch for watch in running if watch not in over]
         except ProcessError:
@@ -184,11 +176,11 @@ class Runner:
         )
 
     def _start(self, watches: Sequence[_Watch]) -> None:
-        spanning = {watch.spec.order.ranks[0].host: watch for watch in watches if watch.spec.store_address}
+        spanning = {watch.spec.config.ranks[0].host: watch for watch in watches if watch.spec.store_address}
         for host, answer in self.ask(dict.fromkeys(spanning, {"do": "free_port"})).items():
             spec = spanning[host].spec
-            store = Store(spec.store_address or "", answer.get("port", 0), spec.order.ranks[0].rank)
-            spanning[host].spec = replace(spec, order=replace(spec.order, store=store))
+            store = Store(spec.store_address or "", answer.get("port", 0), spec.config.ranks[0].rank)
+            spanning[host].spec = replace(spec, config=replace(spec.config, store=store))
         orders = {}
         for watch in watches:
             launched = bool(watch.spec.launcher_argv)

@@ -13,12 +13,13 @@ import shutil
 import stat
 import subprocess
 from collections.abc import Mapping
+from dataclasses import dataclass
 
+from launchcheck.agent.bundle import own_python
 from launchcheck.model.codec import decode, encode
 from launchcheck.model.plan import ScriptRun
-from launchcheck.model.records import dataclass
-from launchcheck.node.bundle import own_python
-from launchcheck.plan import launchers, wrappers
+from launchcheck.plan import wrappers
+from launchcheck.plan.launchers import table as launchers
 
 # How the check tells the gate what to do. Any other status starts the launch.
 STOP, HOOK = 71, 72

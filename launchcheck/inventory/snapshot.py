@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from launchcheck.model.codec import decode, encode
 from launchcheck.model.errors import InputError
 from launchcheck.model.node import NodeFacts
-from launchcheck.model.records import replace
 from launchcheck.model.report import SCHEMA
 
 

@@ -4,12 +4,12 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from launchcheck.catalog.signatures import BARE_ENDINGS, FAILURE, HINT, SIGNATURES
 from launchcheck.logs.classify import is_chatter, signature_of
 from launchcheck.logs.prefixes import Speaker, speaker_of, split_prefix
-from launchcheck.model.records import dataclass
 from launchcheck.model.redaction import end_of, shortened
 
 EXCEPTION, ENDING, WHEREABOUTS = "exception", "ending", "whereabouts"

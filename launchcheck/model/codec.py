@@ -1,11 +1,16 @@
-"""Records to JSON values and back, with every type checked on the way in."""
+"""Dataclasses to JSON values and back, with every type checked on the way in.
 
+A field's key is its name, unless its metadata gives a `json_key`. A class that is stored as one string has the methods
+`to_text` and `from_text`.
+"""
+
+import dataclasses
 import functools
 import typing
-from typing import Any, Dict, List, Sequence, Type, TypeVar, Union
+from enum import Enum
+from typing import Any, Dict, List, Sequence, Tuple, Type, TypeVar, Union
 
 from launchcheck.model.errors import InputError
-from launchcheck.model.records import field_names, required_names
 
 T = TypeVar("T")
 _PLAIN = frozenset({str, int, float, bool, type(None)})
@@ -13,30 +18,48 @@ _PLAIN = frozenset({str, int, float, bool, type(None)})
 _AS_BEFORE = "^"
 
 
+@functools.lru_cache(maxsize=None)
+def _json_keys(kind: Any) -> Dict[str, str]:
+    """By field name. Empty for what is no dataclass."""
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return {field.name: field.metadata.get("json_key", field.name) for field in fields}
+
+
+def field_names(kind: Any) -> Tuple[str, ...]:
+    return tuple(_json_keys(kind))
+
+
 def encode(value: Any, compact: bool = False) -> Any:
     """With `compact`, what the hosts or the ranks have in common is stored once."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _PLAIN:
         return value
     if kind is tuple or kind is list:
-        if compact and len(value) > 1 and field_names(type(value[0])):
+        if compact and len(value) > 1 and dataclasses.is_dataclass(value[0]):
             return _differences(value)
         return [item if type(item) in _PLAIN else encode(item, compact) for item in value]
-    state = value if kind is dict else vars(value)
-    if _PLAIN.issuperset(map(type, state.values())) and (kind is dict or len(state) == len(field_names(kind))):
-        return dict(state)
+    if kind is dict:
+        if _PLAIN.issuperset(map(type, value.values())):  # a job's variables, for each of thousands of ranks
+            return dict(value)
+        return {key: encode(item, compact) for key, item in value.items()}
+    if isinstance(value, Enum):
+        return value.value
+    if hasattr(kind, "to_text"):
+        return value.to_text()
+    state = vars(value)
     return {
-        key: state[key] if type(state[key]) in _PLAIN else encode(state[key], compact)
-        for key in field_names(kind) or state
+        key: state[name] if type(state[name]) in _PLAIN else encode(state[name], compact)
+        for name, key in _json_keys(kind).items()
     }
 
 
 def _differences(records: Sequence[Any]) -> List[Any]:
-    entries, names, before = [encode(records[0], True)], field_names(type(records[0])), vars(records[0])
+    kind: Any = type(records[0])
+    entries, keys, before = [encode(records[0], True)], _json_keys(kind), vars(records[0])
     for state in map(vars, records[1:]):
         entry = {
-            name: encode(state[name], True)
-            for name in names
+            key: encode(state[name], True)
+            for name, key in keys.items()
             if state[name] is not before[name] and state[name] != before[name]
         }
         entry[_AS_BEFORE] = 1
@@ -50,16 +73,10 @@ def decode(kind: Type[T], value: Any, where: str = "") -> T:
     return typing.cast(T, _decode(kind, value, where or kind.__name__))
 
 
-@functools.lru_cache(maxsize=None)
-def _field_types(kind: Any) -> Dict[str, Any]:
-    return typing.get_type_hints(kind)
-
-
 def _decode(kind: Any, value: Any, where: str, before: Any = None) -> Any:
-    if type(value) is kind and (kind is str or kind is bool or (kind is int and abs(value) < 2**64)):
-        return value
+    """`before` is the entry above this one, in a list."""
     origin = getattr(kind, "__origin__", None)
-    if origin is Union:
+    if origin is Union:  # always Optional
         return None if value is None else _decode(kind.__args__[0], value, where)
     if origin is tuple and isinstance(value, list):
         items: List[Any] = []
@@ -68,18 +85,65 @@ def _decode(kind: Any, value: Any, where: str, before: Any = None) -> Any:
         return tuple(items)
     if origin is dict and isinstance(value, dict):
         return {key: _decode(kind.__args__[1], item, f"{where}.{key}") for key, item in value.items()}
-    if field_names(kind) and isinstance(value, dict):
+    if isinstance(value, dict) and dataclasses.is_dataclass(kind) and not hasattr(kind, "from_text"):
         return _decode_fields(kind, value, where, before)
-    if kind is float and type(value) in (int, float) and abs(value) < 1e300:
+    try:
+        return _decode_scalar(kind, value)
+    except ValueError:
+        raise InputError(f"{where} cannot be {value!r:.40}") from None
+
+
+def _decode_scalar(kind: Any, value: Any) -> Any:
+    given = type(value)
+    if given is kind and kind in (str, bool):
+        return value
+    if given is int and kind is int and abs(value) < 2**64:
+        return value
+    if given in (int, float) and kind is float and abs(value) < 1e300:
         return float(value)
-    raise InputError(f"{where} cannot be {value!r:.40}")
+    if given is str and hasattr(kind, "from_text"):
+        return kind.from_text(value)
+    if given is str and isinstance(kind, type) and issubclass(kind, Enum):
+        return kind(value)
+    raise ValueError(value)
+
+
+@functools.lru_cache(maxsize=None)
+def _fields_by_key(kind: Any) -> Dict[str, Tuple[str, Any]]:
+    types = typing.get_type_hints(kind)
+    return {key: (name, types[name]) for name, key in _json_keys(kind).items()}
+
+
+@functools.lru_cache(maxsize=None)
+def _required_keys(kind: Any) -> List[str]:
+    return [
+        _json_keys(kind)[field.name]
+        for field in dataclasses.fields(kind)
+        if field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
+    ]
 
 
 def _decode_fields(kind: Any, value: Dict[str, Any], where: str, before: Any) -> Any:
-    types = _field_types(kind)
-    fields = {name: getattr(before, name) for name in types} if before and _AS_BEFORE in value else {}
-    for name in () if fields else required_names(kind):
-        if name not in value:
-            raise InputError(f"{where} lacks {name!r}")
-    fields.update((key, _decode(types[key], item, f"{where}.{key}")) for key, item in value.items() if key in types)
+    known = _fields_by_key(kind)
+    fields = {
+        known[key][0]: _decode(known[key][1], item, f"{where}.{key}") for key, item in value.items() if key in known
+    }
+    if before and _AS_BEFORE in value:
+        return dataclasses.replace(before, **fields)
+    for key in _required_keys(kind):
+        if key not in value:
+            raise InputError(f"{where} lacks {key!r}")
     return kind(**fields)
+
+
+def with_plain_strings(value: T) -> T:
+    """A copy in which each enum member is its value. The public API hands out no type of ours in place of a `str`."""
+    copy: Any = value
+    if isinstance(value, Enum):
+        copy = value.value
+    elif isinstance(value, tuple):
+        copy = tuple(map(with_plain_strings, value))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        changes = {name: with_plain_strings(getattr(value, name)) for name in field_names(type(value))}
+        copy = dataclasses.replace(value, **changes)
+    return typing.cast(T, copy)

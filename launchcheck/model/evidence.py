@@ -1,21 +1,24 @@
 """Everything that a verdict rests on."""
 
+from dataclasses import dataclass, field
 from typing import Dict, Iterator, Optional, Tuple
 
+from launchcheck.model.compat import cached_property
+from launchcheck.model.enums import Device, EngineName, Level, Purpose
 from launchcheck.model.history import PastRun
-from launchcheck.model.network import Absence, Sweep
+from launchcheck.model.measurements import TorchBuild
+from launchcheck.model.network import MissingHost, NetworkSurvey
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import Plan
-from launchcheck.model.records import cached, dataclass
-from launchcheck.model.trial import RankResult, TorchBuild, Trial
+from launchcheck.model.trial import RankResult, Trial
 
 
 @dataclass(frozen=True)
 class Request:
     """The options that bear on the verdict."""
 
-    level: str = "quick"  # or static, full; plan when nothing at all is started
-    device: str = "auto"
+    level: Level = Level.QUICK
+    device: Device = Device.AUTO
     gpu_memory_bytes: Optional[int] = None
     host_memory_bytes: Optional[int] = None
     min_busbw_gbps: Optional[float] = None
@@ -32,32 +35,32 @@ class Evidence:
     nodes: Tuple[NodeFacts, ...]
     request: Request = Request()
     trials: Tuple[Trial, ...] = ()
-    engine: Optional[str] = None
+    engine: Optional[EngineName] = None
     engine_reason: Optional[str] = None  # why not the one asked for
     interrupted: Optional[str] = None  # why launchcheck could not run a trial that it wanted
     copies: int = 1  # of launchcheck inside the job, whose evidence this is
     absent: Optional[str] = None  # which of them is missing
     seconds: float = 0.0
-    absences: Tuple[Absence, ...] = ()
-    sweep: Optional[Sweep] = None
+    absences: Tuple[MissingHost, ...] = ()
+    survey: Optional[NetworkSurvey] = field(default=None, metadata={"json_key": "sweep"})
     cwd: str = ""
     history: Tuple[PastRun, ...] = ()
 
     def node(self, host: str) -> Optional[NodeFacts]:
         return self._nodes_by_host.get(host)
 
-    @cached
+    @cached_property
     def _nodes_by_host(self) -> Dict[str, NodeFacts]:
         return {node.host: node for node in reversed(self.nodes)}
 
     @property
     def job_trial(self) -> Optional[Trial]:
-        return next((trial for trial in self.trials if trial.purpose in ("job", "spawn")), None)
+        return next((trial for trial in self.trials if trial.purpose in (Purpose.JOB, Purpose.SPAWN)), None)
 
     @property
-    def telling_trial(self) -> Optional[Trial]:
+    def decisive_trial(self) -> Optional[Trial]:
         """The trial whose failures count. The job's meets again whatever an inspection met, and knows on which ranks."""
-        return self.job_trial or (self.trials[-1] if self.trials and self.request.level == "static" else None)
+        return self.job_trial or (self.trials[-1] if self.trials and self.request.level == Level.STATIC else None)
 
     def results(self) -> Iterator[RankResult]:
         return (rank for trial in self.trials for rank in trial.ranks)

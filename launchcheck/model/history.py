@@ -1,9 +1,9 @@
 """An earlier run on the same hosts."""
 
+from dataclasses import dataclass, field
 from typing import Dict, Tuple
 
-from launchcheck.model.records import dataclass, field
-from launchcheck.model.trial import Timing
+from launchcheck.model.measurements import Timing
 
 
 @dataclass(frozen=True)

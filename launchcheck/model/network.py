@@ -1,12 +1,11 @@
 """What the agents found when they called each other."""
 
+from dataclasses import dataclass
 from typing import Optional, Tuple
-
-from launchcheck.model.records import dataclass
 
 
 @dataclass(frozen=True)
-class Absence:
+class MissingHost:
     """A host on which no agent answers."""
 
     host: str
@@ -17,7 +16,7 @@ class Absence:
 
 
 @dataclass(frozen=True)
-class Miss:
+class FailedConnection:
     """A connection between two hosts that did not work."""
 
     source: str
@@ -46,9 +45,9 @@ class MasterCall:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class NetworkSurvey:
     tried: int = 0
-    misses: Tuple[Miss, ...] = ()
+    misses: Tuple[FailedConnection, ...] = ()
     rates: Tuple[Rate, ...] = ()
     master_host: Optional[str] = None  # where the master's port was listened on
     master_busy: bool = False

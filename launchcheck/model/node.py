@@ -1,8 +1,9 @@
 """What is known about a host. What was not measured is None."""
 
+from dataclasses import dataclass, field
 from typing import Dict, Optional, Tuple
 
-from launchcheck.model.records import dataclass, field
+from launchcheck.model.compat import StrEnum
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,41 @@ class BusyPort:
     free_instead: Optional[int] = None
 
 
+class NvmlError(StrEnum):
+    NO_LIBRARY = "no-library"
+    DRIVER_NOT_LOADED = "driver-not-loaded"
+    VERSION_MISMATCH = "version-mismatch"
+    NO_PYNVML = "no-pynvml"
+    TIMEOUT = "timeout"  # the driver did not answer
+    SLOW_START = "slow-start"  # time ran out before the driver was asked
+
+
+class PathState(StrEnum):
+    FILE = "file"
+    FOLDER = "folder"
+    EMPTY = "empty"
+    MISSING = "missing"
+    PREFIX = "prefix"  # missing, but other names begin with it, as a checkpoint's shards do
+    FORBIDDEN = "forbidden"
+
+
+ABSENT = (PathState.MISSING, PathState.PREFIX)
+
+
+@dataclass(frozen=True)
+class PathInfo:
+    state: PathState
+    crc32: Optional[str] = None  # of a file that is compared between hosts
+
+    def to_text(self) -> str:
+        return f"crc32 {self.crc32}" if self.crc32 else str(self.state)
+
+    @classmethod
+    def from_text(cls, text: str) -> "PathInfo":
+        word, _, digest = text.partition(" ")
+        return cls(PathState.FILE, digest) if word == "crc32" else cls(PathState(text))
+
+
 @dataclass(frozen=True)
 class NodeFacts:
     host: str
@@ -113,7 +149,7 @@ class NodeFacts:
     driver_cuda: Optional[int] = None  # 12040 for CUDA 12.4
     gpus: Tuple[Gpu, ...] = ()
     xids: Optional[Tuple[Xid, ...]] = None
-    # Why NVML gave no list: no-library, driver-not-loaded, version-mismatch, no-pynvml, timeout, or its own text.
+    # Why NVML gave no list: one of NvmlError, or other words for the user.
     nvml_error: Optional[str] = None
     nvidia_pci_devices: int = 0
     other_gpus: Optional[str] = None  # the maker of GPUs that launchcheck cannot check
@@ -126,12 +162,16 @@ class NodeFacts:
     busy_ports: Tuple[BusyPort, ...] = ()
     interfaces: Optional[Tuple[Interface, ...]] = None
     name_address: Optional[str] = None  # what its own name resolves to there; looked up only for several hosts
-    # The job's paths: missing, prefix (only of other names), forbidden, empty, folder, file, or the program's digest.
-    paths: Dict[str, str] = field(default_factory=dict)
+    paths: Dict[str, PathInfo] = field(default_factory=dict)  # those that the job needs
+    nvml_status: Optional[int] = None  # the nvmlReturn_t of a failed start
+
+    def path_state(self, path: str) -> Optional[PathState]:
+        """None for one that was not looked at."""
+        return self.paths[path].state if path in self.paths else None
 
     @property
     def gpus_known(self) -> bool:
         """False when NVML's silence says nothing about what CUDA will find."""
-        if self.nvml_error == "no-library":
+        if self.nvml_error == NvmlError.NO_LIBRARY:
             return self.driver is None
-        return self.nvml_error in (None, "driver-not-loaded")
+        return self.nvml_error in (None, NvmlError.DRIVER_NOT_LOADED)

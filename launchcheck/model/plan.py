@@ -1,9 +1,10 @@
 """What a command would start."""
 
+from dataclasses import dataclass, field
 from typing import Dict, Optional, Sequence, Tuple
 
-from launchcheck.model.program import TORCH_USERS, Program
-from launchcheck.model.records import cached, dataclass, field
+from launchcheck.model.compat import StrEnum, cached_property
+from launchcheck.model.program import TORCH_USERS, Program, ProgramKind
 
 PROBE = "<probe>"
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -58,6 +59,7 @@ class Port:
     origin: str  # in the user's words: "--master-port 29500"
     option: str  # what to add or change to get another, with {} for the number
     certain: bool = True
+    only_passed_on: bool = False  # by this form of a launcher that otherwise listens itself
 
 
 @dataclass(frozen=True)
@@ -70,12 +72,17 @@ class RankCount:
     per_host: bool = False
 
 
+class SiteKind(StrEnum):
+    SSH = "ssh"
+    SRUN = "srun"
+
+
 @dataclass(frozen=True)
-class Reach:
+class RemoteLaunch:
     """How the launcher gets to other hosts."""
 
     origin: str  # the host that it runs on
-    kind: str  # ssh or srun
+    kind: SiteKind
     argv: Tuple[str, ...]  # that program and the launcher's options for it
     certain: bool = True  # the launcher has no other way
     forwards: Tuple[str, ...] = ("*",)  # the variables that it takes along; a * ends a prefix
@@ -142,6 +149,24 @@ class ScriptRun:
 
 
 @dataclass(frozen=True)
+class Traits:
+    """What the rest of launchcheck may know of a launcher. Each declares its own in plan/launchers/table.py."""
+
+    is_plain_python: bool = False  # there is no launcher
+    forks_its_ranks: bool = False  # it only sets variables, so the probe can fork the ranks in its place
+    implies_torch: bool = False  # it imports torch, whatever the program does
+    implies_horovod: bool = False
+    implies_mpi: bool = False
+    serves_horovod: bool = False  # hvd.init() finds its rank under it
+    sets_visibility: bool = False  # it sets CUDA_VISIBLE_DEVICES, even for a job on the CPU
+    finds_own_interface: bool = False  # it tries the network interfaces, and tells NCCL and Gloo which to use
+    is_scheduler: bool = False  # it decides on which hosts the ranks run
+    only_passes_port_on: bool = False  # the program, and not the launcher, may listen on the master's port
+    free_port_flag: Optional[str] = None  # has it take any free port, on one host
+    local_rank_code: str = 'int(os.environ["LOCAL_RANK"])'  # how a program reads its local rank, for a fix
+
+
+@dataclass(frozen=True)
 class Plan:
     argv: Tuple[str, ...]
     launcher: Optional[str] = None  # None when it is unknown
@@ -172,13 +197,15 @@ class Plan:
     mistakes: Tuple[Mistake, ...] = ()
     not_understood: Tuple[str, ...] = ()
     rehearsal_argv: Tuple[str, ...] = ()  # the real command, with PROBE where a hook can be put in front of the rest
-    reach: Optional[Reach] = None
+    remote: Optional[RemoteLaunch] = field(default=None, metadata={"json_key": "reach"})
     master: Optional[Master] = None
     interfaces: Tuple[str, ...] = ()  # named by an option of the launcher's
     script: Optional[ScriptRun] = None
     host_env: Dict[str, Dict[str, str]] = field(default_factory=dict)  # `env` on the other hosts that were asked
+    traits: Traits = Traits()  # the launcher's
+    unnamed_hosts: Tuple[str, ...] = ()  # placeholders, such as (node 1), for hosts that the command does not name
 
-    @cached
+    @cached_property
     def hosts(self) -> Tuple[str, ...]:
         return tuple(dict.fromkeys(rank.host for rank in self.ranks))
 
@@ -190,18 +217,20 @@ class Plan:
             return rank.env[name]
         if rank.host in self.host_env:
             return self.host_env[rank.host].get(name)
-        left_behind = name in self.env and self.reach and rank.host != self.reach.origin and not self.reach.passes(name)
+        left_behind = (
+            name in self.env and self.remote and rank.host != self.remote.origin and not self.remote.passes(name)
+        )
         return None if left_behind else self.env.get(name)
 
-    @cached
+    @cached_property
     def other_hosts(self) -> Tuple[str, ...]:
         """Those that the launcher would reach from here."""
-        return tuple(host for host in self.hosts if host != self.reach.origin) if self.reach else ()
+        return tuple(host for host in self.hosts if host != self.remote.origin) if self.remote else ()
 
     def uses(self, package: str) -> bool:
         """Whether the job is sure to load torch, horovod or mpi4py. Only then can that package stop it."""
-        if self.program is None or self.program.kind == "other":
+        if self.program is None or self.program.kind == ProgramKind.OTHER:
             return False
-        if package == "torch" and self.launcher in ("torchrun", "deepspeed", "accelerate"):
+        if package == "torch" and self.traits.implies_torch:
             return True
         return self.program.imports_any(tuple(TORCH_USERS) if package == "torch" else (package,), certainly=True)

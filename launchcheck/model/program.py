@@ -1,8 +1,10 @@
 """What the job's Python source shows."""
 
+from dataclasses import dataclass, field
 from typing import Dict, Optional, Tuple
 
-from launchcheck.model.records import dataclass, field
+from launchcheck.model.compat import StrEnum
+from launchcheck.model.enums import Device
 
 # Importing one of these imports torch.
 TORCH_USERS = frozenset({
@@ -14,8 +16,14 @@ GPU_FRAMEWORKS = TORCH_USERS | {
     "tensorflow", "keras", "jax", "flax", "cupy", "mxnet", "paddle", "transformers", "diffusers", "sentence_transformers",
     "horovod", "sglang", "cudf", "pycuda", "triton",
 }  # fmt: skip
-# It must exist; it is a folder; it must not be empty either; it or a compressed copy must exist.
-PATH_KINDS = ("read", "list", "load", "read-or-unpack")
+
+
+class ProgramKind(StrEnum):
+    SCRIPT = "script"
+    MODULE = "module"
+    CODE = "code"  # python -c
+    OTHER = "other"  # not Python
+    UNSEEN = "unseen"  # its files are out of sight, as in a container
 
 
 @dataclass(frozen=True)
@@ -37,13 +45,39 @@ class DeviceChoice:
     ordinals: Tuple[int, ...] = ()  # otherwise each local rank's cuda:N, or one for all, where that was followed
 
 
+class UseKind(StrEnum):
+    DEVICE = "device"  # cuda:N
+    DEFAULT_DEVICE = "default-device"  # cuda, with no number
+    RANK_DEVICE = "rank-device"  # the GPU of its local rank
+    VISIBLE = "visible"  # it sets CUDA_VISIBLE_DEVICES
+    READ = "read"  # a path that must exist
+    LIST = "list"  # a folder
+    LOAD = "load"  # a file that must not be empty either
+    READ_OR_UNPACK = "read-or-unpack"  # the file or a compressed copy must exist
+    NAMED_PATH = "named-path"  # an argument that looks like input
+    NCCL = "nccl"  # it makes an NCCL group
+    REFUSES = "refuses"  # its parser's complaint
+    TRAINER = "trainer"  # Lightning's
+    ABSENT_MODULE = "absent-module"
+
+
+DEVICE_KINDS = (UseKind.DEVICE, UseKind.DEFAULT_DEVICE, UseKind.RANK_DEVICE)
+PATH_KINDS = (UseKind.READ, UseKind.LIST, UseKind.LOAD, UseKind.READ_OR_UNPACK)
+
+
+@dataclass(frozen=True)
+class TrainerSize:
+    """What Lightning's Trainer is given. 0 where that is not known."""
+
+    devices: int
+    hosts: int
+
+
 @dataclass(frozen=True)
 class Use:
     """Something that the program does with a value that could be followed."""
 
-    # device: cuda:N; default-device; rank-device; visible: sets CUDA_VISIBLE_DEVICES; one of PATH_KINDS;
-    # named-path: an argument that looks like input; nccl; refuses: its parser's complaint; trainer; absent-module
-    kind: str
+    kind: UseKind
     value: str
     place: str
     certain: bool
@@ -52,8 +86,10 @@ class Use:
     visible: Optional[str] = None  # CUDA_VISIBLE_DEVICES as the program has set it by then
     guarded: bool = False  # the program has asked whether there are GPUs
     spelled_out: bool = False  # the argument is written cuda:N
-    only_on: Optional[str] = None  # cuda or cpu, where it depends on torch.cuda.is_available()
+    only_on: Optional[Device] = None  # where it depends on torch.cuda.is_available()
     after: Optional[str] = None  # what comes before it and was not followed
+    trainer: Optional[TrainerSize] = None
+    is_trainers_device: bool = False  # the GPU follows from the Trainer's `devices`, as the program spells it
 
 
 @dataclass(frozen=True)
@@ -78,7 +114,7 @@ class Workers:
 
 @dataclass(frozen=True)
 class Program:
-    kind: str  # script, module, code; other when it is not Python; unseen when its files are out of sight
+    kind: ProgramKind
     name: str
     interpreter: Tuple[str, ...] = ()  # the job's Python and its flags; empty when there is none
     search_path: Optional[str] = None  # the job's sys.path[0]
@@ -107,7 +143,7 @@ class Program:
 
     @property
     def paths(self) -> Tuple[str, ...]:
-        return tuple(dict.fromkeys(use.value for use in self.uses if use.kind in (*PATH_KINDS, "named-path")))
+        return tuple(dict.fromkeys(use.value for use in self.uses if use.kind in (*PATH_KINDS, UseKind.NAMED_PATH)))
 
     @property
     def asks_for_help(self) -> bool:

@@ -1,10 +1,12 @@
 """The judged result, and its public JSON."""
 
+from dataclasses import dataclass, replace
 from typing import Any, Dict, Optional, Tuple
 
 from launchcheck.model.codec import encode
+from launchcheck.model.enums import Basis, CheckStatus, Device, PairStatus, Severity, Verdict
 from launchcheck.model.evidence import Evidence
-from launchcheck.model.records import dataclass, replace
+from launchcheck.model.stages import Stage
 
 SCHEMA = 1
 _MOST_HOSTS_IN_FULL = 8
@@ -13,20 +15,20 @@ _MOST_HOSTS_IN_FULL = 8
 @dataclass(frozen=True)
 class Finding:
     code: str
-    severity: str  # error, warning or note
+    severity: Severity
     message: str  # a headline, then lines of evidence
     fix: str  # one way a line
     check: str
     ranks: Tuple[int, ...] = ()  # the culprits, never the bystanders
     hosts: Tuple[str, ...] = ()
-    stage: Optional[str] = None  # where the probe was, if it was seen there
-    basis: str = "inferred"  # observed, certain or inferred
+    stage: Optional[Stage] = None  # where the probe was, if it was seen there
+    basis: Basis = Basis.INFERRED
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
-    status: str  # pass, warn, fail or skipped
+    status: CheckStatus
     detail: str
     unfinished: bool = False  # it should have run to its end and did not
 
@@ -58,7 +60,7 @@ class Pair:
     """The all-reduce between two hosts."""
 
     hosts: Tuple[str, ...]
-    status: str  # pass, slow or fail
+    status: PairStatus
     busbw_gbps: Optional[float] = None
 
 
@@ -78,8 +80,8 @@ class RehearsedRank:
 
 @dataclass(frozen=True)
 class Report:
-    verdict: str  # pass, warn, fail or inconclusive
-    device: str
+    verdict: Verdict
+    device: Device
     checks: Tuple[Check, ...]
     findings: Tuple[Finding, ...]
     bandwidth: Tuple[Bandwidth, ...]
@@ -97,9 +99,9 @@ class Report:
         gpu_keys = ("index", "uuid", "name", "pci", "memory_total_mib", "memory_free_mib")
         return {
             "schema": SCHEMA,
-            "verdict": self.verdict,
-            "device": self.device,
-            "engine": self.evidence.engine,
+            "verdict": encode(self.verdict),
+            "device": encode(self.device),
+            "engine": encode(self.evidence.engine),
             "plan": {"launcher": plan.launcher, "world_size": plan.world_size, "ranks": encode(plan.ranks)}
             if plan.argv
             else None,

@@ -5,8 +5,10 @@ import re
 import shlex
 import stat
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from launchcheck.model.codec import field_names
 from launchcheck.model.plan import (
     PROBE,
     UNKNOWN,
@@ -18,13 +20,12 @@ from launchcheck.model.plan import (
     Rank,
     in_place_of_probe,
 )
-from launchcheck.model.program import Program
-from launchcheck.model.records import field_names, replace
+from launchcheck.model.program import Program, ProgramKind
 from launchcheck.plan.context import Context, Launch, NotOurs, Refused, Unreadable
 from launchcheck.plan.interpreter import is_python, script_python, shebang
-from launchcheck.plan.launchers import COMMAND_NAMES, read_launcher, recognise
+from launchcheck.plan.launchers.table import COMMAND_NAMES, read_launcher, recognise, with_traits
 from launchcheck.plan.nesting import nest
-from launchcheck.plan.reach import master_at
+from launchcheck.plan.remote import master_at
 from launchcheck.plan.scripts import Script, as_script
 from launchcheck.plan.target import find_program, misplaced_options, missing_command
 from launchcheck.plan.tasks import own_task
@@ -66,7 +67,13 @@ def make_plan(argv: Sequence[str], context: Context) -> Plan:
             plan,
             static_because=f"only running the script would tell the command; {_way_to_check(plan)}",
         )
-    return replace(plan, port=plan.port or _port_from_variable(plan), master=plan.master or _master(plan))
+    plan = replace(
+        plan,
+        port=plan.port or _port_from_variable(plan),
+        master=plan.master or _master(plan),
+        unnamed_hosts=tuple(host for host in plan.hosts if host in context.placeholders),
+    )
+    return with_traits(plan)
 
 
 def _is_a_pipe(path: str) -> bool:
@@ -89,8 +96,8 @@ def variables_that_matter(env: Mapping[str, str]) -> dict[str, str]:
 
 def _may_be_a_launcher(program: Program) -> bool:
     """An installed command may be one that we do not know, even if it is written in Python."""
-    is_installed = program.kind == "script" and os.path.basename(os.path.dirname(program.name)) == "bin"
-    return program.kind == "other" or (is_installed and not program.name.endswith(".py"))
+    is_installed = program.kind == ProgramKind.SCRIPT and os.path.basename(os.path.dirname(program.name)) == "bin"
+    return program.kind == ProgramKind.OTHER or (is_installed and not program.name.endswith(".py"))
 
 
 def _misread_program(program: Program) -> str | None:
@@ -186,18 +193,18 @@ def _inside(
         name: value for name, value in after.items() if before.get(name) != value and not name.endswith(("PATH", "PWD"))
     }
     changed = {name: value for name, value in changed.items() if UNKNOWN not in value or name == VISIBLE}
-    where, reach = inner.rank_count, inner.reach
-    forwarded = {name: value for name, value in changed.items() if reach is None or reach.passes(name)}
+    where, remote = inner.rank_count, inner.remote
+    forwarded = {name: value for name, value in changed.items() if remote is None or remote.passes(name)}
 
     def with_changes(rank: Rank) -> Rank:
-        return replace(rank, env=(changed if reach is None or rank.host == reach.origin else forwarded) | rank.env)
+        return replace(rank, env=(changed if remote is None or rank.host == remote.origin else forwarded) | rank.env)
 
-    if reach and reach.relaunch and offset < len(base.argv):
-        reach = replace(reach, relaunch=(*base.argv[:offset], *reach.relaunch))
+    if remote and remote.relaunch and offset < len(base.argv):
+        remote = replace(remote, relaunch=(*base.argv[:offset], *remote.relaunch))
     return replace(
         inner,
         argv=base.argv,
-        reach=reach,
+        remote=remote,
         ranks=tuple(map(with_changes, inner.ranks)) if changed else inner.ranks,
         wrappers=(*words, *inner.wrappers),
         rehearsal_argv=(*words, *inner.rehearsal_argv),
@@ -231,7 +238,7 @@ def _script(base: Plan, script: Script, context: Context) -> Plan:
 
 
 def _batch(base: Plan, context: Context) -> Plan:
-    from launchcheck.plan.sbatch import read_batch
+    from launchcheck.plan.slurm.sbatch import read_batch
 
     launch = Launch("sbatch", 0)
     read = read_batch(base.argv, context, launch)
@@ -252,7 +259,7 @@ def _batch(base: Plan, context: Context) -> Plan:
         script=plan.script and replace(plan.script, reads_bash_env=False),
         group=None,
         port=None,
-        reach=None,
+        remote=None,
         static_because="the job has no allocation yet; to check its nodes, put launchcheck on its launch line",
         gpu_flag=plan.gpu_flag or launch.gpu_flag,
         gpus_per_host=plan.gpus_per_host or launch.gpus_per_host,
@@ -303,7 +310,7 @@ def _port_from_variable(plan: Plan) -> Port | None:
 
 def _master(plan: Plan) -> Master | None:
     """As with the port, the program may not use it."""
-    if plan.reach is None or plan.launcher not in ("mpirun", "srun"):
+    if plan.remote is None or plan.launcher not in ("mpirun", "srun"):
         return None
     address, port = (plan.variable(plan.ranks[0], name) for name in ("MASTER_ADDR", "MASTER_PORT"))
     return master_at(address, port or "29500", certain=False) if address else None

@@ -4,10 +4,10 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 
 from launchcheck.model.node import NodeFacts
-from launchcheck.model.plan import UNKNOWN, Group, Master, Mistake, Port, Rank, RankCount, Reach
-from launchcheck.model.records import dataclass, field
+from launchcheck.model.plan import UNKNOWN, Group, Master, Mistake, Port, Rank, RankCount, RemoteLaunch
 
 
 def unknown(text: str) -> str:
@@ -38,6 +38,12 @@ class Context:
     in_task: bool = False  # a launcher runs the command, and may set variables of its own
     depth: int = 0
     deadline: float = float("inf")  # on time.monotonic(), for reading and planning
+    placeholders: set[str] = field(default_factory=set)  # all that `placeholder` has made, here and in any copy
+
+    def placeholder(self, label: str) -> str:
+        """A name for a host that is not known, or that cannot be asked from here."""
+        self.placeholders.add(name := f"({label})")
+        return name
 
     def path(self, name: str) -> str:
         return os.path.join(self.cwd, name)
@@ -84,7 +90,7 @@ class Launch:
     static_because: str | None = None
     layout_guessed: bool = False
     rank_flags: tuple[str, ...] = ()
-    reach: Reach | None = None
+    remote: RemoteLaunch | None = None
     master: Master | None = None
     interfaces: tuple[str, ...] = ()
     own_options: tuple[str, ...] = ()  # those that mean nothing after the program's name

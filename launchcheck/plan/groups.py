@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from launchcheck.model.plan import Group, Mistake, Plan, Rank
-from launchcheck.model.records import replace
 from launchcheck.model.words import count, listed
 from launchcheck.plan.context import output_of_hostname
 

@@ -4,10 +4,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 from launchcheck.model.errors import InputError
 from launchcheck.model.plan import UNKNOWN, Rank
-from launchcheck.model.records import dataclass
 from launchcheck.plan.context import Context, NotOurs, Refused, Unreadable
 
 _LARGEST_FILE_BYTES = 16 * 2**20

@@ -5,8 +5,8 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from launchcheck.model.records import dataclass
 from launchcheck.plan.context import Context
 
 _PYTHON = re.compile(r"(python|pypy)(\d[\d.]*[a-z]?)?")

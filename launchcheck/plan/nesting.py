@@ -2,13 +2,14 @@
 
 import shlex
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import PROBE, Plan, Rank, in_place_of_probe
-from launchcheck.model.records import replace
+from launchcheck.model.program import ProgramKind
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.groups import join
-from launchcheck.plan.reach import master_at
+from launchcheck.plan.remote import master_at
 
 _MOST_TASKS_READ = 4096  # each by itself, where a task's variables change what it runs
 
@@ -40,7 +41,7 @@ def nest(outer: Plan, launch: Launch, context: Context, read: Callable[[Sequence
         for task, plan in zip(outer.ranks, inner, strict=False)
     ]
     program = first.program
-    if program and program.kind == "other":
+    if program and program.kind == ProgramKind.OTHER:
         program = replace(program, interpreter=launch.own_python)
     static_because = outer.static_because or first.static_because
     # The probe's tasks share one command, so each sets for itself what its script gives it alone.
@@ -100,8 +101,8 @@ def _launcher_in_launcher(
     # The one task forks the ranks, or runs the inner launcher, inside whatever the outer one gives it.
     around = tuple(word for word in outer.launcher_argv if word != PROBE)
     # With a task on each of several hosts, that host's agent stands in for it.
-    by_agents = outer.reach and len(tasks) == len(outer.hosts) and not first.launcher_argv and not first.reach
-    group, reach = first.group, first.reach or outer.reach
+    by_agents = outer.remote and len(tasks) == len(outer.hosts) and not first.launcher_argv and not first.remote
+    group, remote = first.group, first.remote or outer.remote
     return replace(
         inherited,
         launcher=first.launcher,
@@ -113,8 +114,8 @@ def _launcher_in_launcher(
         port=first.port if outer.ranks and tasks[0].host == here and not outer.static_because else None,
         rank_count=where and replace(where, index=where.index + launch.program_at),
         binds_gpus=False,
-        wrappers=first.wrappers if reach else (*around, *first.wrappers),
-        reach=reach and replace(reach, origin=(outer.reach or reach).origin, relaunch=()),
+        wrappers=first.wrappers if remote else (*around, *first.wrappers),
+        remote=remote and replace(remote, origin=(outer.remote or remote).origin, relaunch=()),
         master=master_at(group.master, group.port, exclusive=group.static)
         if group and len(tasks) > 1
         else first.master,

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from launchcheck.model.errors import InputError
 from launchcheck.model.plan import RankCount
-from launchcheck.model.records import dataclass, field
 from launchcheck.plan.context import Refused
 
 MOST_RANKS = 1_000_000

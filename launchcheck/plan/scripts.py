@@ -4,10 +4,10 @@ import itertools
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from launchcheck.model.errors import InputError
 from launchcheck.model.plan import Mistake
-from launchcheck.model.records import dataclass, replace
 from launchcheck.plan.context import Context, NotOurs, Refused, Unreadable
 from launchcheck.plan.hosts import read_launcher_file
 from launchcheck.plan.interpreter import shebang

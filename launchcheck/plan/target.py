@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from launchcheck.model.plan import UNKNOWN, Mistake
-from launchcheck.model.program import Program
-from launchcheck.model.records import replace
+from launchcheck.model.program import Program, ProgramKind
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.interpreter import is_python, read_python_command, script_python, shebang
 
@@ -46,14 +46,18 @@ def _find_program(argv: Sequence[str], launch: Launch, context: Context) -> Prog
             re.fullmatch(r"-[bBdEIOqsSuv]*[ix]\w*", each)
             for each in argv[launch.program_at + 1 : command.arguments_at - 1]
         ):
-            return Program("unseen", command.target, python, python_word=word)
+            return Program(ProgramKind.UNSEEN, command.target, python, python_word=word)
         return replace(
             _python_program(command.kind, command.target, python, launch, context),
             python_word=word,
             arguments=tuple(argv[command.arguments_at :]),
         )
     python = script_python(path, context) if path else ()
-    program = _python_program("script", path, python, launch, context) if path and python else Program("other", word)
+    program = (
+        _python_program("script", path, python, launch, context)
+        if path and python
+        else Program(ProgramKind.OTHER, word)
+    )
     return replace(program, arguments=tuple(argv[launch.program_at + 1 :]))
 
 
@@ -65,10 +69,12 @@ def _python_program(kind: str, target: str, python: tuple[str, ...], launch: Lau
         os.path.normpath(context.path(target)) in context.written or context.is_a_descriptor(target)
     )
     if context.container or is_written or UNKNOWN in context.path(target):
-        return Program("unseen", target, python)
+        return Program(ProgramKind.UNSEEN, target, python)
     if kind != "script":
         return (
-            Program("code", "", python, context.cwd) if kind == "stdin" else Program(kind, target, python, context.cwd)
+            Program(ProgramKind.CODE, "", python, context.cwd)
+            if kind == "stdin"
+            else Program(ProgramKind(kind), target, python, context.cwd)
         )
     path = context.path(target)
     if not os.path.exists(path):
@@ -76,7 +82,9 @@ def _python_program(kind: str, target: str, python: tuple[str, ...], launch: Lau
         launch.mistakes.append(
             Mistake("program-not-found", f"{target} does not exist", fix, certain=not context.left_out)
         )
-    return Program("script", path, python, path if os.path.isdir(path) else os.path.dirname(os.path.realpath(path)))
+    return Program(
+        ProgramKind.SCRIPT, path, python, path if os.path.isdir(path) else os.path.dirname(os.path.realpath(path))
+    )
 
 
 def missing_command(word: str, context: Context) -> list[Mistake]:
@@ -94,7 +102,9 @@ def missing_command(word: str, context: Context) -> list[Mistake]:
         message, fix = "does not exist", _nearest(word, context)
     else:
         message, fix = "is not on PATH", "activate the job's environment, or give the full path"
-    certain = not context.left_out and not context.node.host.startswith("(")  # a host that Slurm has yet to choose
+    certain = (
+        not context.left_out and context.node.host not in context.placeholders
+    )  # a host that Slurm has yet to choose
     return [Mistake("program-not-found", f"{word} {message}", fix, certain)]
 
 
@@ -124,7 +134,7 @@ def misplaced_options(argv: Sequence[str], launch: Launch, program: Program | No
 
 
 def _source(program: Program | None) -> str:
-    if not (program and program.kind == "script" and os.path.isfile(program.name)):
+    if not (program and program.kind == ProgramKind.SCRIPT and os.path.isfile(program.name)):
         return ""
     try:
         with open(program.name, errors="replace") as file:

@@ -3,9 +3,9 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from launchcheck.model.records import dataclass, replace
 from launchcheck.plan.context import Context
 from launchcheck.plan.options import Options, Parsed
 

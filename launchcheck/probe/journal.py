@@ -18,9 +18,10 @@ _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 class WrongValues(Exception):
     """A value check failed."""
 
-    def __init__(self, message: str, suspects: Sequence[int] = ()) -> None:
+    def __init__(self, message: str, suspects: Sequence[int] = (), out_of_order: bool = False) -> None:
         super().__init__(message)
         self.suspects = list(suspects)
+        self.out_of_order = out_of_order
 
 
 class ImportFailed(Exception):
@@ -67,6 +68,7 @@ class Journal:
             type=f"{type(cause).__module__}.{type(cause).__name__}".replace("builtins.", ""),
             message=whole_words(str(error), 4000),
             suspects=getattr(error, "suspects", []),
+            out_of_order=getattr(error, "out_of_order", False),
             stack="".join(traceback.format_tb(cause.__traceback__)),
             **more,
         )

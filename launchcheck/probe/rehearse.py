@@ -29,11 +29,11 @@ def own_line(frames: Any) -> str:
 class Rehearsal:
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
-        with open(os.path.join(scratch, "order.json"), encoding="utf-8") as file:
-            order = json.load(file)
-        self._wanted, self._inherited = order["steps"], order["inherited"]
+        with open(os.path.join(scratch, "config.json"), encoding="utf-8") as file:
+            config = json.load(file)
+        self._wanted, self._inherited = config["steps"], config["inherited"]
         own = [name for name in ("RANK", *RANK_VARIABLES) if os.environ.get(name) != self._inherited.get(name)]
-        self.is_a_rank = bool(own) or order["size"] == 1  # and not the launcher
+        self.is_a_rank = bool(own) or config["size"] == 1  # and not the launcher
         # A process that a rank starts has that rank's numbers.
         numbers = f"{self._rank_by_variables()} {os.environ.get('LOCAL_RANK', 0)}"
         self._has_parents_numbers = os.environ.get("LAUNCHCHECK_PARENT") == numbers
@@ -138,8 +138,8 @@ class Rehearsal:
                 self.end_with_the_rehearsal()
 
     def end_with_the_rehearsal(self) -> None:
-        """On another host no keeper is above this process. The task goes first, or its script would run on."""
-        while os.path.exists(os.path.join(self._scratch, "order.json")):
+        """On another host no supervisor is above this process. The task goes first, or its script would run on."""
+        while os.path.exists(os.path.join(self._scratch, "config.json")):
             time.sleep(0.1)
         pid = os.getppid()
         with contextlib.suppress(OSError, ValueError):
@@ -178,8 +178,8 @@ def begin(scratch: str) -> None:
     # Compiled code would hide its operators, and take longer to compile than the check has.
     os.environ.update(CUDA_LAUNCH_BLOCKING="1", TORCHDYNAMO_DISABLE="1", TORCH_COMPILE_DISABLE="1")
     rehearsal = Rehearsal(scratch)
-    with open(os.path.join(scratch, "guests"), "a") as guests:  # for the keeper
-        guests.write(f"{os.getpid()}\n")
+    with open(os.path.join(scratch, "guests"), "a") as external_ranks:  # for the supervisor
+        external_ranks.write(f"{os.getpid()}\n")
     show = sys.excepthook
 
     def record_and_show(kind: Any, error: BaseException, frames: Any) -> None:

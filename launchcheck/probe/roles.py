@@ -17,26 +17,26 @@ _SIZE_BESIDE = {"HOROVOD_RANK": "HOROVOD_SIZE", "OMPI_COMM_WORLD_RANK": "OMPI_CO
 
 
 def play(arguments: List[str], scratch: str, takes_script_folder: bool) -> None:
-    order = _read_order(scratch)
+    config = _read_config(scratch)
     if arguments[0] == "task":
-        _serve_as_task(order, scratch)
-    if takes_script_folder and order["search_path"] is not None:
-        sys.path.insert(0, order["search_path"])
+        _serve_as_task(config, scratch)
+    if takes_script_folder and config["search_path"] is not None:
+        sys.path.insert(0, config["search_path"])
     if arguments[0] == "rank":
-        _be_rank(order, scratch, int(arguments[1]))
-    _fork_ranks(order, scratch)
+        _be_rank(config, scratch, int(arguments[1]))
+    _fork_ranks(config, scratch)
 
 
-def _read_order(scratch: str) -> Any:
-    with open(os.path.join(scratch, "order.json"), encoding="utf-8") as file:
+def _read_config(scratch: str) -> Any:
+    with open(os.path.join(scratch, "config.json"), encoding="utf-8") as file:
         return json.load(file)
 
 
 def _end_with_the_trial(scratch: str, children: Dict[int, int]) -> None:
-    """Slurm's tasks and those on other hosts are no descendants of the agent's keeper. They go when the order is taken away."""
+    """Slurm's tasks and those on other hosts are no descendants of the agent's supervisor. They go when the order is taken away."""
 
     def look(_number: int, _frame: Any) -> None:
-        if not os.path.exists(os.path.join(scratch, "order.json")):
+        if not os.path.exists(os.path.join(scratch, "config.json")):
             for pid in children:
                 with contextlib.suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
@@ -46,12 +46,12 @@ def _end_with_the_trial(scratch: str, children: Dict[int, int]) -> None:
     signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
 
 
-def _be_rank(order: Dict[str, Any], scratch: str, rank: int) -> NoReturn:
+def _be_rank(config: Dict[str, Any], scratch: str, rank: int) -> NoReturn:
     status = 1
     try:
         journal = Journal(scratch, str(rank))
         journal.adopt_process()
-        status = 0 if Probe(order, scratch, rank, journal).run() else 1
+        status = 0 if Probe(config, scratch, rank, journal).run() else 1
     except SystemExit as request:
         status = request.code if isinstance(request.code, int) else 1
     finally:
@@ -59,42 +59,42 @@ def _be_rank(order: Dict[str, Any], scratch: str, rank: int) -> NoReturn:
         os._exit(status)  # torch's own exit takes longer than the probe
 
 
-def _start_afresh(order: Dict[str, Any], scratch: str, rank: int) -> NoReturn:
+def _start_afresh(config: Dict[str, Any], scratch: str, rank: int) -> NoReturn:
     try:
         journal = Journal(scratch, str(rank))
         journal.adopt_process()
         journal.write("begin", stage="start")
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # or asking for its stack too early would kill it
         start = os.path.join(scratch, __package__ or "", "start.py")
-        os.execv(sys.executable, [sys.executable, *order["python_flags"], start, "rank", str(rank)])
+        os.execv(sys.executable, [sys.executable, *config["python_flags"], start, "rank", str(rank)])
     except OSError as error:
         os.write(2, f"{sys.executable}: {error}\n".encode(errors="replace"))
     finally:
         os._exit(127)
 
 
-def _fork_ranks(order: Dict[str, Any], scratch: str) -> NoReturn:
+def _fork_ranks(config: Dict[str, Any], scratch: str) -> NoReturn:
     """Imports torch once and forks. Nothing of torch's may be called here: most of it breaks CUDA in the children."""
     shared = Journal(scratch, SHARED)
     shared.adopt_process()
     can_fork = not _hook_reads_the_rank()
-    if can_fork and "import" in order["stages"]:
+    if can_fork and "import" in config["stages"]:
         shared.write("begin", stage="import")
         try:
             import_torch()
         except Exception as error:
-            if "torch" in order["required"]:
+            if "torch" in config["required"]:
                 shared.fail(error)
                 os._exit(1)
             # A half-imported torch would fail differently in the ranks. An absent one leaves nothing behind.
             can_fork = getattr(error.__cause__, "name", None) == "torch"
     children = {}
     flush_output()
-    for rank in order["ranks"]:
+    for rank in config["ranks"]:
         pid = os.fork()
         if pid == 0:
             os.environ.update(rank["env"])
-            (_be_rank if can_fork else _start_afresh)(order, scratch, rank["rank"])
+            (_be_rank if can_fork else _start_afresh)(config, scratch, rank["rank"])
         children[pid] = rank["rank"]
     _record_exits(children, scratch)
     os._exit(0)
@@ -110,23 +110,23 @@ def _hook_reads_the_rank() -> bool:
     return False
 
 
-def _serve_as_task(order: Dict[str, Any], scratch: str) -> NoReturn:
+def _serve_as_task(config: Dict[str, Any], scratch: str) -> NoReturn:
     """Stands where the launcher expects the program. MPI takes the child for the task, as under a wrapper script."""
-    variable = _rank_variable(order["inherited"])
+    variable = _rank_variable(config["inherited"])
     if variable is None:
         sys.exit("launchcheck's probe found no rank variable")
     rank = int(os.environ[variable])
-    scratch, order = _own_folder(scratch, rank)
-    size = os.environ.get(_SIZE_BESIDE.get(variable, ""), str(order["size"]))
-    if size != str(order["size"]):
-        _report_misplaced(scratch, f"it starts {size} ranks, and {order['size']} were planned")
-    own = next(each["env"] for each in order["ranks"] if each["rank"] == rank)
-    os.environ.update({name: own[name] for name in order["task_variables"] if name in own}, TMPDIR=scratch)
+    scratch, config = _own_folder(scratch, rank)
+    size = os.environ.get(_SIZE_BESIDE.get(variable, ""), str(config["size"]))
+    if size != str(config["size"]):
+        _report_misplaced(scratch, f"it starts {size} ranks, and {config['size']} were planned")
+    own = next(each["env"] for each in config["ranks"] if each["rank"] == rank)
+    os.environ.update({name: own[name] for name in config["task_variables"] if name in own}, TMPDIR=scratch)
     pid = os.fork()
     if pid == 0:
-        _start_afresh(order, scratch, rank)
-    with open(os.path.join(scratch, "guests"), "a") as guests:  # for the keeper
-        guests.write(f"{pid}\n")
+        _start_afresh(config, scratch, rank)
+    with open(os.path.join(scratch, "external-ranks"), "a") as external_ranks:  # for the supervisor
+        external_ranks.write(f"{pid}\n")
     _record_exits({pid: rank}, scratch)
     while True:  # until the trial ends: a task that leaves early can make the launcher kill the other ranks
         signal.pause()
@@ -135,13 +135,13 @@ def _serve_as_task(order: Dict[str, Any], scratch: str) -> NoReturn:
 def _own_folder(scratch: str, rank: int) -> Tuple[str, Dict[str, Any]]:
     """This host's folder may lie beside the one that the launcher names: hosts may share /tmp, or Ray may come later."""
     while True:
-        waits = not _read_order(scratch)["ranks"]
+        waits = not _read_config(scratch)["ranks"]
         for folder in (scratch, *glob.glob(glob.escape(scratch) + "-*")):
             with contextlib.suppress(FileNotFoundError):
-                order = _read_order(folder) if os.lstat(folder).st_uid == os.getuid() else {"ranks": ()}
-                if any(each["rank"] == rank for each in order["ranks"]):
-                    return folder, order
-                waits = waits and not order["ranks"]
+                config = _read_config(folder) if os.lstat(folder).st_uid == os.getuid() else {"ranks": ()}
+                if any(each["rank"] == rank for each in config["ranks"]):
+                    return folder, config
+                waits = waits and not config["ranks"]
         if not waits:
             _report_misplaced(scratch, f"it puts rank {rank} on {os.uname().nodename}, where that was not planned")
         time.sleep(0.02)

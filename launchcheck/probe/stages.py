@@ -30,8 +30,8 @@ def import_torch() -> Any:
 class Probe:
     """The method `stage_x` is stage x. Modules that import torch are imported only after the import stage."""
 
-    def __init__(self, order: Dict[str, Any], scratch: str, rank: int, journal: Journal) -> None:
-        self._order = order
+    def __init__(self, config: Dict[str, Any], scratch: str, rank: int, journal: Journal) -> None:
+        self._config = config
         self._scratch = scratch
         self._rank = rank
         self._journal = journal
@@ -42,7 +42,7 @@ class Probe:
         self._mpi: Any = None
 
     def run(self) -> bool:
-        for stage in self._order["stages"]:
+        for stage in self._config["stages"]:
             self._journal.arm()
             self._journal.write("begin", stage=stage)
             try:
@@ -61,7 +61,7 @@ class Probe:
         try:
             return import_package(name)
         except ImportFailed as error:
-            if name.partition(".")[0] in self._order["required"]:
+            if name.partition(".")[0] in self._config["required"]:
                 raise
             raise Skip(f"the job may not need it, and it does not load ({str(error).splitlines()[0]})") from error
 
@@ -77,7 +77,7 @@ class Probe:
 
     def stage_start(self) -> None:
         self._journal.measure("python", platform.python_version())
-        for name, value in self._order["program_variables"].items():
+        for name, value in self._config["program_variables"].items():
             os.environ.pop(name, None)
             if value is not None:
                 os.environ[name] = value
@@ -85,15 +85,15 @@ class Probe:
     def stage_packages(self) -> None:
         from . import packages
 
-        self._journal.measure("packages", packages.describe(self._order["imports"]))
+        self._journal.measure("packages", packages.describe(self._config["imports"]))
         self._journal.measure("versions", packages.versions())
-        if self._order["script"]:
-            self._journal.measure("syntax_error", packages.syntax_error(self._order["script"]))
+        if self._config["script"]:
+            self._journal.measure("syntax_error", packages.syntax_error(self._config["script"]))
 
     def stage_driver(self) -> None:
         from . import driver
 
-        self._journal.measure("driver", driver.describe(self._order["list_devices"]))
+        self._journal.measure("driver", driver.describe(self._config["list_devices"]))
 
     def stage_import(self) -> None:
         try:
@@ -110,7 +110,7 @@ class Probe:
     def stage_extensions(self) -> None:
         from . import extensions
 
-        extensions.load(self._order["extensions"])
+        extensions.load(self._config["extensions"])
         self._journal.measure("runtimes", extensions.loaded_runtimes())
 
     def stage_device(self) -> None:
@@ -118,7 +118,7 @@ class Probe:
         import torch
 
         torch.set_num_threads(1)
-        if self._order["device"] == "cpu":
+        if self._config["device"] == "cpu":
             from .cpu import Cpu
 
             self._device = Cpu()
@@ -128,8 +128,8 @@ class Probe:
         else:
             from .cuda import Cuda
 
-            numbers = [rank["rank"] for rank in self._order["ranks"]]
-            self._device = Cuda(self._order["ordinals"][numbers.index(self._rank)])
+            numbers = [rank["rank"] for rank in self._config["ranks"]]
+            self._device = Cuda(self._config["ordinals"][numbers.index(self._rank)])
             self._journal.measure("device", self._device.identity())
 
     def stage_kernel(self) -> None:
@@ -140,10 +140,10 @@ class Probe:
 
     def stage_memory(self) -> None:
         seen = {"resident_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
-        on_gpu = self._device is not None and self._order["device"] == "cuda"
+        on_gpu = self._device is not None and self._config["device"] == "cuda"
         self._journal.measure("memory", dict(seen, **(self._device.memory() if on_gpu else {})))
-        if on_gpu and self._order["gpu_memory_bytes"]:
-            self._device.allocate(self._order["gpu_memory_bytes"])
+        if on_gpu and self._config["gpu_memory_bytes"]:
+            self._device.allocate(self._config["gpu_memory_bytes"])
 
     def stage_events(self) -> None:
         self._need_torch()
@@ -153,11 +153,11 @@ class Probe:
         self._need_torch()
         from .group import Group
 
-        os.environ.update(self._order["variables"])
+        os.environ.update(self._config["variables"])
 
-        backend = self._order["backend"] or self._device.backend
+        backend = self._config["backend"] or self._device.backend
         if Group.possible(backend):
-            store, size = self._order["store"], self._order["size"]
+            store, size = self._config["store"], self._config["size"]
             self._group = Group(self._device, backend, self._journal, self._scratch, store, self._rank, size)
         self._need_group()
 
@@ -179,8 +179,8 @@ class Probe:
     def _time(self, group: Any) -> None:
         from . import bandwidth
 
-        across_hosts = len(self._order["ranks"]) < group.size
-        self._journal.measure("timings", bandwidth.sweep(group, self._order["thorough"], across_hosts))
+        across_hosts = len(self._config["ranks"]) < group.size
+        self._journal.measure("timings", bandwidth.sweep(group, self._config["thorough"], across_hosts))
 
     def stage_horovod(self) -> None:
         self._need_torch()
@@ -188,8 +188,8 @@ class Probe:
         from . import extensions, with_horovod
 
         self._journal.measure("runtimes", extensions.loaded_runtimes())
-        with_horovod.verify(self._horovod, self._device, self._journal, self._order["thorough"])
-        if self._order["timed_stack"] == "horovod":
+        with_horovod.verify(self._horovod, self._device, self._journal, self._config["thorough"])
+        if self._config["timed_stack"] == "horovod":
             self._time(with_horovod.Group(self._horovod, self._device, self._journal))
 
     def stage_mpi(self) -> None:
@@ -198,7 +198,7 @@ class Probe:
         from . import with_mpi
 
         with_mpi.verify(self._mpi, self._journal)
-        if self._order["timed_stack"] == "mpi":
+        if self._config["timed_stack"] == "mpi":
             self._time(with_mpi.Group(self._mpi, self._journal))
 
     def stage_teardown(self) -> None:

@@ -57,8 +57,9 @@ def _verify_ready_events(hvd: Any, device: Any, journal: Journal, rounds: int) -
         if not turn:
             journal.measure("starting_nccl", False)
         if fault:
-            when = " while the device was busy" if turn and device.backend == "nccl" else ""
-            raise WrongValues(f"Horovod's all-reduce{when}: {fault[0]}", fault[1] or [hvd.rank()])
+            out_of_order = turn > 0 and device.backend == "nccl"
+            when = " while the device was busy" if out_of_order else ""
+            raise WrongValues(f"Horovod's all-reduce{when}: {fault[0]}", fault[1] or [hvd.rank()], out_of_order)
 
 
 def _descent() -> Any:

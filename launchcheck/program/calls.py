@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple, Protocol
 
+from launchcheck.model.program import UseKind
 from launchcheck.program.values import ByRank, Device, Known, Outside, computed
 
 _PURE_FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -49,7 +50,7 @@ class Call(NamedTuple):
 
 
 class Note(Protocol):
-    def __call__(self, kind: str, value: str, known: Known = ..., certain: bool = ...) -> None: ...
+    def __call__(self, kind: UseKind, value: str, known: Known = ..., certain: bool = ..., **more: Any) -> None: ...
 
 
 def _device(kind: Any, index: int | None = None) -> Device:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from launchcheck.model.plan import UNKNOWN
-from launchcheck.model.program import Program
+from launchcheck.model.program import Program, UseKind
 from launchcheck.program.arguments import AskedForHelp, Parser
 from launchcheck.program.calls import Call, Note
 from launchcheck.program.certainty import Certainty
@@ -83,7 +83,7 @@ class CommandLine:
             return walk.end(may_succeed=True)
         if parser.whole and any(complaints):
             is_sure = all(complaints) and UNKNOWN not in "".join(program.arguments)
-            self._note("refuses", next(filter(None, complaints)), certain=is_sure)
+            self._note(UseKind.REFUSES, next(filter(None, complaints)), certain=is_sure)
         if any(word.startswith(UNKNOWN) for word in program.arguments) or (left_over and not parser.whole):
             walk.touch(Touches.ANYTHING, "an argument that was not followed")
         if parser.whole and (strict or not left_over):

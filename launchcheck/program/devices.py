@@ -2,10 +2,10 @@
 
 import ast
 import re
+from dataclasses import replace
 from typing import Any
 
-from launchcheck.model.program import DeviceChoice
-from launchcheck.model.records import replace
+from launchcheck.model.program import DeviceChoice, TrainerSize, UseKind
 from launchcheck.program.calls import Call, Note
 from launchcheck.program.values import Box, ByRank, Known, Made, Member, Outside, Scope, doubted
 from launchcheck.program.walk import Walk
@@ -82,15 +82,15 @@ class Devices:
         if isinstance(value, Known):
             index = _index(value.value, numbers_count)
             if index is not None:
-                self._note("device", str(index), value, is_sure)
+                self._note(UseKind.DEVICE, str(index), value, is_sure)
                 self._choose(call, (index if value.certain and is_sure else None,))
             elif str(value.value) == "cuda":
-                self._note("default-device", "", value, is_sure)
+                self._note(UseKind.DEFAULT_DEVICE, "", value, is_sure)
         elif isinstance(value, ByRank):
             indexes = tuple(_index(each, numbers_count) for each in value.values)
             is_local_rank = indexes == getattr(self._local_rank, "values", None)
             if is_local_rank:
-                self._note("rank-device", "", Known(None, value.certain), is_sure)
+                self._note(UseKind.RANK_DEVICE, "", Known(None, value.certain), is_sure)
             self.lost_one = True
             self._choose(call, indexes, is_local_rank)
         elif not (isinstance(value, Outside) and value.name.startswith("torch.")):  # that is a dtype
@@ -116,9 +116,16 @@ class Devices:
             if isinstance(each, Known) and type(each.value) is int:
                 written = number if listed is None else [getattr(item, "value", "…") for item in listed]
                 named = replace(each, origin=each.origin or f"devices={written}", flag="")
-                self._note("device", str(each.value), named, accelerator in ("gpu", "cuda"))
+                self._note(
+                    UseKind.DEVICE,
+                    str(each.value),
+                    named,
+                    accelerator in ("gpu", "cuda"),
+                    is_trainers_device=not each.origin,
+                )
         is_sure = all(each.certain for each in (devices, hosts) if isinstance(each, Known))
-        self._note("trainer", f"{number} {count_in(hosts)}", certain=is_sure and not getattr(devices, "exposed", False))
+        size = TrainerSize(number, count_in(hosts))
+        self._note(UseKind.TRAINER, "", certain=is_sure and not getattr(devices, "exposed", False), trainer=size)
 
 
 def count_in(value: Any) -> int:

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan, Rank
-from launchcheck.model.records import replace
 from launchcheck.program.calls import Call
 from launchcheck.program.certainty import Certainty
 from launchcheck.program.values import Box, ByRank, Known, Scope, by_rank, text_of
@@ -45,7 +45,7 @@ class Environment:
             values = [rank.env.get(name, inherited.get(name, UNKNOWN)) for rank in ranks[:_MOST_RANKS]]
             self._scope.names[name] = self._initial(plan, name, values or [inherited[name]], ranks, numbers)
         self._is_everywhere = set(ranks[0].env if ranks else ())
-        if not (plan.reach and plan.other_hosts):
+        if not (plan.remote and plan.other_hosts):
             self._is_everywhere |= {name for name, value in inherited.items() if UNKNOWN not in value}
 
     def _initial(self, plan: Plan, name: str, values: list[str], ranks: Sequence[Rank], numbers: list[int]) -> Any:
@@ -56,7 +56,7 @@ class Environment:
         if _BY_RANK.search(name) or len(set(values)) > 1:
             return by_rank(values) if self._has_one_host and not re.search("VISIBLE|RESTART", name) else None
         from_launcher = bool(ranks) and name in ranks[0].env
-        is_everywhere = from_launcher or not (plan.reach and plan.other_hosts) or plan.reach.passes(name)
+        is_everywhere = from_launcher or not (plan.remote and plan.other_hosts) or plan.remote.passes(name)
         is_same = self._has_one_host or not from_launcher or plan.ranks[-1].env.get(name) == values[0]
         return Known(values[0], is_everywhere, f"${name}") if is_same else None
 

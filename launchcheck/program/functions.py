@@ -4,9 +4,9 @@ import ast
 import contextlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from launchcheck.model.records import replace
 from launchcheck.program.calls import Call
 from launchcheck.program.certainty import methods_of
 from launchcheck.program.harmless import Touches, is_known_package, touched_by

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan
-from launchcheck.model.program import PATH_KINDS, Program, Use
+from launchcheck.model.program import PATH_KINDS, Program, Use, UseKind
 from launchcheck.program.arguments import Parser
 from launchcheck.program.calls import Call, pure_value
 from launchcheck.program.certainty import Ended
@@ -43,14 +43,14 @@ class Observer:
         self.devices = Devices(walk, self._note, self.env.local_rank)
         self.parallel = Parallel(walk, self._note, self.env)
 
-    def _note(self, kind: str, value: str, known: Known = _NO_VALUE, certain: bool = True) -> None:
+    def _note(self, kind: UseKind, value: str, known: Known = _NO_VALUE, certain: bool = True, **more: Any) -> None:
         walk, is_path = self._walk, kind in PATH_KINDS
         after = walk.files_gap if is_path or walk.is_stale else walk.gap
         certain = certain and known.certain and walk.on_main_way and not after
         visible, spelled_out = self.env.visible, self.command_line.is_spelled_out(known.flag)
         self.env.too_late |= kind.endswith("device")
         if not (is_path and walk.speculating):
-            use = Use(kind, value, walk.place(), certain, known.origin, known.flag, visible, self.asked_for_gpus, spelled_out, after=after)  # fmt: skip
+            use = Use(kind, value, walk.place(), certain, known.origin, known.flag, visible, self.asked_for_gpus, spelled_out, after=after, **more)  # fmt: skip
             walk.notes.append(use)
 
     def named(self, name: str) -> Any:
@@ -74,7 +74,7 @@ class Observer:
             return
         self.env.set(key, value)
         if text_of(key) == VISIBLE and self.env.visible != UNKNOWN:
-            self._note("visible", value.value, value)
+            self._note(UseKind.VISIBLE, value.value, value)
 
     def store(self, name: str, value: Any) -> None:
         self.changes_import_path |= bool(_IMPORT_MACHINERY.match(name))
@@ -134,10 +134,10 @@ class Observer:
         if name == "getattr" and len(call.arguments) == 2 and text_of(call.arguments[1]) and call.arguments[1].certain:
             return self._walk.attribute(call.arguments[0], call.arguments[1].value)
         if name == "horovod.torch.local_rank":
-            is_hvds = self._plan.launcher in ("horovodrun", "mpirun", "srun") or self._plan.task_of
+            is_hvds = self._plan.traits.serves_horovod or self._plan.task_of
             return self.env.local_rank if is_hvds else None
         if name in ("horovod.torch.rank", "torch.distributed.get_rank") and not (call.values or self.parallel.workers):
-            return self.env.rank if self._plan.launcher != "python" else None
+            return self.env.rank if not self._plan.traits.is_plain_python else None
         return NotImplemented
 
     def _extend_import_path(self, call: Call) -> None:

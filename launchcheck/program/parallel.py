@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from launchcheck.model.program import TorchGroup, Workers
+from launchcheck.model.program import TorchGroup, UseKind, Workers
 from launchcheck.program.calls import Call, Note
 from launchcheck.program.certainty import Certainty
 from launchcheck.program.devices import TRAINER, count_in
@@ -69,7 +69,7 @@ class Parallel:
             words = str(given.value).lower()
             backend = "default" if given.value is None else next((each for each in ("nccl", "gloo", "mpi") if each in words), "unknown")  # fmt: skip
         if backend == "nccl" and str(given.value).lower() == "nccl":
-            self._note("nccl", "", given)
+            self._note(UseKind.NCCL, "", given)
         group = TorchGroup(backend, self._walk.place(), backend != "unknown" and given.certain, self._walk.is_expected)
         if self.group is None:
             self.group, self.variables = group, self._env.changes()

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from launchcheck.model.plan import UNKNOWN
+from launchcheck.model.program import UseKind
 from launchcheck.program.calls import Call, Note
 from launchcheck.program.certainty import Certainty
 from launchcheck.program.harmless import Touches
@@ -135,7 +136,12 @@ class Paths:
             return
         if not self._is_coped_with(path):
             passes_a_new_folder = "/../" in path and self._coped_with
-            self._note("list" if kind == "search" else kind, path, value, kind != "search" and not passes_a_new_folder)
+            self._note(
+                UseKind.LIST if kind == "search" else UseKind(kind),
+                path,
+                value,
+                kind != "search" and not passes_a_new_folder,
+            )
 
     def named_by(self, argument: Known) -> str | None:
         """An argument that looks like input. `org/name` and a bare word may be a hub's id or a data set's name."""

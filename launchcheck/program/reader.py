@@ -4,10 +4,22 @@ import ast
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
+from launchcheck.model.enums import Device
 from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan
-from launchcheck.model.program import GPU_FRAMEWORKS, PATH_KINDS, Import, Program, TorchGroup, Use, Workers
-from launchcheck.model.records import replace
+from launchcheck.model.program import (
+    DEVICE_KINDS,
+    GPU_FRAMEWORKS,
+    PATH_KINDS,
+    Import,
+    Program,
+    ProgramKind,
+    TorchGroup,
+    Use,
+    UseKind,
+    Workers,
+)
 from launchcheck.program.devices import index_named_by
 from launchcheck.program.environment import FOR_THE_PROBE
 from launchcheck.program.import_path import ImportPath
@@ -34,7 +46,7 @@ _DO_AS_THEY_ARE_TOLD = ("torch", "torchvision", "torchaudio", "horovod")  # they
 
 def read_program(plan: Plan, env: Mapping[str, str], cwd: str, deadline: float = float("inf")) -> Program | None:
     program = plan.program
-    if program is None or program.kind in ("other", "unseen"):
+    if program is None or program.kind in (ProgramKind.OTHER, ProgramKind.UNSEEN):
         return program
     try:
         return _read(plan, program, env, program.cwd or cwd, Sources(deadline))
@@ -46,9 +58,9 @@ def read_program(plan: Plan, env: Mapping[str, str], cwd: str, deadline: float =
 
 def _entry(program: Program, sources: Sources, folders: Sequence[str]) -> tuple[Source | None, list[str]]:
     """The main file, and the packages that are imported before it."""
-    if program.kind == "code":
+    if program.kind == ProgramKind.CODE:
         return sources.of_text("-c", program.name) if program.name else None, []
-    if program.kind == "script":
+    if program.kind == ProgramKind.SCRIPT:
         is_folder = os.path.isdir(program.name)
         return sources.of_file(os.path.join(program.name, "__main__.py") if is_folder else program.name), []
     parts = program.name.split(".")
@@ -61,7 +73,7 @@ def _entry(program: Program, sources: Sources, folders: Sequence[str]) -> tuple[
 
 def _unread(program: Program) -> Program:
     """An installed module, or a file that could not be parsed."""
-    is_module = program.kind == "module"
+    is_module = program.kind == ProgramKind.MODULE
     is_a_server = is_module and program.name.partition(".")[0] in _START_WORKERS
     return replace(
         program,
@@ -142,19 +154,21 @@ def _group(program: Program, observer: Observer, sources: Sources, gap: str | No
 def _on_either(on_gpus: Sequence[Use], on_cpu: Sequence[Use]) -> list[Use]:
     """What it does with GPUs counts only where there are some. The rest is certain if it is so either way."""
 
-    def key(use: Use) -> tuple[str, str, str]:
-        return use.kind, use.value, use.place
+    def key(use: Use) -> tuple[object, ...]:
+        return use.kind, use.value, use.trainer, use.place
 
     others, own = {key(use): use for use in on_cpu}, set(map(key, on_gpus))
     merged = []
     for use in on_gpus:
         other = others.get(key(use))
-        if use.kind.endswith("device") or use.kind in ("nccl", "visible", "trainer"):
+        if use.kind in DEVICE_KINDS or use.kind in (UseKind.NCCL, UseKind.VISIBLE, UseKind.TRAINER):
             merged.append(use)
         else:
             certain = use.certain and bool(other and other.certain)
-            merged.append(replace(use, certain=certain, only_on=None if other else "cuda"))
-    return merged + [replace(use, only_on="cpu") for use in on_cpu if key(use) not in own and use.kind in PATH_KINDS]
+            merged.append(replace(use, certain=certain, only_on=None if other else Device.CUDA))
+    return merged + [
+        replace(use, only_on=Device.CPU) for use in on_cpu if key(use) not in own and use.kind in PATH_KINDS
+    ]
 
 
 def _on_both(found: Import, other: Import | None) -> Import:
@@ -169,9 +183,11 @@ def _named_by_arguments(program: Program, observer: Observer, uses: Sequence[Use
     may_pick = observer.env.visible is None and (observer.devices.lost_one or not observer.command_line.parsed)
     for value in (each for each in observer.command_line.named_values() if each.flag not in seen):
         if may_pick and (index := index_named_by(value.flag, str(value.value))):
-            yield Use("device", index, place, False, value.origin, value.flag, spelled_out=index != str(value.value))
+            yield Use(
+                UseKind.DEVICE, index, place, False, value.origin, value.flag, spelled_out=index != str(value.value)
+            )
         elif path := observer.paths.named_by(value):
-            yield Use("named-path", path, place, False, value.origin, value.flag)
+            yield Use(UseKind.NAMED_PATH, path, place, False, value.origin, value.flag)
 
 
 def _variables(observer: Observer, sources: Sources, gap: str | None) -> dict[str, str | None]:
@@ -188,15 +204,17 @@ def _with_conclusions(program: Program, observer: Observer, sources: Sources) ->
     kinds = {use.kind for use in sure}
     choice = program.device_choice
     is_alone = getattr(observer.env.local_rank, "value", None) == 0  # one rank a host
-    on_one = bool(choice and choice.ordinals and "device" in kinds) or ("default-device" in kinds and not choice)
+    on_one = bool(choice and choice.ordinals and UseKind.DEVICE in kinds) or (
+        UseKind.DEFAULT_DEVICE in kinds and not choice
+    )
     has_one_choice = choice is None or choice.by_local_rank
-    by_nccl = "nccl" in kinds and has_one_choice and VISIBLE not in program.variables
+    by_nccl = UseKind.NCCL in kinds and has_one_choice and VISIBLE not in program.variables
     others = tuple(GPU_FRAMEWORKS - {*_DO_AS_THEY_ARE_TOLD, "horovod.torch"})
     is_whole = not program.gap and not program.imports_any(others)
     names_no_gpu = not any(map(_ON_A_GPU.search, [*sources.words, *program.arguments]))
     return replace(
         program,
-        needs_a_gpu_a_rank="rank-device" in kinds or by_nccl or (is_alone and on_one),
+        needs_a_gpu_a_rank=UseKind.RANK_DEVICE in kinds or by_nccl or (is_alone and on_one),
         stays_on_cpu=is_whole and names_no_gpu and (observer.computes or not program.imports_any(("torch", "horovod"))),
         makes_no_group=is_whole and observer.computes and program.group is None,
     )

@@ -5,8 +5,7 @@ import os
 import time
 import warnings
 from collections.abc import Sequence
-
-from launchcheck.model.records import dataclass
+from dataclasses import dataclass
 
 MOST_FILES = 200
 _LARGEST_FILE_BYTES = 2**20

@@ -3,9 +3,9 @@
 import ast
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from launchcheck.model.records import dataclass, field, replace
 from launchcheck.program.sources import Source
 
 MOST_ITEMS = 64

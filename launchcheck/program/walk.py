@@ -4,10 +4,10 @@ import ast
 import contextlib
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from launchcheck.model.program import Import, Use
-from launchcheck.model.records import replace
+from launchcheck.model.program import Import, Use, UseKind
 from launchcheck.program.certainty import Ended
 from launchcheck.program.expressions import UNREAD
 from launchcheck.program.functions import Functions
@@ -181,7 +181,7 @@ class Walk(Functions):
                 is_lacking = isinstance(parent, Scope) and "__file__" in parent.names and parent.folders
                 is_sure = self.on_main_way and not (self.files_gap or self.import_gap)
                 if is_lacking and is_sure and not self._sources.entries(folders[0], part):
-                    self.notes.append(Use("absent-module", name, self.place(), False))
+                    self.notes.append(Use(UseKind.ABSENT_MODULE, name, self.place(), False))
                 self.touch(Touches.ANYTHING, f"import {name}")
                 return Outside(UNREAD + name)
             is_new = (path or inside[0]) not in self._modules

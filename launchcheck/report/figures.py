@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from launchcheck.model.enums import Device, Severity
 from launchcheck.model.report import Report
 from launchcheck.model.words import count, size
 from launchcheck.report.markup import Markup, tag
@@ -25,11 +26,11 @@ def _hosts_to_show(report: Report) -> tuple[list[str], list[Markup]]:
 def rank_map(report: Report) -> Iterator[Markup]:
     hosts, more = _hosts_to_show(report)
     placed = {place.rank: place for place in report.placements}
-    culprits = {rank for finding in report.findings if finding.severity == "error" for rank in finding.ranks}
+    culprits = {rank for finding in report.findings if finding.severity == Severity.ERROR for rank in finding.ranks}
     cells: dict[str, list[Markup]] = {host: [] for host in hosts}
     for rank in (rank for rank in report.evidence.plan.ranks if rank.host in cells):
         place = placed.get(rank.rank)
-        unplaced = "CPU" if report.device == "cpu" else "?"
+        unplaced = "CPU" if report.device == Device.CPU else "?"
         device = unplaced if place is None else "no GPU" if place.index is None else f"GPU {place.index}"
         kind = "rank error" if rank.rank in culprits else "rank"
         cells[rank.host].append(
@@ -77,12 +78,12 @@ def bandwidth_chart(report: Report) -> Iterator[Markup]:
 
 def heat_map(report: Report) -> Iterator[Markup]:
     """The all-reduce between pairs where that was tried, and otherwise the agents' plain TCP streams."""
-    sweep = report.evidence.sweep
+    survey = report.evidence.survey
     speeds = {ends: pair.busbw_gbps or 0 for pair in report.pairs for ends in (pair.hosts, pair.hosts[::-1])}
     caption = "busbw of the all-reduce between two hosts, in GB/s."
-    if not speeds and sweep:
-        speeds = {(rate.source, rate.target): rate.gbps for rate in sweep.rates}
-        speeds |= {(miss.source, miss.target): 0 for miss in sweep.misses if not miss.instead}
+    if not speeds and survey:
+        speeds = {(rate.source, rate.target): rate.gbps for rate in survey.rates}
+        speeds |= {(miss.source, miss.target): 0 for miss in survey.misses if not miss.instead}
         caption = "One TCP stream from the row's host to the column's, in GB/s. --level full measures the all-reduce."
     if not speeds:
         return

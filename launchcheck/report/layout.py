@@ -2,6 +2,7 @@
 
 import shlex
 
+from launchcheck.model.enums import Device
 from launchcheck.model.report import Report
 from launchcheck.report.text import printable
 
@@ -26,7 +27,7 @@ def render_layout(report: Report) -> str:
                 str(rank.rank),
                 rank.host,
                 str(rank.local_rank),
-                gpus.get(rank.rank, "cpu" if report.device == "cpu" else "?"),
+                gpus.get(rank.rank, "cpu" if report.device == Device.CPU else "?"),
                 own,
             )
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from launchcheck.model.enums import PairStatus
 from launchcheck.model.report import Pair
 
 _MOST_HOSTS = 12
@@ -11,7 +12,7 @@ _MOST_PAIRS = 8
 def _cell(pair: Pair | None) -> str:
     if pair is None or pair.busbw_gbps is None:
         return "FAIL" if pair else "-"
-    return f"{pair.busbw_gbps:.3g}" + "!" * (pair.status != "pass")
+    return f"{pair.busbw_gbps:.3g}" + "!" * (pair.status != PairStatus.PASS)
 
 
 def matrix(hosts: Sequence[str], pairs: Sequence[Pair]) -> Iterator[str]:

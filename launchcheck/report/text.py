@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from launchcheck.model.enums import CheckStatus, Device, Level, Verdict
 from launchcheck.model.report import Finding, Report
+from launchcheck.model.stages import Stage
 from launchcheck.model.words import count, listed
 from launchcheck.report.matrix import matrix
 
@@ -40,9 +42,9 @@ def render(report: Report, colour: bool = False, ending: str | None = None, body
     lines = [paint("bold", "launchcheck") + "  " + paint("", " · ".join(heading(report)))]
     if body:
         lines += ["", body]
-    elif report.verdict != "fail":
+    elif report.verdict != Verdict.FAIL:
         lines += _checks(report, paint)
-    if report.pairs and report.evidence.request.level == "full":
+    if report.pairs and report.evidence.request.level == Level.FULL:
         lines += ["", *(paint("", line) for line in matrix(report.evidence.plan.hosts, report.pairs))]
     for finding in report.findings[:_MOST_FINDINGS]:
         lines += ["", *_finding(finding, paint)]
@@ -57,7 +59,7 @@ def render_findings(findings: Sequence[Finding], colour: bool) -> str:
 
 
 def summary(report: Report, words: str | None = None) -> str:
-    place = f", {_on_cpu(report)}" if report.device == "cpu" and report.evidence.plan.launcher else ""
+    place = f", {_on_cpu(report)}" if report.device == Device.CPU and report.evidence.plan.launcher else ""
     left_out = _left_out(report)
     rest = f", but for {listed(left_out)}" if left_out else ""
     return f"{words or _VERDICTS[report.verdict]}{rest} ({report.evidence.seconds:.1f} s{place})"
@@ -65,10 +67,10 @@ def summary(report: Report, words: str | None = None) -> str:
 
 def _left_out(report: Report) -> list[str]:
     """What bears on the job and was not checked."""
-    if report.verdict not in ("pass", "warn"):
+    if report.verdict not in (Verdict.PASS, Verdict.WARN):
         return []
     plan = report.evidence.plan
-    skipped = {check.name for check in report.checks if check.status == "skipped"}
+    skipped = {check.name for check in report.checks if check.status == CheckStatus.SKIPPED}
     parts = {
         "the program's arguments": plan.program and plan.program.arguments_unread,
         "its workers": "workers" in skipped,
@@ -80,7 +82,7 @@ def _left_out(report: Report) -> list[str]:
 
 def _on_cpu(report: Report) -> str:
     trial = report.evidence.job_trial
-    if trial is None or "allreduce" in trial.stages or report.evidence.plan.controller == "gloo":
+    if trial is None or Stage.ALLREDUCE in trial.stages or report.evidence.plan.controller == "gloo":
         return "on CPU with Gloo"
     return "on CPU" + (" with MPI" if trial.collective_stages else "")
 
@@ -92,7 +94,7 @@ def heading(report: Report) -> Iterator[str]:
         yield f"{count(len(plan.ranks), 'rank')} on {count(len(plan.hosts), 'host')}"
     if torch:
         yield f"torch {torch.version}"
-    if report.device == "cpu" and plan.launcher:
+    if report.device == Device.CPU and plan.launcher:
         yield _on_cpu(report)
     elif torch:
         yield from (f"{name} {version}" for name, version in (("CUDA", torch.cuda), ("NCCL", torch.nccl)) if version)
@@ -103,11 +105,11 @@ def heading(report: Report) -> Iterator[str]:
 def _checks(report: Report, paint: Painter) -> Iterator[str]:
     skipped: dict[str, list[str]] = {}
     for check in report.checks:
-        if check.status == "pass" and check.name not in ("command", "program"):
+        if check.status == CheckStatus.PASS and check.name not in ("command", "program"):
             yield f"  {paint('pass', 'pass')}  " + paint(
                 "", f"{check.name:<10} {check.detail}".replace("\n", "\n" + " " * 19)
             )
-        elif check.status == "skipped":
+        elif check.status == CheckStatus.SKIPPED:
             skipped.setdefault(check.detail, []).append(check.name)
     for reason, names in skipped.items():
         yield paint("dim", f"  skip  {listed(names, 20)}: {reason}")

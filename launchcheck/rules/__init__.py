@@ -1,1 +1,1 @@
-"""Evidence → findings, one file a subject, with no I/O. `verdict.judge` is the way in."""
+"""Analysis → diagnoses, a folder a subject, with no I/O. registry.py lists the rules, and `verdict.judge` runs them."""

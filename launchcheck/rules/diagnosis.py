@@ -1,17 +1,11 @@
 """What a rule returns. Other rules go by its fields; severity.py weighs it, and wording.py puts it into words."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from enum import Enum
 
-from launchcheck.model.records import dataclass
-
-
-class Basis(Enum):
-    """What a diagnosis rests on."""
-
-    OBSERVED = "observed"  # a process met the fault while it did what the job will do
-    CERTAIN = "certain"  # it follows from the command and the host's facts, or from source followed without a gap
-    INFERRED = "inferred"  # a guess, a convention, or a value that something not followed could have changed
+from launchcheck.model.enums import Basis
+from launchcheck.model.stages import Stage
 
 
 class Impact(Enum):
@@ -62,7 +56,7 @@ class Diagnosis:
     doubt: str | None = None  # why it is no more than inferred
     ranks: tuple[int, ...] = ()  # the culprits, never the bystanders
     hosts: tuple[str, ...] = ()
-    stage: str | None = None  # where the probe was, if it was seen there
+    stage: Stage | None = None  # where the probe was, if it was seen there
     workaround: tuple[tuple[str, str], ...] = ()  # the variables with which the trial passes
     differs_in: tuple[str, ...] = ()  # for hosts-differ: torch, NCCL, the MTU
 
@@ -91,7 +85,7 @@ def diagnosis(
     details: Sequence[Line | None] = (),
     ranks: Iterable[int] = (),
     hosts: Iterable[str] = (),
-    stage: str | None = None,
+    stage: Stage | None = None,
 ) -> Diagnosis:
     """A `doubt` makes it inferred, whatever `basis` is. Empty lines are dropped."""
     return Diagnosis(
@@ -116,7 +110,7 @@ def incomplete(
     *,
     ranks: Iterable[int] = (),
     hosts: Iterable[str] = (),
-    stage: str | None = None,
+    stage: Stage | None = None,
 ) -> Diagnosis:
     """A miss of launchcheck's own. It says nothing of the job, and makes the verdict inconclusive."""
     return diagnosis("check-incomplete", check, INFERRED, facts, fix, ranks=ranks, hosts=hosts, stage=stage)

@@ -3,10 +3,10 @@
 import shlex
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 
 from launchcheck.catalog.codes import CODES
 from launchcheck.model.plan import Plan
-from launchcheck.model.records import replace
 from launchcheck.model.words import host_ranges
 from launchcheck.rules.diagnosis import (
     Diagnosis,
@@ -30,7 +30,7 @@ def without_hosts(plan: Plan, bad: Collection[str]) -> list[str]:
         "<excluded>": ",".join(names),
         "<excluded@>": "@".join(names),
     }
-    template = plan.reach.relaunch if plan.reach else ()
+    template = plan.remote.relaunch if plan.remote else ()
     words = [
         head + equals + values.get(tail, tail) for head, equals, tail in (word.rpartition("=") for word in template)
     ]
@@ -45,7 +45,7 @@ def with_way_round(found: Diagnosis, plan: Plan) -> Diagnosis:
     """Ends an error that lies on some of the hosts with the command for the others. Links see to that themselves."""
     if not found.stops_the_job or found.check in ("network", "pairs") or found.code in _NOT_THE_HOSTS_FAULT:
         return found
-    if not (plan.reach or plan.task_of):
+    if not (plan.remote or plan.task_of):
         return found
     fixes = found.fixes if found.fixes or found.workaround else (CODES[found.code].fix,)
     return replace(found, fixes=(*fixes, *without_hosts(plan, found.hosts)))

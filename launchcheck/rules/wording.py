@@ -3,19 +3,18 @@
 from collections.abc import Iterator, Sequence
 
 from launchcheck.catalog.codes import CODES
+from launchcheck.model.enums import Severity
 from launchcheck.model.report import Finding
 from launchcheck.model.words import host_ranges, numbered
 from launchcheck.rules.diagnosis import Citation, Diagnosis, Fact, Line
 
 
-def worded(found: Diagnosis, severity: str) -> Finding:
+def worded(found: Diagnosis, severity: Severity) -> Finding:
     lines = _message(found)
     if found.doubt:
-        lines.append(f"{'Only a warning' if severity == 'warning' else 'Not certain'}: {found.doubt}.")
+        lines.append(f"{'Only a warning' if severity == Severity.WARNING else 'Not certain'}: {found.doubt}.")
     message, fix = "\n".join(lines), "\n".join(_fixes(found))
-    return Finding(
-        found.code, severity, message, fix, found.check, found.ranks, found.hosts, found.stage, found.basis.value
-    )
+    return Finding(found.code, severity, message, fix, found.check, found.ranks, found.hosts, found.stage, found.basis)
 
 
 def headline(found: Diagnosis) -> str:

@@ -4,37 +4,25 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
+from launchcheck.model import option_values as values
 from launchcheck.model.errors import InputError
-from launchcheck.model.settings import Settings
-from launchcheck.store import values
+from launchcheck.model.settings import OPTIONS, Settings
 from launchcheck.store.files import read_user_file
 
 SITE_FILE = "/etc/launchcheck/config.toml"
 _PROJECT_FILE = "launchcheck.toml"
 _LARGEST_FILE_BYTES = 2**20
-_READERS: dict[str, Callable[[object], object]] = {
-    "level": values.one_of("static", "quick", "full"),
-    "device": values.one_of("auto", "cuda", "cpu"),
-    "engine": values.one_of("ray", "direct"),
-    "ray_address": values.text,
-    "inventory": values.text,
-    "timeout": values.seconds,
-    "gpu_memory": values.size_bytes,
-    "host_memory": values.size_bytes,
-    "min_busbw": values.gigabytes_per_second,
-    "ignore": values.words,
-    "stop_on": values.words,
-    "warn_only": values.switch,
-    "strict": values.switch,
-    "output": values.text,
-    "history": values.switch,
-    "no_history": values.switch,
-    "rehearse": values.switch,
-    "rehearse_steps": values.whole_number,
-}
+# A switch that a flag turns off has two names: `history = false`, and `no_history = true`.
+_NAMES = {name: name for name in OPTIONS} | {f"no_{name}": name for name in OPTIONS if OPTIONS[name].turns_off}
+
+
+class _Given(NamedTuple):
+    name: str
+    value: object
+    where: str  # it was said, for a message
 
 
 def load_settings(flags: Mapping[str, object], env: Mapping[str, str], cwd: str, site_only: bool = False) -> Settings:
@@ -42,23 +30,33 @@ def load_settings(flags: Mapping[str, object], env: Mapping[str, str], cwd: str,
 
     `site_only` is for root in a prolog: no variable, and no file but the site's and the one that a flag names.
     """
-    env = {} if site_only else env
-    files = filter(os.path.isfile, [SITE_FILE]) if site_only else _default_files(env, cwd)
     flags = {name: value for name, value in flags.items() if value is not None}
-    chosen = flags.get("config") or env.get("LAUNCHCHECK_CONFIG")
-    given: list[tuple[str, object, str]] = []  # name, value, and where it was said, weakest first
-    for path in [*files, *([str(chosen)] if chosen else [])]:
-        given += [(key.lower().replace("-", "_"), value, f"{path}: {key}") for key, value in _read_toml(path).items()]
-    variables = [("ray_address", "RAY_ADDRESS"), *((name, f"LAUNCHCHECK_{name.upper()}") for name in _READERS)]
-    given += [(name, env[variable], variable) for name, variable in variables if env.get(variable)]
-    given = [each for each in given if each[0] != "rehearse"]  # it runs the user's program, so only the flag may ask
-    given += [(name, value, "--" + name.replace("_", "-")) for name, value in flags.items() if name != "config"]
+    chosen = flags.pop("config", None)
+    if site_only:
+        env, files = {}, list(filter(os.path.isfile, [SITE_FILE]))
+    else:
+        files = list(_default_files(env, cwd))
+    if chosen := chosen or env.get("LAUNCHCHECK_CONFIG"):
+        files.append(str(chosen))
+    flag_only = [name for name, option in OPTIONS.items() if option.is_flag_only]
+    weakest_first = [each for each in (*_in_files(files), *_in_variables(env)) if each.name not in flag_only]
+    weakest_first += [_Given(name, value, "--" + name.replace("_", "-")) for name, value in flags.items()]
     merged: dict[str, Any] = {}
-    for name, value, where in given:
-        read = _read(name, value, where)
-        name, read = ("history", not read) if name == "no_history" else (name, read)
-        merged[name] = tuple(dict.fromkeys(merged.get(name, ()) + read)) if name in ("ignore", "stop_on") else read
+    for given in weakest_first:
+        name, value = _read(given)
+        merged[name] = tuple(dict.fromkeys(merged.get(name, ()) + value)) if OPTIONS[name].takes_codes else value
     return Settings(**merged)
+
+
+def _in_files(paths: list[str]) -> Iterator[_Given]:
+    for path in paths:
+        for key, value in _read_toml(path).items():
+            yield _Given(key.lower().replace("-", "_"), value, f"{path}: {key}")
+
+
+def _in_variables(env: Mapping[str, str]) -> Iterator[_Given]:
+    variables = [("ray_address", "RAY_ADDRESS"), *((name, f"LAUNCHCHECK_{name.upper()}") for name in _NAMES)]
+    return (_Given(name, env[variable], variable) for name, variable in variables if env.get(variable))
 
 
 def says_warn_only(flags: Mapping[str, object], env: Mapping[str, str], cwd: str) -> bool:
@@ -74,13 +72,16 @@ def says_warn_only(flags: Mapping[str, object], env: Mapping[str, str], cwd: str
     return False
 
 
-def _read(name: str, value: object, where: str) -> Any:
-    if name not in _READERS:
-        raise InputError(f"{where} is not an option; the options are {', '.join(_READERS).replace('_', '-')}")
+def _read(given: _Given) -> tuple[str, Any]:
+    """The field of `Settings`, and its value."""
+    if given.name not in _NAMES:
+        raise InputError(f"{given.where} is not an option; the options are {', '.join(_NAMES).replace('_', '-')}")
+    name = _NAMES[given.name]
     try:
-        return _READERS[name](value)
+        value = OPTIONS[name].read(given.value)
     except ValueError as error:
-        raise InputError(f"{where} {error}, not {value!r:.60}") from error
+        raise InputError(f"{given.where} {error}, not {given.value!r:.60}") from error
+    return name, value if name == given.name else not value
 
 
 def _default_files(env: Mapping[str, str], cwd: str) -> Iterator[str]:

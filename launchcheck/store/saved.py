@@ -1,16 +1,17 @@
 """Opens a saved JSON report."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from launchcheck.model.codec import decode
+from launchcheck.model.enums import Purpose
 from launchcheck.model.errors import InputError
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.plan import Rank
-from launchcheck.model.program import GPU_FRAMEWORKS, Program, TorchGroup
-from launchcheck.model.records import replace
 from launchcheck.model.report import SCHEMA
 from launchcheck.store.files import read_user_file
+from launchcheck.store.migrations import migrated
 
 _LARGEST_FILE_BYTES = 256 * 2**20
 
@@ -31,18 +32,6 @@ def parse_document(text: str, path: str, what: str) -> dict[str, Any]:
     return dict(document)
 
 
-def _with_conclusions(program: Program) -> Program:
-    """The first reports lack what the reader now concludes. Their rules took it from the imports."""
-    by_local_rank = program.device_choice is None or program.device_choice.by_local_rank
-    on_gpus = not program.source_read or program.imports_any(tuple(GPU_FRAMEWORKS))
-    makes_a_group = program.imports_any(("torch.distributed",)) or not program.imports_any(("horovod", "mpi4py"))
-    return replace(
-        program,
-        needs_a_gpu_a_rank=by_local_rank and on_gpus,
-        group=TorchGroup("default", program.name) if makes_a_group else None,
-    )
-
-
 def load_evidence(path: str) -> Evidence:
     document = parse_document(read_user_file(path, _LARGEST_FILE_BYTES), path, "report")
     if document.get("plan", True) is None:
@@ -51,11 +40,11 @@ def load_evidence(path: str) -> Evidence:
         raise InputError(f"{path} holds no evidence, so it is not a whole report")
     try:
         evidence, public = decode(Evidence, document["evidence"], "evidence"), document.get("plan")
-        if not evidence.nodes or any(not trial.ranks and trial.purpose != "rehearsal" for trial in evidence.trials):
+        if not evidence.nodes or any(
+            not trial.ranks and trial.purpose != Purpose.REHEARSAL for trial in evidence.trials
+        ):
             raise InputError("it lists no host, or a trial with no rank")
-        program = evidence.plan.program
-        if program and "needs_a_gpu_a_rank" not in document["evidence"]["plan"]["program"]:
-            evidence = replace(evidence, plan=replace(evidence.plan, program=_with_conclusions(program)))
+        evidence = migrated(evidence, document["evidence"])
         if evidence.plan.ranks or not isinstance(public, dict):
             return evidence
         ranks = decode(tuple[Rank, ...], public.get("ranks", []), "plan.ranks")  # a large report has them only once

@@ -86,7 +86,9 @@ def test_root_reads_nothing_of_the_users(job):
 def test_it_imports_no_engine(job):
     code = "import sys; from launchcheck.cli.main import run; run(['prolog']); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], env=job.with_gpus(1).env, text=True).split()
-    assert "launchcheck.node.facts" in modules and not {"torch", "ray", "rich", "launchcheck.engines"} & set(modules)
+    assert "launchcheck.agent.host.facts" in modules and not {"torch", "ray", "rich", "launchcheck.engines"} & set(
+        modules
+    )
 
 
 def test_a_file_for_prometheus(job):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from launchcheck.rules.visibility import visible_gpus
+from launchcheck.analysis.visibility import visible_gpus
 from tests.support.evidence import node
 from tests.support.gpus import V100, uuid
 from tests.support.job import with_enough_time
@@ -34,7 +34,7 @@ def static(job, ranks, **env):
     return job.check(torchrun(ranks), "--level static --ignore import-failed", **env)
 
 
-def landed(result):
+def assigned(result):
     return [place["index"] for place in result.report["placements"]]
 
 
@@ -103,7 +103,7 @@ def test_each_finding_has_the_table_and_a_fix_that_works(job, cards, value, rank
     fix = shlex.split(finding["fix"].splitlines()[0])
     variables = dict(word.split("=") for word in fix if word.startswith("CUDA_"))
     fixed = job.plan(shlex.join(fix[len(variables) :]), **{CVD: value} | variables)
-    assert fixed.status == 0 and None not in landed(fixed)
+    assert fixed.status == 0 and None not in assigned(fixed)
 
 
 def test_a_mig_instance_has_its_own_memory(job):
@@ -115,13 +115,13 @@ def test_a_mig_instance_has_its_own_memory(job):
 def test_on_mixed_cards_the_driver_is_asked(job):
     job.with_gpus([V100 | {"speed": 99}, V100, {}])  # the driver's idea of fastest is not ours
     asked = static(job, 1, **{CVD: "1"})
-    assert (landed(asked), asked.only("device-order", "warning")["fix"].split()[0]) == (
+    assert (assigned(asked), asked.only("device-order", "warning")["fix"].split()[0]) == (
         [2],
         "CUDA_DEVICE_ORDER=PCI_BUS_ID",
     )
-    assert landed(static(job, 1, **{CVD: "0"}).passes()) == [0]
+    assert assigned(static(job, 1, **{CVD: "0"}).passes()) == [0]
     assert "may not mean" in job.plan(torchrun(1), **{CVD: "0"}).only("device-order", "warning")["message"]
-    assert landed(job.plan(torchrun(1), **{CVD: "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}).passes()) == [1]
+    assert assigned(job.plan(torchrun(1), **{CVD: "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}).passes()) == [1]
 
 
 def test_one_gpu_a_task_from_slurm(job):
@@ -172,7 +172,7 @@ def test_nvml_that_hangs_neither_hangs_nor_fails_the_check(job, traces, cards, h
     result = with_enough_time(
         lambda timeout: job.check(torchrun(2), f"--level static --ignore import-failed {timeout}"), 4
     )
-    assert (result.passes().statuses["health"], len(landed(result))) == ("skipped", 2)
+    assert (result.passes().statuses["health"], len(assigned(result))) == ("skipped", 2)
     assert not traces.left()
 
 

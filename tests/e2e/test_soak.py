@@ -53,6 +53,6 @@ def test_signals_at_seeded_moments(job, traces):
             process.send_signal(ending)
             errors = process.communicate(timeout=60)[1]
         assert process.returncode in (0, -ending) and "Traceback" not in errors, (number, delay_s, errors)
-        if ending == signal.SIGKILL:  # the keepers need a moment
+        if ending == signal.SIGKILL:  # the supervisors need a moment
             wait_for(lambda: not traces.left())
         assert not traces.left(), (number, ending, command, delay_s)

@@ -12,21 +12,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from launchcheck import InputError
+from launchcheck.agent.host.binaries import read_library
+from launchcheck.analysis.visibility import visible_gpus
 from launchcheck.inventory.nvidia_smi import read_xml
 from launchcheck.logs.scan import Scanner
 from launchcheck.model.evidence import Evidence, Request
 from launchcheck.model.program import Program
+from launchcheck.model.secrets import without_secrets
 from launchcheck.model.words import host_ranges
-from launchcheck.node.binaries import read_library
 from launchcheck.plan.command import make_plan
 from launchcheck.plan.context import Context
-from launchcheck.plan.slurm import expand_hosts
+from launchcheck.plan.slurm.allocation import expand_hosts
 from launchcheck.program.reader import read_program
 from launchcheck.report.formats import format_for
-from launchcheck.rules.first_cause import explain
-from launchcheck.rules.verdict import judge
-from launchcheck.rules.visibility import visible_gpus
-from launchcheck.run.secrets import without_secrets
+from launchcheck.rules.judge import judge
+from launchcheck.rules.logs.first_cause import explain
 from launchcheck.store.saved import load_evidence
 from tests.support.evidence import node
 from tests.support.gpus import smi_xml
@@ -156,7 +156,9 @@ def test_commands(launcher, words, in_allocation):
             [*launcher.split(), *words],
             Context({"PATH": "", **(SLURM if in_allocation else {})}, "/nowhere", host, lambda _: 2),
         )
-        assert not plan.reach or plan.reach.kind != "ssh" or not any(name.startswith("-") for name in plan.other_hosts)
+        assert (
+            not plan.remote or plan.remote.kind != "ssh" or not any(name.startswith("-") for name in plan.other_hosts)
+        )
         if len(plan.ranks) < 100:
             render_all(Evidence(plan, (host,), Request("plan")))
 
@@ -218,7 +220,8 @@ def test_xml(content):
 
 @given(st.lists(st.sampled_from(_SCANNER_INPUT).map(str.encode) | st.binary(max_size=5), max_size=12))
 def test_logs(parts):
-    verdict, findings = explain(list(Scanner().events("log", parts)))
+    report = explain(list(Scanner().events("log", parts)))
+    verdict, findings = report.verdict, report.findings
     assert (verdict == "pass") == (not findings)
 
 

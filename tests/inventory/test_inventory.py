@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from launchcheck.inventory.nvidia_smi import read_xml
 from launchcheck.model.errors import InputError
-from launchcheck.rules.health import node_findings
+from launchcheck.rules.devices.health import node_findings
 from launchcheck.rules.severity import severity
 from tests.support.gpus import smi_xml, uuid
 

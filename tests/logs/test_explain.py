@@ -7,7 +7,7 @@ import pytest
 from launchcheck.catalog.codes import CODES
 from launchcheck.catalog.signatures import SIGNATURES
 from launchcheck.logs.scan import Scanner
-from launchcheck.rules.first_cause import explain
+from launchcheck.rules.logs.first_cause import explain
 
 FAILED = """\
 {0}gpu1:10:10 [0] NCCL INFO NET/Plugin : libnccl-net.so: cannot open shared object file
@@ -26,9 +26,10 @@ HOROVOD = FAILED.format("[1,0]<stderr>:", "[1,3]<stderr>:")
 
 def explained(text, piece_bytes=10**9):
     content = text.encode()
-    return explain(
+    report = explain(
         list(Scanner().events("log", (content[at : at + piece_bytes] for at in range(0, len(content), piece_bytes))))
     )
+    return report.verdict, list(report.findings)
 
 
 @pytest.mark.parametrize(

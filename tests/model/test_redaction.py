@@ -1,7 +1,7 @@
 import pytest
 
 from launchcheck.model.redaction import end_of, redacted, shortened
-from launchcheck.run.secrets import Secrets
+from launchcheck.model.secrets import Secrets
 
 KEY = "Zq7xZq7xZq7xZq7xZq7xZq7x"
 

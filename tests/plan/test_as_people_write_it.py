@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from launchcheck.model.errors import InputError
-from launchcheck.plan.slurm import expand_hosts
+from launchcheck.plan.slurm.allocation import expand_hosts
 from tests.support.evidence import plan_of
 from tests.support.gpus import smi_xml
 from tests.support.needs import ROOT

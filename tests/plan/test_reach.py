@@ -24,12 +24,12 @@ ALLOCATION = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "node[1-3]", "SLURM_TAS
     ],
 )
 def test_the_launchers_own_way_to_its_hosts(command, env, argv, certain):
-    reach = plan_of(command, env).reach
-    assert (" ".join(reach.argv), reach.certain) == (argv, certain)
+    remote = plan_of(command, env).remote
+    assert (" ".join(remote.argv), remote.certain) == (argv, certain)
 
 
 def test_one_host_needs_none():
-    assert plan_of("horovodrun -np 2 -H localhost:2 python t.py").reach is None
+    assert plan_of("horovodrun -np 2 -H localhost:2 python t.py").remote is None
 
 
 def test_open_mpi_leaves_variables_behind():

@@ -1,6 +1,7 @@
 import pytest
 
-from launchcheck.model.trial import Failure, Membership
+from launchcheck.model.measurements import Membership
+from launchcheck.model.trial import Failure
 from launchcheck.report.text import render
 from tests.support.evidence import found, judged, rank_at, trial
 

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from launchcheck.model.network import Miss, Rate, Sweep
+from launchcheck.model.network import FailedConnection, NetworkSurvey, Rate
 from launchcheck.model.node import FabricPort, HostMemory, Interface
 from launchcheck.model.words import host_ranges
 from launchcheck.report.formats import as_json
 from launchcheck.report.text import render
-from launchcheck.rules.verdict import judge
+from launchcheck.rules.judge import judge
 from launchcheck.store.saved import load_evidence
 from tests.support.evidence import gpu, judged, node
 from tests.support.faulty_cluster import isolated, many_hosts
@@ -66,7 +66,7 @@ def test_a_slow_host_is_an_error_only_below_the_least():
 def test_sockets_are_slow_only_if_a_plain_stream_is_too(busbw_gbps, stream_gbps, megabits, warns):
     start = many_hosts(2)
     nodes = [replace(each, interfaces=(replace(each.interfaces[0], megabits=megabits),)) for each in start.nodes]
-    start = replace(start, nodes=tuple(nodes), sweep=Sweep(2, rates=(Rate("node1", "node2", stream_gbps),)))
+    start = replace(start, nodes=tuple(nodes), survey=NetworkSurvey(2, rates=(Rate("node1", "node2", stream_gbps),)))
     report, _ = isolated(start, lambda *_: busbw_gbps)
     assert culprits(report) == [("low-bandwidth", "warning", ["node1", "node2"])] * warns
 
@@ -96,8 +96,11 @@ def test_a_small_shm_is_the_error_when_turning_it_off_cures():
 
 
 def test_a_dead_link_that_nccl_does_not_use_is_a_warning():
-    misses = (Miss("node2", "node3", "10.1.0.3", "no answer"), Miss("node3", "node2", "10.1.0.2", "no answer"))
-    start = replace(many_hosts(4, gpus=1), sweep=Sweep(12, misses))
+    misses = (
+        FailedConnection("node2", "node3", "10.1.0.3", "no answer"),
+        FailedConnection("node3", "node2", "10.1.0.2", "no answer"),
+    )
+    start = replace(many_hosts(4, gpus=1), survey=NetworkSurvey(12, misses))
     assert culprits(isolated(start, lambda *_: 9.0)[0]) == [("rendezvous-timeout", "warning", ["node2", "node3"])]
     report, rounds = isolated(start, lambda *_: None)
     assert (culprits(report), rounds) == ([("rendezvous-timeout", "error", ["node2", "node3"])], 0)

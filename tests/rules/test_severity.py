@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from launchcheck.model.enums import Basis
 from launchcheck.model.node import HostMemory
 from launchcheck.rules import wording
-from launchcheck.rules.diagnosis import Basis, Impact, diagnosis, fact, incomplete
-from launchcheck.rules.severity import as_findings, severity
-from launchcheck.rules.verdict import judge
+from launchcheck.rules.diagnosis import Impact, diagnosis, fact, incomplete
+from launchcheck.rules.judge import judge
+from launchcheck.rules.severity import severity
+from launchcheck.rules.verdict import conclude_for_node
 from tests.support.evidence import GIB, evidence, node
 from tests.support.needs import ROOT
 
@@ -22,6 +24,10 @@ def test_only_what_is_seen_or_certain_to_stop_the_job_is_an_error(basis, impact)
     errors = [(Basis.OBSERVED, Impact.STOPS), (Basis.CERTAIN, Impact.STOPS)]
     expected = "note" if impact is Impact.NONE else "error" if (basis, impact) in errors else "warning"
     assert severity(made(basis, impact)) == expected
+
+
+def as_findings(found, **options):
+    return conclude_for_node(node(), found, finished=True, **options).findings
 
 
 def test_a_doubt_takes_the_certainty_and_is_told():
@@ -73,7 +79,7 @@ def test_no_rule_reads_words():
     """Only the last step may know of messages, so rewording one cannot change a verdict or a root cause."""
     rules = ROOT / "launchcheck/rules"
     makers = {path.name for path in rules.glob("*.py") if wording.__name__ in path.read_text()}
-    assert makers == {"severity.py", "verdict.py"}
+    assert makers == {"judge.py", "verdict.py"}
     assert not hasattr(made(Basis.CERTAIN), "message")
 
 

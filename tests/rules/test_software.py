@@ -1,7 +1,8 @@
 import pytest
 
+from launchcheck.model.measurements import DeviceSeen, Timing, TorchBuild
 from launchcheck.model.node import FabricPort, GpuHealth
-from launchcheck.model.trial import STAGES, DeviceSeen, Timing, TorchBuild
+from launchcheck.model.stages import STAGES
 from tests.support.evidence import found, gpu, judged, node, rank_at, trial
 from tests.support.gpus import uuid
 

@@ -1,9 +1,9 @@
 import pytest
 
 from launchcheck.model.errors import InputError
-from launchcheck.run.options import read_options
+from launchcheck.model.option_values import size_bytes
 from launchcheck.store import config
-from launchcheck.store.values import size_bytes
+from launchcheck.workflows.steps.options import read_options
 from tests.support.needs import ROOT
 
 

@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from launchcheck.model.history import PastRun
-from launchcheck.model.trial import Timing
-from launchcheck.rules.verdict import judge
-from launchcheck.run.history import with_history
+from launchcheck.model.measurements import Timing
+from launchcheck.rules.judge import judge
 from launchcheck.store.history import History
+from launchcheck.workflows.steps.history import with_history
 from tests.support.faulty_cluster import isolated, many_hosts
 from tests.support.needs import ROOT
 

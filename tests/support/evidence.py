@@ -3,13 +3,15 @@
 import shlex
 from dataclasses import replace
 
+from launchcheck.model.enums import Level, Purpose
 from launchcheck.model.evidence import Evidence, Request
 from launchcheck.model.node import Gpu, HostMemory, NodeFacts
 from launchcheck.model.program import Import, TorchGroup
-from launchcheck.model.trial import STAGES, RankResult, Trial
+from launchcheck.model.stages import Stage
+from launchcheck.model.trial import RankResult, Trial
 from launchcheck.plan.command import make_plan
 from launchcheck.plan.context import Context
-from launchcheck.rules.verdict import judge
+from launchcheck.rules.judge import judge
 from tests.support.gpus import uuid
 
 GIB = 2**30
@@ -61,7 +63,8 @@ def evidence(command, host=None, env=None, imports=("torch", "torch.distributed"
                 group=TorchGroup("default", "train.py:2") if "torch.distributed" in imports else None,
             ),
         )
-    return Evidence(plan, (host,), Request(**{"level": "quick" if trials else "static", **request}), tuple(trials))
+    level = Level(request.pop("level", "quick" if trials else "static"))
+    return Evidence(plan, (host,), Request(level, **request), tuple(trials))
 
 
 def judged(*args, **kwargs):
@@ -74,10 +77,11 @@ def found(report):
 
 def rank_at(number, stage=None, **fields):
     """A rank that is in `stage`, or has finished."""
-    passed = STAGES[: STAGES.index(stage)] if stage else STAGES
-    return RankResult(number, "node1", stage or "teardown", passed=passed, finished=not stage, **fields)
+    stage = stage and Stage(stage)
+    passed = tuple(each for each in Stage if stage is None or each.position < stage.position)
+    return RankResult(number, "node1", stage or Stage.TEARDOWN, passed=passed, finished=not stage, **fields)
 
 
 def trial(*ranks, **fields):
-    stages = tuple(stage for stage in STAGES if stage not in ("packages", "bandwidth", "horovod", "mpi"))
-    return Trial(**{"purpose": "job", "stages": stages, "ranks": ranks, "timeout_s": 60.0, **fields})
+    stages = tuple(stage for stage in Stage if stage not in ("packages", "bandwidth", "horovod", "mpi"))
+    return Trial(**{"purpose": Purpose.JOB, "stages": stages, "ranks": ranks, "timeout_s": 60.0, **fields})

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+from launchcheck.model.measurements import Timing
 from launchcheck.model.node import Interface
-from launchcheck.model.trial import Failure, RankResult, Timing, Trial
-from launchcheck.rules.verdict import judge
-from launchcheck.run.next_trials import next_trials
+from launchcheck.model.stages import Stage
+from launchcheck.model.trial import Failure, RankResult, Trial
+from launchcheck.rules.judge import judge
+from launchcheck.strategy.next_trials import next_trials
 from tests.support.evidence import evidence, node
 
 
@@ -22,15 +24,15 @@ def many_hosts(count, ranks_each=1, gpus=0, **request):
 
 def played(spec, busbw_of):
     """`busbw_of(hosts, changes)` is in GB/s; None for a group that fails."""
-    stages, size = spec.order.stages, spec.order.size
-    busbw = 1.0 if spec.purpose == "inspect" else busbw_of({rank.host for rank in spec.order.ranks}, spec.changes)
+    stages, size = spec.config.stages, spec.config.size
+    busbw = 1.0 if spec.purpose == "inspect" else busbw_of({rank.host for rank in spec.config.ranks}, spec.changes)
     if busbw is None:
         failure = Failure("exception", "RuntimeError", "NCCL error: unhandled system error")
-        fields = {"stage": "rendezvous", "passed": stages[: stages.index("rendezvous")], "failure": failure}
+        fields = {"stage": Stage.RENDEZVOUS, "passed": stages[: stages.index("rendezvous")], "failure": failure}
     else:
         timings = (Timing(10**9, 2 * (size - 1) / size / busbw),) if "bandwidth" in stages else ()
         fields = {"stage": stages[-1], "passed": stages, "finished": True, "timings": timings}
-    ranks = tuple(RankResult(rank.rank, rank.host, python="3.12", **fields) for rank in spec.order.ranks)
+    ranks = tuple(RankResult(rank.rank, rank.host, python="3.12", **fields) for rank in spec.config.ranks)
     return Trial(spec.purpose, stages, ranks, 60.0, members=spec.members, changes=spec.changes)
 
 
@@ -38,7 +40,7 @@ def isolated(start, busbw_of):
     """The report, and the number of rounds after the job's own trial."""
     rounds = 0
     while specs := next_trials(start):
-        hosts = [host for spec in specs for host in {rank.host for rank in spec.order.ranks}]
+        hosts = [host for spec in specs for host in {rank.host for rank in spec.config.ranks}]
         assert len(hosts) == len(set(hosts))
         rounds += bool(start.job_trial)
         start = replace(start, trials=(*start.trials, *(played(spec, busbw_of) for spec in specs)))

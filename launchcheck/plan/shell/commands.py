@@ -9,7 +9,7 @@ from launchcheck.model.plan import UNKNOWN
 from launchcheck.model.program import GPU_FRAMEWORKS
 from launchcheck.plan.context import Context
 from launchcheck.plan.interpreter import is_python, read_python_command
-from launchcheck.plan.launchers import COMMAND_NAMES, recognise
+from launchcheck.plan.launchers.table import COMMAND_NAMES, recognise
 
 # These change no file and no other process.
 _ONLY_LOOK = frozenset({

@@ -2,9 +2,9 @@
 
 import os
 import re
+from dataclasses import replace
 
 from launchcheck.model.plan import UNKNOWN
-from launchcheck.model.records import replace
 from launchcheck.plan.context import Context
 from launchcheck.plan.shell.builtins import Builtins
 from launchcheck.plan.shell.syntax import Node, line_of

@@ -5,9 +5,9 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from launchcheck.model.plan import UNKNOWN, ScriptRun
-from launchcheck.model.records import dataclass
 from launchcheck.plan.context import Context
 from launchcheck.plan.scripts import Script, broken_continuations, dos_line_ends
 from launchcheck.plan.shell.commands import Likeness

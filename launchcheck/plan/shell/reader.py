@@ -4,12 +4,12 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from launchcheck.model.plan import UNKNOWN, ScriptLaunch
-from launchcheck.model.records import dataclass, replace
 from launchcheck.plan.context import Context, Refused
 from launchcheck.plan.interpreter import is_python
-from launchcheck.plan.launchers import recognise
+from launchcheck.plan.launchers.table import recognise
 from launchcheck.plan.scripts import Script, as_script
 from launchcheck.plan.shell import environments
 from launchcheck.plan.shell.commands import Likeness, is_a_tool, likeness, may_run_a_program, names_a_launch, only_looks
@@ -301,13 +301,13 @@ class Reader(Sourcing):
             return self.shell(script)
 
         outer, self.locals = self.locals, []
-        reach = self._out_of_reach
+        remote = self._out_of_reach
         if script.name == os.path.basename(word) and "/" in word and script.reads_bash_env:
             self.nested_by_path.append(script.name)
         elif word != "bash":
-            self._out_of_reach = reach or "its script is not run by the name bash"
+            self._out_of_reach = remote or "its script is not run by the name bash"
         status = self.subshell(run)
-        self.locals, self._out_of_reach = outer, reach
+        self.locals, self._out_of_reach = outer, remote
         return status
 
     def _launch(self, node: Node, argv: Sequence[str], found: Likeness, has_own_path: bool) -> None:

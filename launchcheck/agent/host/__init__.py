@@ -1,0 +1,1 @@
+"""Reads this host: its GPUs, memory, network and files."""

@@ -1,0 +1,51 @@
+"""Reads this host."""
+
+import glob
+import os
+import re
+import socket
+from typing import List
+
+from launchcheck.agent.host.fabrics import fabric_ports
+from launchcheck.agent.host.files import read_text
+from launchcheck.agent.host.interfaces import read_interfaces
+from launchcheck.agent.host.kernel_log import recent_xids
+from launchcheck.agent.host.memory import read_memory
+from launchcheck.agent.host.network import own_names
+from launchcheck.agent.host.nvml_reading import NvmlReading
+from launchcheck.model.codec import decode, encode
+from launchcheck.model.node import NodeFacts
+
+_NVIDIA = "0x10de"
+
+
+def read_facts(nvml: NvmlReading) -> NodeFacts:
+    cpu = dict(
+        re.findall(r"^(model name|flags)\s*: (.*)$", read_text("/proc/cpuinfo").partition("\n\n")[0], re.MULTILINE)
+    )
+    cpus = os.sched_getaffinity(0)
+    cores = {read_text(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus}
+    version = re.search(r"\s(\d+\.\d+[\d.]*)\s", read_text("/proc/driver/nvidia/version"))
+    facts = {
+        "host": socket.gethostname(),
+        "names": list(own_names()),
+        "driver": version and version.group(1),
+        "nvidia_pci_devices": _display_vendors().count(_NVIDIA),
+        "other_gpus": "AMD" if os.path.exists("/dev/kfd") else None,
+        "cpus": len(cpus),
+        "cores": len(cores),
+        "cpu_model": cpu.get("model name"),
+        "cpu_flags": [
+            flag for flag in cpu.get("flags", "").split() if flag.startswith(("sse", "avx", "fma", "amx", "bmi"))
+        ],
+        "fabrics": encode(fabric_ports()),
+        "memory": encode(read_memory()),
+        "interfaces": encode(read_interfaces()),
+    }
+    facts.update(nvml.answer())
+    return decode(NodeFacts, dict(facts, xids=encode(recent_xids()) if facts.get("gpus") else None))
+
+
+def _display_vendors() -> List[str]:
+    devices = glob.glob("/sys/bus/pci/devices/*")
+    return [read_text(path + "/vendor") for path in devices if read_text(path + "/class").startswith("0x03")]

@@ -1,0 +1,1 @@
+"""Starts processes so that nothing of them is left."""

@@ -1,0 +1,186 @@
+"""A process that owns a scratch folder and a tree of processes, and removes both when its owner lets go or dies.
+
+Its arguments are a socket's descriptor and the folder's name, if that matters. It talks JSON lines: it sends the
+folder's path, takes one order to start a program, and sends that program's exit status.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import resource
+import select
+import signal
+import socket
+import stat
+import sys
+import time
+from typing import Any, Dict, List, NoReturn, Optional
+
+from launchcheck.agent.process.leftovers import SHM, Leftovers, descendants, external_ranks
+
+_PR_SET_CHILD_SUBREAPER = 36
+_LONGEST_BASE = 26  # Ray and Open MPI put Unix sockets in the folder, and those paths end at 107 bytes
+
+
+def _make_named_scratch(name: str) -> str:
+    """The same path on every host. Where hosts share /tmp, those that come later get a folder beside it."""
+    path = os.path.join("/tmp", name)
+    try:
+        os.mkdir(path, 0o700)
+    except FileExistsError:
+        if os.lstat(path).st_uid != os.getuid():
+            raise
+        path += "-" + os.urandom(4).hex()
+        os.mkdir(path, 0o700)
+    return path
+
+
+def _make_scratch() -> str:
+    wanted = os.path.abspath(os.environ.get("TMPDIR") or "/tmp")
+    is_a_supervisors = os.path.basename(wanted).startswith("lc-")
+    bases = [wanted, "/tmp", SHM] if len(wanted) <= _LONGEST_BASE or is_a_supervisors else ["/tmp", SHM, wanted]
+    problem = OSError("no folder for temporary files has room")
+    for base in bases:
+        path = os.path.join(base, "lc-" + os.urandom(4).hex())
+        try:
+            space = os.statvfs(base)
+            if space.f_bavail * space.f_frsize >= 4 * 2**20:
+                os.mkdir(path, 0o700)
+                return path
+        except OSError as error:
+            problem = error
+    raise problem
+
+
+def _become(order: Dict[str, Any]) -> NoReturn:
+    try:
+        if order["output"]:
+            output = os.open(order["output"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            for stream in order["redirect"]:
+                os.dup2(output, stream)
+        for name, (soft, hard) in dict(order["limits"], RLIMIT_CORE=(0, 0)).items():
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(getattr(resource, name), (soft, hard))
+        for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGCHLD):
+            signal.signal(number, signal.SIG_DFL)
+        os.setpgid(0, 0)  # launchers signal their whole group
+        os.chdir(order["cwd"])
+        os.execvpe(order["argv"][0], order["argv"], order["env"])
+    except OSError as error:
+        os.write(2, f"{order['argv'][0]}: {error.strerror}\n".encode(errors="replace"))
+    finally:
+        os._exit(127)
+
+
+def _reap() -> Dict[int, int]:
+    ended = {}
+    with contextlib.suppress(ChildProcessError):
+        for pid, status in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
+            ended[pid] = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+    return ended
+
+
+def _signal_all(pids: List[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            os.kill(pid, number)
+
+
+def _is_traced() -> bool:
+    with contextlib.suppress(OSError), open("/proc/self/status", "rb") as status:
+        return b"TracerPid:\t0" not in status.read()
+    return False
+
+
+def _sweep(scratch: str, leftovers: Leftovers) -> None:
+    """Orphans come to us, so nothing escapes by `setsid`. A process stuck in a driver is given up after 10 s."""
+    leftovers.claim(external_ranks())
+    give_up = time.monotonic() + 10
+    while time.monotonic() < give_up:
+        alive = descendants()
+        if not alive:
+            break
+        _signal_all([] if _is_traced() else alive, signal.SIGSTOP)  # strace gives up on a stop that a kill overtakes
+        leftovers.claim(alive)
+        _signal_all(alive, signal.SIGKILL)
+        time.sleep(0.005)
+        _reap()
+    give_up = time.monotonic() + 1
+    for path in (*leftovers.paths, scratch):
+        _remove(path)
+        while os.path.isdir(path) and time.monotonic() < give_up:  # a guest wrote its last record meanwhile
+            _remove(path)
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(OSError):
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            os.unlink(path)
+            return
+        for name in os.listdir(path):
+            _remove(os.path.join(path, name))
+        os.rmdir(path)
+
+
+def _tell(owner: socket.socket, **fields: Any) -> None:
+    owner.sendall(json.dumps(fields).encode() + b"\n")
+
+
+def _serve(owner: socket.socket, scratch: str, stop: List[int], leftovers: Leftovers) -> None:
+    _tell(owner, scratch=scratch)
+    received = b""
+    child: Optional[int] = None
+    while not stop:
+        if select.select([owner], [], [], 0.01)[0]:
+            chunk = owner.recv(2**20)
+            if not chunk:
+                return
+            received += chunk
+        if child is None and received.endswith(b"\n"):
+            order = json.loads(received)
+            child = os.fork()
+            if child == 0:
+                _become(order)
+            for stream in (0, 1):  # the program's end of a pipe must be the only one
+                os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+        leftovers.watch()
+        ended = _reap()
+        if child in ended:
+            _tell(owner, exit_status=ended[child])
+
+
+def _leave_a_decoy() -> None:
+    """A Ray worker that is ending kills its children. The supervisor is its grandchild."""
+    with contextlib.suppress(OSError):
+        if os.fork():
+            os.closerange(0, int(sys.argv[1]) + 1)
+            with contextlib.suppress(ChildProcessError):
+                os.wait()
+            os._exit(0)
+        os.setsid()
+
+
+def main() -> None:
+    _leave_a_decoy()
+    inherited = int(sys.argv[1])
+    owner = socket.socket(fileno=os.dup(inherited))  # a low number for select, and closed on exec
+    os.close(inherited)
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    stop: List[int] = []
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda received, _: stop.append(received))
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    leftovers = Leftovers()
+    try:
+        scratch = _make_named_scratch(sys.argv[2]) if sys.argv[2] else _make_scratch()
+        os.chdir(scratch)  # where a supervisor above this one looks for it
+    except OSError as error:
+        _tell(owner, error=str(error))
+        return
+    try:
+        with contextlib.suppress(OSError):
+            _serve(owner, scratch, stop, leftovers)
+    finally:
+        _sweep(scratch, leftovers)

@@ -1,0 +1,1 @@
+"""What follows from the evidence: placement, interfaces, culprits. Pure functions, which judge nothing."""

@@ -1,0 +1,219 @@
+"""The evidence, with what every rule derives from it worked out once."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from launchcheck.analysis.gpu_expectation import why_gpus_are_expected
+from launchcheck.analysis.group import torch_backend, torch_group_doubt
+from launchcheck.analysis.visibility import ORDER_VARIABLE, Visible, as_the_driver_says, find_gpu, visible_gpus
+from launchcheck.model.enums import Device
+from launchcheck.model.evidence import Evidence
+from launchcheck.model.measurements import DeviceSeen, DriverView, Package
+from launchcheck.model.node import Gpu, NodeFacts
+from launchcheck.model.plan import UNKNOWN, VISIBLE, Rank
+from launchcheck.model.program import GPU_FRAMEWORKS, ProgramKind
+from launchcheck.model.report import Placement
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Where a rank is predicted to land."""
+
+    rank: Rank
+    node: NodeFacts
+    listed: str | None  # its CUDA_VISIBLE_DEVICES
+    visible: Visible
+    ordinal: int
+
+    @cached_property
+    def gpu(self) -> Gpu | None:
+        return self.visible.gpus[self.ordinal] if self.ordinal < len(self.visible.gpus) else None
+
+
+class Case:
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self.plan = evidence.plan
+        self.request = evidence.request
+        self.trial = evidence.job_trial
+        self.why_no_ranks = self.plan.static_because
+        if self.request.passed_before:
+            self.why_no_ranks = "this layout has passed earlier in the script"
+        self.starts_ranks = self.request.level.starts_ranks and not self.why_no_ranks
+        # Whether launchcheck can start ranks on some hosts only: from outside, or through its copies inside the job.
+        self.can_pair_hosts = bool(self.plan.remote or (evidence.copies > 1 and evidence.survey))
+        self.gpu_reason = why_gpus_are_expected(evidence)
+        self.device = Device.CUDA if self.gpu_reason else Device.CPU
+        program = self.plan.program
+        self.own_visible = program.variables.get(VISIBLE) if program else None  # as the program sets the variable
+        hides_gpus = (self.own_visible or "").strip() in ("", "-1") and self.own_visible is not None
+        self.leaves_gpus_alone = (
+            bool(program and program.stays_on_cpu or hides_gpus) and self.request.device == Device.AUTO
+        )
+        self.probe_device = Device.CPU if self.leaves_gpus_alone else self.device
+
+    @cached_property
+    def hosts(self) -> list[tuple[NodeFacts, list[Rank]]]:
+        """The job's hosts of which there are facts, with their ranks."""
+        ranks: dict[str, list[Rank]] = {}
+        for rank in self.plan.ranks:
+            ranks.setdefault(rank.host, []).append(rank)
+        return [(node, ranks[node.host]) for node in self.evidence.nodes if node.host in ranks]
+
+    @cached_property
+    def assignments(self) -> dict[str, list[Assignment]]:
+        """By host, where GPUs are expected and known."""
+        hosts = self.hosts if self.device == Device.CUDA else []
+        hosts = [(node, ranks) for node, ranks in hosts if UNKNOWN not in (self.plan.variable(ranks[0], VISIBLE) or "")]
+        return {
+            node.host: self._assign(node, ranks)
+            for node, ranks in hosts
+            if node.gpus_known or self._listed(node.host) is not None
+        }
+
+    @cached_property
+    def placements(self) -> list[Placement]:
+        """What a rank saw for itself takes the place of the prediction."""
+        placed = {}
+        for result in self.trial.ranks if self.trial else ():
+            seen = result.device
+            if seen and (seen.uuid or seen.pci):
+                node = self.evidence.node(result.host)
+                gpu = find_gpu(node, seen) if node else None
+                index = gpu.index if gpu else None
+                placed[result.rank] = Placement(
+                    result.rank, result.host, seen.ordinal, index, seen.uuid, seen.pci, True
+                )
+        for assignment in (
+            each for assignments in self.assignments.values() for each in assignments if each.rank.rank not in placed
+        ):
+            rank, gpu = assignment.rank, assignment.gpu
+            identity = (gpu.index, gpu.uuid, gpu.pci) if gpu else (None, None, None)
+            placed[rank.rank] = Placement(rank.rank, rank.host, assignment.ordinal, *identity)
+        return [placed[rank] for rank in sorted(placed)]
+
+    @cached_property
+    def _driver_views(self) -> dict[str, DriverView]:
+        return {rank.host: rank.driver for rank in reversed(list(self.evidence.results())) if rank.driver}
+
+    def driver_view(self, host: str) -> DriverView | None:
+        """As the host's first rank would see it."""
+        return self._driver_views.get(host)
+
+    def _listed(self, host: str) -> tuple[DeviceSeen, ...] | None:
+        view = self.driver_view(host)
+        return view.devices if view else None
+
+    @cached_property
+    def packages(self) -> tuple[Package, ...]:
+        return next((rank.packages for rank in self.evidence.results() if rank.packages), ())
+
+    def surely_imports(self, package: str) -> bool:
+        return bool(self.plan.program and self.plan.program.imports_any((package,), certainly=True))
+
+    @cached_property
+    def uses_torch_group(self) -> bool:
+        return torch_group_doubt(self.plan, self.probe_device) is None
+
+    @cached_property
+    def torch_backend(self) -> str:
+        return torch_backend(self.plan, self.probe_device)
+
+    def _assign(self, node: NodeFacts, ranks: list[Rank]) -> list[Assignment]:
+        values = [self.plan.variable(rank, VISIBLE) for rank in ranks]
+        order = self.plan.variable(ranks[0], ORDER_VARIABLE)
+        views = {value: visible_gpus(node, value, order) for value in set(values)}
+        listed = self._listed(node.host)
+        if listed is not None:
+            views[values[0]] = as_the_driver_says(node, views[values[0]], listed)
+        own_gpus = len(views) > 1 and len(set(values)) == len(values)
+        return [
+            Assignment(rank, node, value, views[value], self.ordinal(rank, own_gpus, len(views[value].gpus)))
+            for rank, value in zip(ranks, values, strict=True)
+        ]
+
+    @cached_property
+    def chosen_ordinals(self) -> tuple[int, ...]:
+        choice = self.plan.program.device_choice if self.plan.program else None
+        return choice.ordinals if choice and not self.plan.task_of and self.own_visible is None else ()
+
+    def ordinal(self, rank: Rank, own_gpus: bool = False, visible: int | None = None) -> int:
+        """cuda:LOCAL_RANK; or cuda:0 where the launcher gives each task its own GPU and the program does not insist."""
+        choice = self.plan.program.device_choice if self.plan.program else None
+        bound = (
+            own_gpus
+            or self.plan.binds_gpus
+            or (self.plan.task_of is not None and visible == 1 and "SLURM_LOCALID" in self.plan.env)
+        )
+        if self.chosen_ordinals and (visible is None or max(self.chosen_ordinals) < visible):
+            return self.chosen_ordinals[min(rank.local_rank, len(self.chosen_ordinals) - 1)]
+        if bound and not (choice and choice.by_local_rank):
+            return 0
+        stated = rank.env.get("LOCAL_RANK", "")
+        return int(stated) if stated.isdecimal() else rank.local_rank
+
+    @cached_property
+    def mapping_doubt(self) -> str | None:
+        """Why the ranks might not go to the GPUs predicted for them."""
+        program = self.plan.program
+        if program is None or program.kind == ProgramKind.OTHER:
+            return "the program is not Python, and may pick its GPU another way"
+        if program.kind == ProgramKind.UNSEEN:
+            return "the program could not be read, and may pick its GPU another way"
+        if self.plan.layout_guessed and self.plan.traits.is_scheduler:
+            return "Slurm may spread the tasks over the hosts another way"
+        if self.own_visible is not None:
+            return f"the program sets {VISIBLE} itself"
+        if program.needs_a_gpu_a_rank or self._has_no_source:
+            return None
+        choice = program.device_choice
+        if choice and not choice.by_local_rank:
+            return f"the program picks its device another way ({choice.place}: {choice.text})"
+        if program.source_read and not program.imports_any(tuple(GPU_FRAMEWORKS)):
+            return "the program imports no GPU framework"
+        if self.plan.left_out:
+            return f"{self.plan.left_out}, and may change the program"
+        if choice:
+            return f"{choice.place} may not be reached as it is written" + (
+                f", after {program.gap}" if program.gap else ""
+            )
+        return "the program is not seen to give each rank a GPU of its own"
+
+    @property
+    def _has_no_source(self) -> bool:
+        """A command that is planned with no program beside it is judged as its launcher means it."""
+        missing = any(mistake.code == "program-not-found" for mistake in self.plan.mistakes)
+        return missing and not (self.plan.left_out or (self.plan.program and self.plan.program.source_read))
+
+    @cached_property
+    def gpu_doubt(self) -> str | None:
+        """Why the job might do without a GPU."""
+        program = self.plan.program
+        if self.request.device == Device.CUDA or (self.plan.gpu_flag and not self.plan.ranks):
+            return None
+        if program is None or program.kind in (ProgramKind.OTHER, ProgramKind.UNSEEN):
+            return "the program could not be read, and may use no GPU"
+        if program.source_read and not program.imports_any(tuple(GPU_FRAMEWORKS)):
+            return "the program imports no GPU framework"
+        return None
+
+    def is_sure_to_use(self, assignments: Sequence[Assignment], indexes: Sequence[int]) -> bool:
+        """Whether one of these GPUs is bound to be used, given that some rank is predicted to land on one."""
+        no_other = all(gpu.index in indexes for assignment in assignments for gpu in assignment.visible.gpus)
+        if self.mapping_doubt:
+            may_do_without = self.leaves_gpus_alone or self.gpu_doubt or self.own_visible is not None
+            return no_other and not may_do_without
+        if assignments[0].visible.order_guessed:  # any of the host's GPUs may be the one that is shown
+            return all(gpu.index in indexes for gpu in assignments[0].node.gpus) or self._takes_every_gpu(assignments)
+        return True
+
+    @staticmethod
+    def _takes_every_gpu(assignments: Sequence[Assignment]) -> bool:
+        return len({assignment.gpu.index for assignment in assignments if assignment.gpu}) == len(
+            assignments[0].node.gpus
+        )
+
+    def host_of(self, ranks: Iterable[int]) -> tuple[str, ...]:
+        last = len(self.plan.ranks) - 1  # a spawn trial has more ranks than the plan
+        return tuple(dict.fromkeys(self.plan.ranks[min(rank, last)].host for rank in ranks if last >= 0))

@@ -1,0 +1,66 @@
+"""How the job's ranks talk to each other, so that the probe's can do the same."""
+
+from launchcheck.model.enums import Device
+from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan
+from launchcheck.model.stages import Stage
+
+
+def own_stack(plan: Plan) -> list[Stage]:
+    """The stages that try the job's Horovod and MPI."""
+    program = plan.program
+    if program is None or plan.task_of or plan.traits.implies_torch:
+        return []
+    stages = []
+    is_horovods = plan.traits.implies_horovod and not program.imports_any(("horovod",))
+    if is_horovods or program.imports_any(("horovod.torch",)):
+        stages.append(Stage.HOROVOD)
+    if plan.traits.implies_mpi or (program.imports_any(("mpi4py",)) and plan.controller != "gloo"):
+        stages.append(Stage.MPI)
+    return stages
+
+
+def in_place_of_torch_group(plan: Plan) -> Stage | None:
+    """`horovod` or `mpi`, for a job that talks through that alone."""
+    program, stages = plan.program, own_stack(plan)
+    if program is None or (program.group and program.group.backend != "mpi"):
+        return None
+    if program.imports_any(("torch.distributed",)) and not (program.makes_no_group or program.group):
+        return None
+    if Stage.HOROVOD in stages and program.imports_any(("horovod.torch",)):
+        return Stage.HOROVOD
+    return Stage.MPI if Stage.MPI in stages and program.imports_any(("mpi4py",)) else None
+
+
+def why_no_torch_group(plan: Plan) -> str | None:
+    """None where the probe makes one. Inside a task it stands in for MPI, which cannot be started twice."""
+    program = plan.program
+    if in_place_of_torch_group(plan):
+        return "the job makes no torch.distributed group"
+    if program and program.makes_no_group and not program.imports_any(("horovod", "mpi4py")):
+        return "the job makes no process group"
+    return None
+
+
+def torch_backend(plan: Plan, device: Device) -> str:
+    group = plan.program.group if plan.program else None
+    return "gloo" if device == Device.CPU or (group and group.backend == "gloo") else "nccl"
+
+
+def torch_group_doubt(plan: Plan, device: Device) -> str | None:
+    """Why the job might not make the group that the probe makes."""
+    program = plan.program
+    if program is None or program.group is None or not plan.uses("torch"):
+        return "the job is not seen to make a torch.distributed group"
+    group = program.group
+    if not group.reached:
+        return f"the job may do without its group ({group.place})"
+    # Without GPUs, NCCL is no choice that could work.
+    if group.backend == "mpi" or (not group.certain and device == Device.CUDA):
+        return f"the job's back end may be another ({group.place})"
+    return variables_doubt(plan)
+
+
+def variables_doubt(plan: Plan) -> str | None:
+    variables = plan.program.variables if plan.program else {}
+    open_ones = [name for name, value in variables.items() if value == UNKNOWN and name != VISIBLE]
+    return f"the program may set {open_ones[0]}, which the probe did not" if open_ones else None

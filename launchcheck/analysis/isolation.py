@@ -1,0 +1,65 @@
+"""What the trials after the job's own have shown: which hosts, GPUs and pairs work, and with which variables."""
+
+from collections.abc import Sequence
+
+from launchcheck.analysis.case import Case
+from launchcheck.analysis.culprits import lies_between_ranks
+from launchcheck.analysis.pairing import Pairing
+from launchcheck.model.enums import PairStatus, Purpose
+from launchcheck.model.report import Pair
+from launchcheck.model.stages import Stage
+from launchcheck.model.trial import Trial
+
+_SLOW_SHARE = 1 / 3  # of what the better pairs reach
+
+
+def outcome(trial: Trial) -> bool | None:
+    """None when it ended for a reason that says nothing of the group."""
+    if trial.passed(Stage.ALLREDUCE) and trial.passed(Stage.BANDWIDTH):
+        return True
+    return False if lies_between_ranks(trial) and (trial.stalled or not trial.timed_out) else None
+
+
+def upper_quartile(values: Sequence[float]) -> float:
+    return sorted(values)[len(values) * 3 // 4] if values else 0.0
+
+
+def _busbw_gbps(trial: Trial) -> float:
+    return max((timing.busbw_gbps(len(trial.ranks)) for timing in trial.ranks[0].timings), default=0.0)
+
+
+class Isolation:
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        purposes = (Purpose.HOST, Purpose.HOST_PAIR, Purpose.GPU_PAIR, Purpose.RETRY)
+        self.trials: dict[Purpose, list[Trial]] = {purpose: [] for purpose in purposes}
+        for trial in case.evidence.trials:
+            if trial.purpose in self.trials and outcome(trial) is not None:
+                self.trials[trial.purpose].append(trial)
+        self.failing_alone = [trial.hosts[0] for trial in self.trials[Purpose.HOST] if not outcome(trial)]
+        self.cure = next((trial for trial in self.trials[Purpose.RETRY] if trial.changes and outcome(trial)), None)
+        # Whether the same ranks work with no change, after the cure. If only the first start failed, it was no cure.
+        self.repeat = next((outcome(trial) for trial in self.trials[Purpose.RETRY] if not trial.changes), None)
+        self._pairs = [trial for trial in self.trials[Purpose.HOST_PAIR] if len(trial.hosts) == 2]
+        self.usual_gbps = upper_quartile([_busbw_gbps(trial) for trial in self._pairs if outcome(trial)])
+
+    def _status(self, trial: Trial) -> PairStatus:
+        if not outcome(trial):
+            return PairStatus.FAIL
+        return PairStatus.SLOW if _busbw_gbps(trial) < self.usual_gbps * _SLOW_SHARE else PairStatus.PASS
+
+    def of_hosts(self, by_speed: bool) -> Pairing[str]:
+        fine = (PairStatus.PASS,) if by_speed else (PairStatus.PASS, PairStatus.SLOW)
+        hosts = [host for host in self._case.plan.hosts if host not in self.failing_alone]
+        return Pairing(hosts, [(trial.hosts[0], trial.hosts[1], self._status(trial) in fine) for trial in self._pairs])
+
+    def of_gpus(self, ranks: Sequence[int]) -> Pairing[int]:
+        own = [
+            trial for trial in self.trials[Purpose.GPU_PAIR] if len(trial.members) == 2 and trial.members[0] in ranks
+        ]
+        return Pairing(ranks, [(trial.members[0], trial.members[1], bool(outcome(trial))) for trial in own])
+
+    def pairs(self) -> list[Pair]:
+        """The better of its tries, for each pair of hosts."""
+        best = {trial.hosts: trial for trial in sorted(self._pairs, key=_busbw_gbps)}
+        return [Pair(hosts, self._status(trial), _busbw_gbps(trial) or None) for hosts, trial in sorted(best.items())]

@@ -1,0 +1,44 @@
+"""Whether what stopped the probe would stop the job as well."""
+
+from collections.abc import Sequence
+
+from launchcheck.analysis.case import Case
+from launchcheck.analysis.group import torch_group_doubt, variables_doubt
+from launchcheck.model.enums import Device, Purpose
+from launchcheck.model.plan import VISIBLE
+from launchcheck.model.program import ProgramKind
+from launchcheck.model.stages import Stage
+from launchcheck.model.trial import Trial
+
+
+def _has_another_gpu(case: Case, trial: Trial, ranks: Sequence[int]) -> bool:
+    """Whether the job could pick a GPU on which none of these ranks has failed, on every host."""
+    if case.device != Device.CUDA:
+        return False
+    if len(ranks) < len(trial.ranks):
+        return True
+    return bool(case.assignments) and all(len(each) < len(each[0].visible.gpus) for each in case.assignments.values())
+
+
+def doubt_about(case: Case, trial: Trial, stage: Stage, ranks: Sequence[int]) -> str | None:
+    """Why the job might not fail as these ranks did. None when it would."""
+    plan, program, info = case.plan, case.plan.program, stage.info
+    if program is None or program.kind == ProgramKind.OTHER:
+        return "the program is not Python"
+    if plan.left_out and info.needs_jobs_setup:
+        return plan.left_out + (f"; put launchcheck in front of {plan.script_line}" if plan.script_line else "")
+    if stage == Stage.TEARDOWN:
+        return "the work was done by then"
+    if info.package is None:
+        return None
+    if not plan.uses(info.package):
+        return f"the job is not seen to import {info.package}"
+    if trial.purpose == Purpose.SPAWN and (info.needs_peers or 0 not in ranks):
+        return "the command starts one process, and launchcheck tried the workers that the program may start"
+    if info.needs_torch_group:
+        return torch_group_doubt(plan, case.probe_device)
+    if stage == Stage.HOROVOD:
+        return variables_doubt(plan)
+    if info.on_own_gpu and (VISIBLE in program.variables or _has_another_gpu(case, trial, ranks)):
+        return case.mapping_doubt
+    return None

@@ -1,0 +1,1 @@
+"""Agents behind pipes: a subprocess, ssh or srun."""

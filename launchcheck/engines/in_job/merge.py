@@ -1,0 +1,67 @@
+"""Makes one job's evidence out of that of its copies. Pure functions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from launchcheck.analysis.visibility import visible_gpus
+from launchcheck.model.evidence import Evidence
+from launchcheck.model.node import NodeFacts
+from launchcheck.model.plan import VISIBLE, Rank
+from launchcheck.plan.groups import join
+from launchcheck.plan.launchers.table import with_traits
+
+
+def merge_evidence(copies: Sequence[Evidence], starter: str, complete: bool) -> tuple[Evidence, list[list[Rank]]]:
+    """The whole, and each copy's ranks in it."""
+    own, between = join([copy.plan for copy in copies], starter)
+    nodes = _nodes(copies)
+    first = copies[0].plan
+    mistakes = []
+    for copy, ranks in zip(copies, own, strict=True):
+        ranks[:] = [replace(rank, env=_own_variables(copy, rank, nodes, first.env)) for rank in ranks]
+        mistakes += [(mistake, rank.rank) for mistake in copy.plan.mistakes for rank in ranks or [Rank(-1, 0, "")]]
+    culprits = {
+        mistake: tuple(rank for each, rank in mistakes if each == mistake and rank >= 0) for mistake in dict(mistakes)
+    }
+    everyone = sorted((rank for ranks in own for rank in ranks), key=lambda rank: rank.rank)
+    plan = replace(
+        first,
+        launcher=first.task_of or first.launcher,
+        unnamed_hosts=(),
+        ranks=tuple(everyone),
+        world_size=len(everyone),
+        mistakes=(
+            *(replace(mistake, ranks=ranks) for mistake, ranks in culprits.items()),
+            *(between if complete else ()),
+        ),
+        not_understood=tuple(dict.fromkeys(word for copy in copies for word in copy.plan.not_understood)),
+        static_because=next((copy.plan.static_because for copy in copies if copy.plan.static_because), None),
+    )
+    # One look at each host's interpreter is enough, and the first is that of the host's first rank.
+    inspections = {copy.nodes[0].host: copy.trials for copy in reversed(copies)}
+    trials = tuple(trial for host in nodes for trial in inspections[host])
+    return replace(
+        copies[0], plan=with_traits(plan), nodes=tuple(nodes.values()), trials=trials, copies=len(copies)
+    ), own
+
+
+def _nodes(copies: Sequence[Evidence]) -> dict[str, NodeFacts]:
+    """Under device cgroups each copy sees only its own GPUs, so a host's are the union."""
+    nodes: dict[str, NodeFacts] = {}
+    for node in (copy.nodes[0] for copy in copies):
+        known = nodes.setdefault(node.host, node)
+        more = [gpu for gpu in node.gpus if gpu.uuid not in {each.uuid for each in known.gpus}]
+        gpus = [
+            replace(gpu, index=len(known.gpus) + place) if gpu.index in {each.index for each in known.gpus} else gpu
+            for place, gpu in enumerate(more)
+        ]
+        nodes[node.host] = replace(known, gpus=(*known.gpus, *gpus), busy_ports=known.busy_ports or node.busy_ports)
+    return nodes
+
+
+def _own_variables(copy: Evidence, rank: Rank, nodes: dict[str, NodeFacts], common: dict[str, str]) -> dict[str, str]:
+    env = {name: value for name, value in copy.plan.env.items() if common.get(name) != value} | rank.env
+    node, listed = copy.nodes[0], copy.plan.variable(rank, VISIBLE)
+    if len(node.gpus) != len(nodes[node.host].gpus) or (listed is None and VISIBLE in common):
+        env[VISIBLE] = ",".join(gpu.uuid or "" for gpu in visible_gpus(node, listed).gpus)
+    return env

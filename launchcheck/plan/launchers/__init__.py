@@ -1,0 +1,1 @@
+"""One file for each launcher, which reads its command line. table.py lists them."""

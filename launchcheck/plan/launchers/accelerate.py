@@ -1,0 +1,147 @@
+"""accelerate launch, which hands several processes over to torchrun. Source: accelerate/commands/launch.py of 1.16."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from launchcheck.model.node import NodeFacts
+from launchcheck.model.plan import VISIBLE, Rank
+from launchcheck.plan.context import Context, Launch, Refused
+from launchcheck.plan.hosts import read_launcher_file
+from launchcheck.plan.interpreter import launcher_python
+from launchcheck.plan.launchers import torchrun
+from launchcheck.plan.options import Given, Options, Parsed
+
+OPTIONS = Options(
+    """
+    --config-file= --num-processes= --num-machines= --machine-rank= --main-process-ip= --main-process-port= --gpu-ids=
+    --cpu --multi-gpu --tpu --use-deepspeed --use-fsdp --use-megatron-lm --use-parallelism-config --same-network
+    --rdzv-backend= --rdzv-conf= --module|-m --no-python --quiet|-q --debug --mixed-precision= --enable-cpu-affinity
+    --num-cpu-threads-per-process= --dynamo-backend= --dynamo-mode= --dynamo-use-fullgraph --dynamo-use-dynamic
+    --dynamo-use-regional-compilation --tee|-t= --log-dir= --role= --max-restarts= --monitor-interval= --tpu-cluster
+    --no-tpu-cluster --tpu-use-sudo --vm= --env= --main-training-function= --downcast-bf16 --zero-stage=
+    --gradient-accumulation-steps= --gradient-clipping= --fp8-use-autocast-during-eval --mpirun-hostfile= --help|-h
+    --deepspeed-multinode-launcher=
+    """,
+    "argparse",
+    families=(
+        "--fsdp-",
+        "--megatron-lm-",
+        "--fp8-",
+        "--parallelism-config-",
+        "--deepspeed-",
+        "--offload-",
+        "--zero3-",
+        "--aws-",
+    ),
+)
+_MODES = {"multi-gpu": "MULTI_GPU", "use-deepspeed": "DEEPSPEED", "use-fsdp": "FSDP", "use-megatron-lm": "MEGATRON_LM"}
+
+
+def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> None:
+    options = OPTIONS.parse(argv, start + 1)
+    launch.program_at = options.end
+    launch.own_options = ("num-processes", "num-machines", "multi-gpu", "gpu-ids", "main-process-port")
+    launch.not_understood += options.unknown + [
+        str(option) for option in options.every("help", "tpu", "mpirun-hostfile")
+    ]
+    launch.own_python = launch.own_python or launcher_python(argv[0], context)
+    if not options.last("no-python"):
+        launch.python, launch.program_is_module = launch.own_python[:1], bool(options.last("module"))
+    config = _config(options, context)
+    options.given[:0] = config or []  # the command line wins
+    gpus, processes = context.count_gpus(context.env), options.last("num-processes")
+    total = processes.number() if processes else gpus or 1
+    flag = options.last(*_MODES)
+    mode = _MODES[flag.name] if flag else options.text("distributed-type")
+    if config is None and not mode and total > 1 and (gpus or 0) > 1:
+        mode = "MULTI_GPU"
+    if flag and flag.name == "multi-gpu" and processes and total < 2:
+        raise Refused(f"--multi_gpu needs at least 2 processes, and has {processes}", "leave out --multi_gpu")
+    ids = options.text("gpu-ids", "all")
+    devices = {} if ids == "all" else {VISIBLE: ids}
+    if mode in _MODES.values() and not options.last("cpu"):
+        if total > 1 and _turns_p2p_off(context.node):
+            devices |= {"NCCL_P2P_DISABLE": "1", "NCCL_IB_DISABLE": "1"}
+        _as_torchrun(options, total, context, launch)
+        if mode == "DEEPSPEED" and options.text("deepspeed-multinode-launcher", "pdsh") != "standard":
+            launch.group = None  # one command starts every host
+    else:
+        launch.ranks, launch.world_size = [Rank(0, 0, context.node.host)], 1
+    launch.ranks = [replace(rank, env=rank.env | devices) for rank in launch.ranks]
+
+
+def _turns_p2p_off(node: NodeFacts) -> bool:
+    """Source: check_cuda_p2p_ib_support in accelerate/utils/environment.py."""
+    driver = tuple(map(int, re.findall("[0-9]+", node.driver or "")))
+    return any("RTX 40" in (gpu.name or "") for gpu in node.gpus) and driver < (550, 40, 7)
+
+
+def _as_torchrun(options: Parsed, total: int, context: Context, launch: Launch) -> None:
+    machines = options.last("num-machines")
+    hosts = machines.number() if machines else 1
+    processes = options.last("num-processes")
+    if total < hosts:
+        raise Refused(
+            f"{processes or 'the number of processes'} is the total, and leaves none for each of {hosts} machines",
+            "give the total over all machines",
+        )
+    given = [
+        Given("nproc-per-node", "--num_processes", (str(total // hosts),), range(0)),
+        Given("nnodes", "--num_machines", (str(hosts),), range(0)),
+    ]
+    port = options.last("main-process-port")
+    given.append(
+        replace(port, name="master-port") if port else Given("master-port", "--main_process_port", ("29500",), range(0))
+    )
+    given += options.every("role")
+    if hosts > 1:
+        given += [
+            replace(option, name=name)
+            for own, name in (("machine-rank", "node-rank"), ("main-process-ip", "master-addr"))
+            for option in options.every(own)
+        ]
+        if options.text("rdzv-backend", "static") != "static":
+            endpoint = f"{options.text('main-process-ip')}:{port.value if port else 29500}"
+            given += [
+                *options.every("rdzv-backend"),
+                Given("rdzv-endpoint", "--main_process_ip", (endpoint,), range(0)),
+            ]
+    torchrun.lay_out(Parsed(given), context, launch)
+    launch.rank_count = processes.rank_count() if processes else None
+    if hosts == 1:
+        launch.port = None  # it takes another port when this one is busy
+
+
+def _config(options: Parsed, context: Context) -> list[Given] | None:
+    """The file's settings as options; None when there is no file."""
+    cache = context.env.get("XDG_CACHE_HOME") or os.path.join(context.env.get("HOME", "/"), ".cache")
+    default = os.path.join(
+        context.env.get("HF_HOME") or os.path.join(cache, "huggingface"), "accelerate", "default_config.yaml"
+    )
+    name = options.text("config-file", default)
+    text = read_launcher_file(name, context, missing_ok=name == default)
+    if text is None or (name == default and options.last("cpu")):
+        return None
+    import yaml
+
+    try:
+        settings = yaml.load(
+            os.fsencode(text[: 2**20]), yaml.BaseLoader
+        )  # every value as text, so that 0,1 stays as it is
+    except (yaml.YAMLError, RecursionError) as error:
+        raise Refused(
+            f"accelerate cannot read {name}: {' '.join(str(error).split())[:200]}", "correct the file"
+        ) from error
+    if not isinstance(settings, dict):
+        raise Refused(f"{name} holds no settings", "write it with: accelerate config")
+    nested = settings.get("deepspeed_config")
+    rows = {**settings, **(nested if isinstance(nested, dict) else {})}.items()
+    return [
+        Given(key.replace("_", "-"), f"{key} in {os.path.basename(name)}:", (value,), range(0))
+        for key, value in rows
+        if isinstance(value, str)
+        and value.lower() not in ("", "null", "~", "false")
+        and key.replace("_", "-") not in ("module", "no-python")
+    ]

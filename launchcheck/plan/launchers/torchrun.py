@@ -1,0 +1,238 @@
+"""torchrun, torch.distributed.run and .launch. Source: torch/distributed/run.py and launch.py of 2.13."""
+
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from launchcheck.model.plan import UNKNOWN, Group, Mistake, Port
+from launchcheck.model.words import listed
+from launchcheck.plan.context import Context, Launch, Refused
+from launchcheck.plan.hosts import Seat, seat_ranks
+from launchcheck.plan.interpreter import installed_file, installed_file_has, launcher_python
+from launchcheck.plan.options import Given, Options, Parsed, within_limit
+from launchcheck.plan.slurm.allocation import allocation
+
+OPTIONS = Options(
+    """
+    --nnodes= --nproc-per-node= --rdzv-backend= --rdzv-endpoint= --rdzv-id= --rdzv-conf= --standalone --max-restarts=
+    --monitor-interval= --start-method= --event-log-handler= --role= --module|-m --no-python --run-path --log-dir=
+    --redirects|-r= --tee|-t= --local-ranks-filter= --duplicate-stdout-filters= --duplicate-stderr-filters=
+    --node-rank= --master-addr= --master-port= --local-addr= --logs-specs= --numa-binding= --signals-to-handle=
+    --shutdown-timeout= --virtual-local-rank --use-env --logdir= --help|-h
+    """,
+    "argparse",
+)
+
+
+def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> None:
+    options = OPTIONS.parse(argv, start + 1)
+    options.given[:0] = _from_variables(context)
+    launch.program_at = options.end
+    launch.own_options = (
+        "nproc-per-node",
+        "nnodes",
+        "node-rank",
+        "standalone",
+        "master-port",
+        "rdzv-endpoint",
+        "rdzv-backend",
+    )
+    launch.not_understood += options.unknown + [str(option) for option in options.every("help")]
+    launch.own_python = launch.own_python or launcher_python(argv[start], context)
+    if not options.last("no-python"):
+        chosen = context.env.get("PYTHON_EXEC")
+        launch.python = (context.which(chosen) or chosen,) if chosen else launch.own_python[:1]
+        launch.program_is_module = bool(options.last("module"))
+    if argv[start].endswith(("distributed.launch", "launch.py")) and not options.last("use-env"):
+        dashed = installed_file_has(launch.own_python, "torch/distributed/launch.py", b"--local-rank=", context)
+        launch.rank_flags = {True: ("--local-rank",), False: ("--local_rank",), None: ("--local-rank", "--local_rank")}[
+            dashed
+        ]
+    launch.mistakes += _ambiguous_words(argv[start + 1 :]) + _newer_than_torch(options, context, launch)
+    lay_out(options, context, launch)
+
+
+def _ambiguous_words(words: Sequence[str]) -> list[Mistake]:
+    """argparse looks at the program's arguments too, and to it --log-dir and --log_dir are two options."""
+    spellings = {"--" + spelling for name in OPTIONS.value_counts for spelling in (name, name.replace("-", "_"))}
+    flags = [word.partition("=")[0] for word in itertools.takewhile("--".__ne__, words) if word.startswith("--")]
+    return [
+        Mistake(
+            "launcher-failed",
+            f"{flag} begins several of torchrun's options, which on Python 3.11 and older it refuses as ambiguous",
+            "spell torchrun's options out, and put -- in front of the program's name",
+            certain=False,
+        )
+        for flag in dict.fromkeys(flags)
+        if flag not in spellings and sum(spelling.startswith(flag) for spelling in spellings) > 1
+    ]
+
+
+def _newer_than_torch(options: Parsed, context: Context, launch: Launch) -> list[Mistake]:
+    """The spellings with dashes came with torch 2.0, and many options later."""
+    files = (installed_file(launch.own_python, f"torch/distributed/{name}.py", context) for name in ("run", "launch"))
+    source = b"".join(filter(None, files))
+
+    def knows(spelling: str) -> bool:
+        return os.fsencode(f'"{spelling}') in source
+
+    typed = dict.fromkeys(option.spelling for option in options.given if option.words and option.name != "help")
+    newer = [spelling for spelling in typed if not knows(spelling)]
+    if not newer or not knows("--nnodes"):
+        return []
+    older = {spelling: "--" + spelling[2:].replace("-", "_") for spelling in newer}
+    fixes = [f"write {old} for {new}" if knows(old) else f"leave out {new}" for new, old in older.items()]
+    return [Mistake("launcher-failed", f"this torch's launcher does not know {listed(newer)}", "; ".join(fixes))]
+
+
+def _from_variables(context: Context) -> list[Given]:
+    given = []
+    for name, values in OPTIONS.value_counts.items():
+        variable = "PET_" + name.upper().replace("-", "_")
+        value = context.env.get(variable)
+        if value is not None and (values or value != "0"):
+            given.append(Given(name, variable, (value,), range(0), variable + "="))
+    return given
+
+
+def lay_out(options: Parsed, context: Context, launch: Launch) -> None:
+    least_hosts, most_hosts = _host_range(options.last("nnodes"))
+    per_host = _ranks_per_host(options.last("nproc-per-node"), context, launch)
+    static = options.text("rdzv-backend", "static") == "static" and not options.last("standalone")
+    node_rank = options.last("node-rank")
+    own_index = node_rank.number(least=0) if node_rank and static else 0
+    if own_index >= most_hosts:
+        raise Refused(
+            f"{node_rank} is past the last of {most_hosts} host(s), so torchrun would wait for host 0 in vain",
+            "number the hosts from 0, or raise --nnodes",
+            "rendezvous-timeout",
+        )
+    if options.last("standalone") and least_hosts > 1:
+        message = f"with --standalone each host meets on its own localhost, and waits there for {least_hosts} hosts"
+        raise Refused(
+            message, "use --rdzv-backend c10d --rdzv-endpoint HOST:29500 in place of --standalone", "rendezvous-timeout"
+        )
+    master = _master(options, static, own_index, most_hosts, context, launch)
+    endpoint = re.fullmatch(r"\[?(.*?)\]?(?::([^:\]]+))?", options.text("rdzv-endpoint").strip(), re.DOTALL)
+    address, port = (
+        (endpoint[1], endpoint[2] or "29400")
+        if endpoint and endpoint[1]
+        else (options.text("master-addr", "127.0.0.1"), options.text("master-port", "29500"))
+    )
+    launch.group = Group(least_hosts, most_hosts, static, own_index, address, port, options.text("rdzv-id"))
+    _against_the_allocation(launch.group, context, launch)
+    if per_host is None:
+        return
+    within_limit(per_host * most_hosts)
+    launch.world_size = per_host * most_hosts if least_hosts == most_hosts else None
+    names = [context.placeholder(f"node {index}") for index in range(max(least_hosts, own_index + 1))]
+    if context.node.host in names:  # a task of Slurm's has such a name already, perhaps with another number
+        names[names.index(context.node.host)] = names[own_index]
+    names[own_index] = context.node.host
+    common = master | {"GROUP_WORLD_SIZE": str(len(names)), "ROLE_NAME": options.text("role", "default")}
+    if per_host > 1 and "OMP_NUM_THREADS" not in context.env:
+        common["OMP_NUM_THREADS"] = "1"
+
+    def variables(seat: Seat) -> dict[str, object]:
+        own = {"RANK": seat.rank, "LOCAL_RANK": seat.local_rank, "GROUP_RANK": seat.host_index, "ROLE_RANK": seat.rank}
+        own |= {"WORLD_SIZE": seat.size, "LOCAL_WORLD_SIZE": seat.local_size, "ROLE_WORLD_SIZE": seat.size}
+        return {**own, **common}
+
+    launch.ranks = seat_ranks([name for name in names for _ in range(per_host)], variables, context)
+    if options.last("virtual-local-rank"):
+        _give_each_rank_one_gpu(launch, per_host, context)
+
+
+def _against_the_allocation(group: Group, context: Context, launch: Launch) -> None:
+    """For a torchrun that is typed by itself. Where srun starts it, the tasks are compared with each other."""
+    if context.depth > 1 and "SLURM_PROCID" in context.env and "SLURM_NTASKS" in context.env:
+        return
+    hosts = len(allocation(context))
+    if 0 < hosts < group.least_hosts:
+        message = f"{launch.launcher} waits for {group.least_hosts} hosts, and the Slurm job has {hosts}"
+        launch.mistakes.append(
+            Mistake("not-enough-slots", message, f"--nnodes {hosts}", certain="SLURM_STEP_ID" not in context.env)
+        )
+    elif group.node_rank and group.meets_on_loopback and "SLURM_STEP_ID" not in context.env:
+        message = f"host {group.node_rank} is to find host 0 at {group.master}, which is itself"
+        launch.mistakes.append(
+            Mistake("rendezvous-timeout", message, "give the first host's name or address", certain=False)
+        )
+
+
+def _host_range(nnodes: Given | None) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([0-9]{1,30})(?::([0-9]{1,30}))?\s*", nnodes.value if nnodes else "1")
+    if match is None or not 0 < int(match[1]) <= int(match[2] or match[1]):
+        raise Refused(f"{nnodes} is neither a number of hosts nor MIN:MAX", "correct --nnodes")
+    return int(match[1]), within_limit(int(match[2] or match[1]))
+
+
+def _ranks_per_host(option: Given | None, context: Context, launch: Launch) -> int | None:
+    if option is None:
+        return 1
+    launch.rank_count = option.rank_count(per_host=True)
+    if option.value not in ("gpu", "auto", "cpu", "xpu", "npu", "hpu"):
+        return option.number()
+    gpus = context.count_gpus(context.env)
+    if option.value == "gpu":
+        launch.gpu_flag = str(option)
+        return gpus or None
+    if option.value == "auto" and gpus != 0:
+        return gpus
+    return context.node.cpus if option.value in ("auto", "cpu") else None
+
+
+def _master(
+    options: Parsed, static: bool, own_index: int, hosts: int, context: Context, launch: Launch
+) -> dict[str, str]:
+    """Notes the port that this torchrun would listen on. Returns MASTER_ADDR and MASTER_PORT where they are fixed."""
+    if options.last("standalone") or UNKNOWN in "".join(
+        map(options.text, ("rdzv-endpoint", "master-port", "master-addr"))
+    ):
+        return {}
+    endpoint, given_port = options.last("rdzv-endpoint"), options.last("master-port")
+    if endpoint and endpoint.value:
+        match = re.fullmatch(r"\[?(.*?)\]?(?::([0-9]+))?", endpoint.value.strip())
+        address, number = (match[1], int(match[2] or 29400)) if match else ("", 0)
+        # c10d joins a store that is already there, and several jobs may share one.
+        port = Port(number, str(endpoint), f"{endpoint.spelling} {address}:{{}}", certain=static)
+    elif not static:
+        return {}
+    elif given_port:
+        address = options.text("master-addr", "127.0.0.1")
+        port = Port(
+            given_port.number(least=0), str(given_port), (given_port.prefix or given_port.spelling + " ") + "{}"
+        )
+    else:
+        address = options.text("master-addr", "127.0.0.1")
+        takes_any = installed_file_has(launch.own_python, "torch/distributed/run.py", b"master_port is None", context)
+        if takes_any is None and installed_file_has(
+            launch.own_python, "torch/distributed/launch.py", b"29500", context
+        ):
+            takes_any = False  # a torch from before torchrun
+        if takes_any and hosts == 1:
+            return {}
+        port = Port(29500, "torchrun's default", "--master_port={}", certain=hosts > 1 or takes_any is False)
+    if port.number > 65535:
+        raise Refused(f"{port.origin}: a port is at most 65535", port.option.format(29501))
+    is_here = context.host(address) == context.node.host
+    if hosts == 1 and not is_here and context.node.names and address != "0.0.0.0":
+        message = f"the only host is to meet at {address}, which is not among this host's names and addresses"
+        launch.mistakes.append(Mistake("rendezvous-timeout", message, "on one host, use --standalone", certain=False))
+    if port.number and (own_index == 0 if static else is_here):
+        launch.port = port
+    return {"MASTER_ADDR": address, "MASTER_PORT": str(port.number)} if static and port.number else {}
+
+
+def _give_each_rank_one_gpu(launch: Launch, per_host: int, context: Context) -> None:
+    listed = context.env.get("CUDA_VISIBLE_DEVICES")
+    entries = listed.split(",") if listed is not None else [str(index) for index in range(per_host)]
+    if len(entries) < per_host:
+        message = f"--virtual-local-rank needs {per_host} entries in CUDA_VISIBLE_DEVICES={listed}"
+        raise Refused(message, f"--nproc-per-node {len(entries)}", "device-ordinal-out-of-range")
+    launch.ranks = [
+        replace(rank, env=rank.env | {"LOCAL_RANK": "0", "CUDA_VISIBLE_DEVICES": entries[rank.local_rank].strip()})
+        for rank in launch.ranks
+    ]

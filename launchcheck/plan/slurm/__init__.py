@@ -1,0 +1,1 @@
+"""Slurm's allocations, partitions and batch scripts."""

@@ -1,0 +1,124 @@
+"""What srun and sbatch have in common: their options, the resources those ask for, and the allocation's variables."""
+
+import itertools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from launchcheck.model.plan import UNKNOWN
+from launchcheck.plan.context import Context
+from launchcheck.plan.hosts import Slots
+from launchcheck.plan.options import Given, Parsed, within_limit
+
+SHARED_OPTIONS = """
+    --nodes|-N= --ntasks|-n= --ntasks-per-node|--tasks-per-node= --ntasks-per-gpu= --cpus-per-task|-c= --gres= --gpus|-G=
+    --gpus-per-node= --gpus-per-task= --gpus-per-socket= --gpu-bind= --tres-bind= --tres-per-task= --gres-flags=
+    --nodelist|-w= --nodefile|-F= --exclude|-x= --partition|-p= --distribution|-m= --chdir|-D= --output|-o= --error|-e=
+    --input|-i= --open-mode= --account|-A= --constraint|-C= --hold|-H --job-name|-J= --licenses|-L= --clusters|-M=
+    --overcommit|-O --quiet|-Q --core-spec|-S= --begin|-b= --dependency|-d= --no-kill|-k --qos|-q= --oversubscribe|-s
+    --time|-t= --verbose|-v --help|-h|--usage|--version|-V --acctg-freq= --bb= --bbf= --cluster-constraint= --comment=
+    --contiguous --cores-per-socket= --cpu-freq= --cpus-per-gpu= --deadline= --delay-boot= --exclusive? --export=
+    --extra= --extra-node-info|-B= --gpu-freq= --hint= --mail-type= --mail-user= --mcs-label= --mem= --mem-bind=
+    --mem-per-cpu= --mem-per-gpu= --mincpus= --network= --nice? --ntasks-per-core= --ntasks-per-socket= --power= --prefer=
+    --priority= --profile= --propagate? --reboot --reservation= --resv-ports? --segment= --signal= --sockets-per-node=
+    --spread-job --switches= --thread-spec= --threads-per-core= --time-min= --tmp= --use-min-nodes --wckey= --container=
+    --container-image= --container-name= --container-mounts= --container-workdir= --container-env= --container-save=
+    --container-mount-home --no-container-mount-home --container-remap-root --no-container-remap-root
+    --container-writable --container-readonly --container-entrypoint --no-container-entrypoint --environment=
+"""
+
+
+@dataclass(frozen=True)
+class Resources:
+    """None is what nobody said."""
+
+    hosts: int | None
+    tasks: int | None
+    tasks_per_host: int | None
+    gpus_per_host: int | None
+    gpus_per_task: int | None
+    gpus: int | None
+    gpu_words: str | None
+
+
+def gpu_count(text: str, is_gres: bool = False) -> int | None:
+    """`4` or `a100:4`; as a gres, `gpu`, `gpu:4` or `gpu:a100:4` among others."""
+    entries = [
+        re.sub(r"\(.*", "", entry) for entry in text.split(",") if not is_gres or re.match(r"(gres[/:])?gpu\b", entry)
+    ]
+    numbers = [re.search(r"(?:^|[:=])([0-9]{1,4})$", entry) for entry in entries]
+    return (
+        sum(int(number[1]) if number else 1 for number in numbers) if text and entries and UNKNOWN not in text else None
+    )
+
+
+def read_resources(options: Parsed) -> Resources:
+    def number(name: str) -> int | None:
+        option = options.last(name)
+        least = re.match(r"([0-9]{1,30})-[0-9]+$", option.value) if option and name == "nodes" else None
+        return None if option is None else within_limit(int(least[1]) if least else option.number())
+
+    gres, per_task = gpu_count(options.text("gres"), True), gpu_count(options.text("tres-per-task"), True)
+    asked = options.last("gpus-per-node", "gpus-per-task", "gpus") or (options.last("gres") if gres else None)
+    return Resources(
+        hosts=number("nodes") or len(expand_hosts(options.text("nodelist"))) or None,
+        tasks=number("ntasks"),
+        tasks_per_host=number("ntasks-per-node"),
+        gpus_per_host=gpu_count(options.text("gpus-per-node")) or gres,
+        gpus_per_task=gpu_count(options.text("gpus-per-task")) or per_task,
+        gpus=gpu_count(options.text("gpus")),
+        gpu_words=str(asked) if asked else None,
+    )
+
+
+def container_option(options: Parsed) -> Given | None:
+    return options.last("container-image", "container-name", "container", "environment")
+
+
+def expand_hosts(hostlist: str) -> list[str]:
+    """gpu[01-02,7],login -> gpu01, gpu02, gpu7, login. With unpaired or nested brackets, it names no host."""
+    if not re.fullmatch(r"(?:\[\])*", re.sub(r"[^\[\]]+", "", hostlist)):
+        return []
+    hosts: list[str] = []
+    for entry in re.findall(r"(?:[^,\[\s]|\[[^\]]*\])+", hostlist):
+        pieces = [_range(piece) if index % 2 else [piece] for index, piece in enumerate(re.split(r"[\[\]]", entry))]
+        size = 1
+        for piece in pieces:
+            size = within_limit(size * len(piece))
+        within_limit(len(hosts) + size)
+        hosts += map("".join, itertools.product(*pieces))
+    return hosts
+
+
+def _range(text: str) -> list[str]:
+    numbers: list[str] = []
+    for first, last in re.findall(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", text):
+        within_limit(len(numbers) + int(last or first) - int(first))
+        numbers += (str(number).zfill(len(first)) for number in range(int(first), int(last or first) + 1))
+    return numbers
+
+
+def in_allocation(env: Mapping[str, str]) -> bool:
+    return "SLURM_JOB_ID" in env
+
+
+def allocation(context: Context) -> list[Slots]:
+    """The hosts of the Slurm job that this runs in, with their tasks; empty outside one."""
+    env = context.env
+    if not in_allocation(env):
+        return []
+    hosts = expand_hosts(env.get("SLURM_JOB_NODELIST") or env.get("SLURM_NODELIST", ""))
+    if not hosts or UNKNOWN in hosts[0]:
+        number = env.get("SLURM_JOB_NUM_NODES") or env.get("SLURM_NNODES", "")
+        hosts = unnamed_hosts(within_limit(int(number)), context) if re.fullmatch("[0-9]{1,18}", number) else []
+    runs = re.findall(r"([0-9]{1,9})(?:\(x([0-9]{1,6})\))?", env.get("SLURM_TASKS_PER_NODE", ""))
+    tasks = itertools.chain((int(each) for each, times in runs for _ in range(int(times or 1))), itertools.repeat(1))
+    return [Slots(context.host(host), number) for host, number in zip(hosts, tasks, strict=False)]
+
+
+def unnamed_hosts(number: int, context: Context) -> list[str]:
+    return [context.placeholder(f"node {index}") for index in range(number)]
+
+
+def spread(tasks: int, hosts: int) -> list[int]:
+    return [tasks // hosts + (index < tasks % hosts) for index in range(hosts)]

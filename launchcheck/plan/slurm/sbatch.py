@@ -1,0 +1,125 @@
+"""sbatch: reads the #SBATCH lines, and makes up the environment that Slurm would give the script."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from launchcheck.model.node import NodeFacts
+from launchcheck.model.plan import Mistake
+from launchcheck.plan.context import Context, Launch, NotOurs, Refused, Unreadable, unknown
+from launchcheck.plan.hosts import read_launcher_file
+from launchcheck.plan.options import Options, Parsed
+from launchcheck.plan.scripts import Script
+from launchcheck.plan.shell.syntax import heredoc_lines
+from launchcheck.plan.slurm import allocation as slurm
+from launchcheck.plan.slurm.partition import check_request
+
+OPTIONS = Options(
+    slurm.SHARED_OPTIONS
+    + """--wrap= --array|-a= --wait|-W --parsable --requeue --no-requeue --export-file= --get-user-env? --gid= --uid=
+    --ignore-pbs --kill-on-invalid-dep= --wait-all-nodes= --batch= --test-only""",
+    "getopt",
+)
+
+
+def read_batch(argv: Sequence[str], context: Context, launch: Launch) -> tuple[Script, Context] | None:
+    """The script, and the context that it would run in; None for one that comes on stdin."""
+    given = OPTIONS.parse(argv, 1)
+    if given.last("wrap"):
+        script = Script("--wrap", given.text("wrap"), ("sh",))
+    elif given.end < len(argv):
+        script = _read_script(argv[given.end :], context)
+    else:
+        return None
+    directives = _directives(script, launch)
+    options = Parsed(directives.given + given.given)  # the command line wins
+    launch.not_understood += directives.unknown + given.unknown
+    asked = slurm.read_resources(options)
+    check_request(options, asked, context, launch)
+    env = {
+        name: value
+        for name, value in context.env.items()
+        if not name.startswith(("SLURM_", "SLURMD_", "CUDA_VISIBLE_"))
+    }
+    env |= _job_variables(options, asked, launch) | {"SLURM_SUBMIT_DIR": context.cwd}
+    launch.gpu_flag = asked.gpu_words
+    batch_host = slurm.unnamed_hosts(1, context)[0]
+    image = slurm.container_option(options)
+    inside = replace(
+        context,
+        env=env,
+        cwd=context.path(options.text("chdir")) if options.last("chdir") else context.cwd,
+        node=NodeFacts(batch_host),
+        count_gpus=lambda variables: (
+            len(variables["CUDA_VISIBLE_DEVICES"].split(",")) if "CUDA_VISIBLE_DEVICES" in variables else None
+        ),
+        in_batch_script=True,
+        opaque=bool(image),
+        container=f"sbatch {image.spelling}" if image else None,
+    )
+    return script, inside
+
+
+def _read_script(words: Sequence[str], context: Context) -> Script:
+    try:
+        text = read_launcher_file(words[0], context) or ""
+    except NotOurs:
+        raise
+    except Refused as refusal:
+        raise Unreadable(str(refusal), refusal.mistake.fix, "program-not-found") from refusal
+    if not text.startswith("#!"):
+        cause = "it begins with a byte-order mark" if text.startswith("\ufeff") else "it does not begin with #!"
+        raise Refused(f"sbatch refuses {words[0]}, line 1: {cause}", "make #!/bin/bash its very first bytes")
+    if "\r\n" in text:
+        line = text.count("\n", 0, text.index("\r\n")) + 1
+        raise Refused(
+            f"sbatch refuses {words[0]}, line {line}: it has DOS line ends", f"dos2unix {shlex.quote(words[0])}"
+        )
+    return Script(words[0], text, (unknown("$0"), *words[1:]))
+
+
+def _directives(script: Script, launch: Launch) -> Parsed:
+    words: list[str] = []
+    past_the_header = False
+    inside_a_text: set[int] | None = None
+    for number, line in enumerate(script.text.splitlines(), 1):
+        past_the_header = past_the_header or not re.match(r"\s*(#|$)", line)
+        if line.startswith("#SBATCH") and past_the_header:
+            inside_a_text = heredoc_lines(script.text) if inside_a_text is None else inside_a_text
+            if number in inside_a_text:  # it is another job's
+                continue
+            message = f"{script.name}, line {number}: Slurm ignores an #SBATCH line that follows a command"
+            launch.mistakes.append(
+                Mistake("misplaced-option", message, "move it above the first command", certain=False)
+            )
+        elif line.startswith("#SBATCH"):
+            try:
+                words += shlex.split(line[7:], comments=True)
+            except ValueError as error:
+                raise Refused(f"{script.name}, line {number}: {error}", "close the quote") from error
+    parsed = OPTIONS.parse(words, 0)
+    parsed.unknown += words[parsed.end : parsed.end + 1]  # `hetjob`, or a stray word
+    return parsed
+
+
+def _job_variables(options: Parsed, asked: slurm.Resources, launch: Launch) -> dict[str, str]:
+    per_host = asked.tasks_per_host
+    hosts = asked.hosts or (-(-asked.tasks // per_host) if asked.tasks and per_host else 1)
+    tasks = asked.tasks or (hosts * per_host if per_host else None)
+    on_each = slurm.spread(tasks or hosts, hosts)
+    launch.layout_guessed = not asked.hosts and not per_host and ((tasks or 1) > 1 or bool(asked.gpus))
+    launch.gpus_per_host = (
+        asked.gpus_per_host
+        or (asked.gpus and -(-asked.gpus // hosts))
+        or (asked.gpus_per_task and asked.gpus_per_task * on_each[0])
+    )
+    values = {
+        "SLURM_JOB_ID": unknown("$SLURM_JOB_ID"), "SLURM_JOB_NUM_NODES": hosts, "SLURM_NNODES": hosts, "SLURM_NTASKS": tasks,
+        "SLURM_NPROCS": tasks, "SLURM_NTASKS_PER_NODE": per_host, "SLURM_TASKS_PER_NODE": ",".join(map(str, on_each)),
+        "SLURM_NODEID": 0, "SLURM_PROCID": 0, "SLURM_LOCALID": 0, "SLURM_GPUS_ON_NODE": launch.gpus_per_host,
+        "SLURM_GPUS_PER_TASK": asked.gpus_per_task, "SLURM_GPUS_PER_NODE": options.text("gpus-per-node") or None,
+        "SLURM_GPUS": options.text("gpus") or None, "SLURM_CPUS_PER_TASK": options.text("cpus-per-task") or None,
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(launch.gpus_per_host or 0))) or None,
+    }  # fmt: skip
+    return {name: str(value) for name, value in values.items() if value is not None}

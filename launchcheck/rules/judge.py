@@ -1,0 +1,100 @@
+"""Judges a launch: runs every rule on the evidence, and merges what they find."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from launchcheck.analysis import bandwidth, rehearsal
+from launchcheck.analysis.case import Case
+from launchcheck.analysis.isolation import Isolation
+from launchcheck.catalog.codes import CODES
+from launchcheck.model.enums import CheckStatus, Severity
+from launchcheck.model.evidence import Evidence
+from launchcheck.model.report import Check, Report
+from launchcheck.model.stages import CHECK_ORDER
+from launchcheck.rules.diagnosis import INFERRED, Diagnosis
+from launchcheck.rules.memory.limits import allowing_for_the_process_limit
+from launchcheck.rules.merge import across_hosts, without_echoes
+from launchcheck.rules.registry import CHECK_RULES, FINDING_RULES
+from launchcheck.rules.relaunch import with_way_round
+from launchcheck.rules.severity import gravest_first, severity
+from launchcheck.rules.verdict import conclude
+from launchcheck.rules.wording import headline
+
+# An earlier command of a script may end what holds a port or a GPU, or load the driver.
+_MAY_PASS = (
+    "port-in-use",
+    "gpu-busy",
+    "gpu-out-of-memory",
+    "host-out-of-memory",
+    "no-visible-gpu",
+    "gpu-hardware-fault",
+)
+
+
+def judge(evidence: Evidence) -> Report:
+    case, request = Case(evidence), evidence.request
+    found = _diagnose(case)
+    checks = [_weighed(check, found, case) for rule in CHECK_RULES for check in rule(case)]
+    knows_every_host = len(case.hosts) + len(evidence.absences) >= len(case.plan.hosts)
+    if knows_every_host:
+        found = [each if each.code in request.ignore else with_way_round(each, case.plan) for each in found]
+    finished = not any(check.unfinished for check in checks)
+    return replace(
+        conclude(evidence, case.device, found, finished, request.ignore, request.stop_on),
+        checks=tuple(sorted(checks, key=lambda check: CHECK_ORDER.index(check.name))),
+        bandwidth=tuple(bandwidth.measured(case)),
+        placements=tuple(case.placements),
+        rehearsal=tuple(rehearsal.measured(case)),
+        pairs=tuple(Isolation(case).pairs()),
+    )
+
+
+def stopping_codes(evidence: Evidence) -> set[str]:
+    """What makes further trials pointless. A warning under --stop-on does not: a trial may yet refute it."""
+    found = _diagnose(Case(evidence))
+    return {each.code for each in found if severity(each, evidence.request.ignore) == Severity.ERROR}
+
+
+def _diagnose(case: Case) -> list[Diagnosis]:
+    found = [each for rule in FINDING_RULES for each in rule(case)]
+    found = list(allowing_for_the_process_limit(case, found))
+    if doubt := _doubt_about_the_plan(case):
+        found = [replace(each, basis=INFERRED, doubt=doubt) if each.stops_the_job else each for each in found]
+    if case.plan.left_out:
+        doubt = case.plan.left_out
+        found = [
+            replace(each, basis=INFERRED, doubt=doubt) if each.code in _MAY_PASS and each.stops_the_job else each
+            for each in found
+        ]
+    merged = without_echoes(across_hosts(found))
+    return gravest_first(sorted(merged, key=lambda each: CODES[each.code].priority))
+
+
+def _doubt_about_the_plan(case: Case) -> str | None:
+    """Why the job may never do what was planned. Nothing that follows from the plan is then certain."""
+    plan = case.plan
+    if plan.launcher and plan.not_understood:
+        return "a part of the command was not understood"
+    if plan.program and plan.program.asks_for_help:
+        return "the program may only print its help or its version"
+    launches = plan.script.launches if plan.script else ()
+    if launches and launches[0].conditional:
+        return "the script may not reach that launch"
+    if launches and launches[0].handled and (len(launches) > 1 or launches[0].repeated):
+        return "the script goes by that launch's status, and may try another"
+    return None
+
+
+def _weighed(check: Check, found: Sequence[Diagnosis], case: Case) -> Check:
+    """Gives a check the status of the gravest of its own findings."""
+    request = case.request
+    # What a fault cut short is accounted for, also when the user has chosen to ignore that fault.
+    if check.unfinished and any(each.stops_the_job for each in found):
+        check = replace(check, unfinished=False)
+    own = [each for each in found if each.check == check.name and each.code != "check-incomplete"]
+    for level, status in ((Severity.ERROR, CheckStatus.FAIL), (Severity.WARNING, CheckStatus.WARN)):
+        for each in own:
+            if severity(each, request.ignore, request.stop_on) == level:
+                return replace(check, status=status, detail=headline(each))
+    ignored = [each.code for each in own if severity(each) != Severity.NOTE]
+    return replace(check, status=CheckStatus.SKIPPED, detail=f"--ignore {ignored[0]}") if ignored else check

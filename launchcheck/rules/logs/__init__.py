@@ -1,0 +1,1 @@
+"""Rules for the output of a job that has failed."""

@@ -1,0 +1,1 @@
+"""Rules for ranks that crashed or hung, and for what caused that."""

@@ -1,0 +1,34 @@
+"""The stages that verify values. A failure in one is a broken rank, which crashes.py reports."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from launchcheck.analysis.bandwidth import collective_stage
+from launchcheck.analysis.case import Case
+from launchcheck.analysis.group import why_no_torch_group
+from launchcheck.model.report import Check
+from launchcheck.model.stages import Stage
+from launchcheck.model.trial import Trial
+from launchcheck.model.words import count
+from launchcheck.rules.stage_check import stage_check
+
+_NAMES = {"nccl": "NCCL", "gloo": "Gloo", "horovod": "Horovod", "mpi": "MPI"}
+
+
+def collective_check(case: Case, stage: Stage, detail: Callable[[Trial], str]) -> Check:
+    unwanted = "NCCL needs a GPU for each rank"
+    if stage == collective_stage(case, stage):
+        unwanted = why_no_torch_group(case.plan) or unwanted
+    return replace(stage_check(case, collective_stage(case, stage), detail, unwanted), name=stage.info.check)
+
+
+def checks(case: Case) -> Iterator[Check]:
+    backend = _NAMES.get(collective_stage(case, Stage.ALLREDUCE)) or _NAMES[case.torch_backend]
+    yield stage_check(
+        case, Stage.KERNEL, lambda _: "matmul, mask, sort and scan agree with the CPU", "the job has no GPUs"
+    )
+    yield stage_check(case, Stage.EVENTS, lambda _: "record, query, cross-stream wait and synchronize; data verified")
+    yield collective_check(
+        case, Stage.ALLREDUCE, lambda trial: f"{backend}, {count(len(trial.ranks), 'rank')}; values verified"
+    )
+    yield collective_check(case, Stage.ASYNC, lambda _: "an asynchronous all-reduce's handle; values verified")

@@ -1,0 +1,1 @@
+"""Rules for the job's packages and the driver."""

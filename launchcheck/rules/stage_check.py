@@ -1,0 +1,36 @@
+"""Turns the probe's progress through a stage into a check's status."""
+
+from collections.abc import Callable
+
+from launchcheck.analysis.case import Case
+from launchcheck.analysis.culprits import is_jobs_fault
+from launchcheck.model.enums import CheckStatus
+from launchcheck.model.report import Check
+from launchcheck.model.stages import Stage
+from launchcheck.model.trial import Trial
+from launchcheck.model.words import listed
+
+
+def stage_check(case: Case, stage: Stage, detail: Callable[[Trial], str], unwanted: str = "") -> Check:
+    """`unwanted` says why a trial would leave this stage out."""
+    name, trial = stage.info.check, case.trial
+    if trial is None:
+        if not case.starts_ranks:
+            return Check(name, CheckStatus.SKIPPED, case.why_no_ranks or "a static check starts no rank")
+        if case.plan.not_understood:
+            return Check(
+                name, CheckStatus.SKIPPED, f"not understood: {listed(case.plan.not_understood)}", unfinished=True
+            )
+        return Check(name, CheckStatus.SKIPPED, "no rank was started", unfinished=bool(case.plan.ranks))
+    if stage not in trial.stages:
+        no_python = not (case.plan.program and case.plan.program.interpreter)
+        return Check(name, CheckStatus.SKIPPED, "the program is not Python" if no_python else unwanted)
+    if trial.passed(stage):
+        return Check(name, CheckStatus.PASS, detail(trial))
+    reasons = [rank.skipped[stage] for rank in trial.ranks if stage in rank.skipped]
+    if reasons:
+        return Check(name, CheckStatus.SKIPPED, reasons[0])
+    failed = any(
+        rank.broke and rank.stage and rank.stage.info.check == name and is_jobs_fault(rank) for rank in trial.ranks
+    )
+    return Check(name, CheckStatus.SKIPPED, "the ranks did not get through it", unfinished=not failed)

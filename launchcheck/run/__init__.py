@@ -1,1 +1,0 @@
-"""The pipeline: gather evidence, then judge it."""

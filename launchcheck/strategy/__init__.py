@@ -1,0 +1,1 @@
+"""Which trial comes next. Pure functions of the evidence."""

@@ -1,0 +1,125 @@
+"""Which trials would find the part at fault when the job's own has failed or is slow. A pure function."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from launchcheck.analysis.bandwidth import collective_stage, looks_slow
+from launchcheck.analysis.case import Case
+from launchcheck.analysis.interfaces import working
+from launchcheck.analysis.isolation import Isolation, outcome
+from launchcheck.model.enums import Level, Purpose
+from launchcheck.model.stages import Stage
+from launchcheck.model.trial import Trial, TrialSpec
+from launchcheck.rules.ranks.causes import wants_isolation
+
+_STAGES = tuple(stage for stage in Stage if stage.info.in_isolation)
+_PATIENCE_S = {"gloo": 6.0, "nccl": 21.0}  # NCCL is silent while it starts
+_P2P, _SHM, _IB = "NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE", "NCCL_IB_DISABLE"
+# The smallest changes first, and of those the likeliest.
+_WITHIN_A_HOST = ((_P2P,), (_SHM,), (_P2P, _SHM))
+_BETWEEN_HOSTS = ((_IB,), (_P2P,), (_SHM,), (_P2P, _SHM, _IB))
+_MOST_GPU_PAIRS_FAILING = 3
+
+
+class _Planner:
+    def __init__(self, case: Case, job: TrialSpec) -> None:
+        self._case, self._job, self._isolation = case, job, Isolation(case)
+        self._addresses = working(case)
+        self._ranks: dict[str, list[int]] = {}
+        for rank in job.config.ranks:
+            self._ranks.setdefault(rank.host, []).append(rank.rank)
+
+    def _trial(self, purpose: Purpose, members: Sequence[int], changes: Sequence[str] = ()) -> TrialSpec:
+        """These ranks of the job, forked by their hosts' agents into a group of their own."""
+        config, plan = self._job.config, self._case.plan
+        ranks = [replace(config.ranks[member], rank=number) for number, member in enumerate(sorted(members))]
+        ordinals = [config.ordinals[member] for member in sorted(members)]
+        if plan.binds_gpus:  # an agent sees all of its host's GPUs, where Slurm may show each task one as GPU 0
+            ordinals = [rank.local_rank for rank in ranks]
+            ranks = [
+                replace(rank, env={name: value for name, value in rank.env.items() if "VISIBLE" not in name})
+                for rank in ranks
+            ]
+        hosts = list(dict.fromkeys(rank.host for rank in ranks))
+        return replace(
+            self._job,
+            purpose=purpose,
+            config=replace(
+                config,
+                stages=_STAGES,
+                ranks=tuple(ranks),
+                size=len(ranks),
+                ordinals=tuple(ordinals),
+                thorough=False,
+                timed_stack=None,
+            ),
+            launcher_argv=(),
+            members=tuple(sorted(members)),
+            changes=dict.fromkeys(changes, "1"),
+            host_variables={host: self._job.host_variables.get(host, {}) for host in hosts},
+            store_address=self._addresses.get(hosts[0], (None, hosts[0]))[1] if len(hosts) > 1 else None,
+            patience_s=_PATIENCE_S[self._case.torch_backend],
+            doubts_launcher=False,
+        )
+
+    def each_host(self) -> list[TrialSpec]:
+        if len(self._ranks) == 1 or self._isolation.trials[Purpose.HOST]:
+            return []
+        return [self._trial(Purpose.HOST, ranks) for ranks in self._ranks.values() if len(ranks) > 1]
+
+    def host_pairs(self, by_speed: bool) -> list[TrialSpec]:
+        every_pair = self._case.request.level == Level.FULL
+        if len(self._ranks) < 3 or (self._isolation.failing_alone and not every_pair):
+            return []
+        pairs = self._isolation.of_hosts(by_speed).next_round(every_pair)
+        return [self._trial(Purpose.HOST_PAIR, self._ranks[one] + self._ranks[other]) for one, other in pairs]
+
+    def retry(self) -> list[TrialSpec]:
+        """On the fewest ranks that fail."""
+        isolation, job = self._isolation, self._case.trial
+        if self._case.torch_backend != "nccl" or job is None:
+            return []
+        if isolation.cure:
+            return [self._trial(Purpose.RETRY, isolation.cure.members)] if isolation.repeat is None else []
+        failed = [
+            trial
+            for trial in (*isolation.trials[Purpose.HOST], *isolation.trials[Purpose.HOST_PAIR])
+            if not outcome(trial)
+        ]
+        smallest: Trial = min([*failed, job], key=lambda trial: len(trial.ranks))
+        members = smallest.members or range(len(smallest.ranks))
+        tried = [set(trial.changes) for trial in isolation.trials[Purpose.RETRY]]
+        first = self._job.config.ranks[members[0]]
+        for names in _WITHIN_A_HOST if len(smallest.hosts) == 1 else _BETWEEN_HOSTS:
+            if set(names) not in tried and any(self._case.plan.variable(first, name) != "1" for name in names):
+                return [self._trial(Purpose.RETRY, members, names)]
+        return []
+
+    def gpu_pairs(self) -> list[TrialSpec]:
+        """One pair at a time on each failing host."""
+        specs = []
+        for host in self._ranks if len(self._ranks) == 1 else self._isolation.failing_alone:
+            pairing = self._isolation.of_gpus(self._ranks[host])
+            hopeless = not pairing.good and len(pairing.failed) >= _MOST_GPU_PAIRS_FAILING
+            if (
+                self._case.torch_backend == "nccl"
+                and not self._isolation.repeat
+                and len(self._ranks[host]) > 2
+                and not (hopeless or pairing.bad or pairing.links)
+            ):
+                specs += [self._trial(Purpose.GPU_PAIR, pair) for pair in pairing.next_round()[:1]]
+        return specs
+
+
+def isolating_trials(case: Case, job: TrialSpec) -> list[TrialSpec]:
+    """One round: no two of them share a host."""
+    trials = case.evidence.trials
+    if case.trial is None or case.plan.task_of or any(trial.members and outcome(trial) is None for trial in trials):
+        return []
+    if wants_isolation(case):
+        planner = _Planner(case, job)
+        return planner.each_host() or planner.host_pairs(by_speed=False) or planner.retry() or planner.gpu_pairs()
+    was_timed = case.trial.passed(collective_stage(case, Stage.BANDWIDTH)) and case.plan.uses("torch")
+    if case.plan.remote and was_timed and (case.request.level == Level.FULL or looks_slow(case)):
+        return _Planner(case, job).host_pairs(by_speed=True)
+    return []

@@ -1,0 +1,26 @@
+import contextlib
+import os
+import threading
+from pathlib import Path
+
+from launchcheck.agent.process.supervised import Supervised
+
+
+def test_a_file_that_a_guest_writes_during_the_removal_goes_too():
+    kept = Supervised()
+    scratch = Path(kept.scratch)
+    for number in range(5000):
+        (scratch / str(number)).touch()
+    first = scratch / os.listdir(scratch)[0]
+
+    def write_once_it_has_begun():
+        while first.exists():
+            continue
+        with contextlib.suppress(FileNotFoundError):
+            (scratch / "0.journal").touch()
+
+    external_rank = threading.Thread(target=write_once_it_has_begun, daemon=True)
+    external_rank.start()
+    kept.close()
+    external_rank.join(10)
+    assert not scratch.exists()

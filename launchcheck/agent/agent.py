@@ -1,129 +1,138 @@
-"""The agent: the same object whether an engine holds it in a Ray actor or behind a pipe."""
+"""The agent: the same object whether an engine holds it in a Ray actor, behind a pipe or in its own process."""
 
 import os
 import socket
 from contextlib import ExitStack, closing
-from typing import Any, Dict, Optional
+from typing import Any, Callable, Dict, Optional
 
-from launchcheck.agent.process.supervised import ProcessError, Supervised, current_limits, read_tail
+from launchcheck.agent.host.network import resolve
+from launchcheck.agent.host.paths import path_states
+from launchcheck.agent.process.supervised import Supervised, current_limits, read_tail
 from launchcheck.agent.trial.rehearsal import RunningRehearsal
 from launchcheck.agent.trial.running import RunningTrial
-from launchcheck.model.codec import decode, encode
-from launchcheck.model.trial import RankEnvironment, TrialSpec
+from launchcheck.model import messages
+from launchcheck.model.enums import Purpose
+from launchcheck.model.errors import ProcessError
+from launchcheck.model.messages import Done, Failed, Message, Packed, pack, unpack
+from launchcheck.model.node import NodeFacts
 
-Message = Dict[str, Any]
+_POLL_S = 0.1
 
 
 class Agent:
-    """The method `do_x` answers the message {"do": "x", …}. Each returns soon, so that whoever asks keeps the clock."""
+    """It answers each message soon, so that whoever asks keeps the clock. What one host alone never needs is loaded late."""
 
     def __init__(self) -> None:
         self._trial: Optional[RunningTrial] = None
         self._listeners = ExitStack()
         self._helper: Optional[Supervised] = None
-
-    def handle(self, message: Message) -> Message:
-        arguments = dict(message)
-        try:
-            return getattr(self, "do_" + arguments.pop("do"))(**arguments) or {}
-        except (OSError, ProcessError) as error:
-            self.do_end()
-            return {"error": str(error)}
-
-    def close(self) -> None:
-        self.do_end()
-        self.do_hang_up()
-        self.do_dismiss()
-
-    def do_greet(self) -> Message:
-        """What a process that is started this way inherits."""
-        return {"env": dict(os.environ), "limits": current_limits()}
-
-    def do_facts(self, env: Dict[str, str], timeout_s: float) -> Message:
-        from launchcheck.agent.host.facts import read_facts
-        from launchcheck.agent.host.nvml_reading import NvmlReading, nvml_share_s
-
-        return {"facts": encode(read_facts(NvmlReading(env, nvml_share_s(timeout_s))))}
-
-    def do_look_up(self, paths: Dict[str, bool], master: str) -> Message:
-        """`paths` says of each whether its digest is wanted."""
-        from launchcheck.agent.host.network import resolve
-        from launchcheck.agent.host.paths import path_states
-
-        return {
-            "paths": encode(path_states(paths)),
-            "own": resolve(socket.gethostname()),
-            "master": master and resolve(master),
+        self._handlers: Dict[type, Callable[[Any], object]] = {
+            messages.Greet: lambda _: messages.Greeting(dict(os.environ), current_limits()),
+            messages.ReadFacts: _read_facts,
+            messages.LookUp: _look_up,
+            messages.Listen: self._listen,
+            messages.Call: _call,
+            messages.MeasureStream: _measure_stream,
+            messages.Ping: _ping,
+            messages.StopListening: lambda _: self._listeners.close(),
+            messages.StartHelper: self._start_helper,
+            messages.CheckHelper: lambda _: self._check_helper(),
+            messages.StopHelper: lambda _: self._stop_helper(),
+            messages.FindFreePort: lambda _: _free_port(),
+            messages.Prepare: self._prepare,
+            messages.Start: lambda _: self._running().start(),
+            messages.Poll: lambda _: self._running().poll(_POLL_S),
+            messages.Collect: lambda message: self._running().result(message.timed_out),
+            messages.End: lambda _: self._end_trial(),
         }
 
-    def do_listen(self, token: str, host: str, port: int = 0) -> Message:
+    def handle(self, message: Message[Any]) -> object:
+        try:
+            return self._handlers[type(message)](message) or Done()
+        except (OSError, ProcessError) as error:
+            self._end_trial()
+            return Failed(str(error))
+
+    def handle_packed(self, packed: Packed) -> Packed:
+        return pack(self.handle(unpack(packed)))
+
+    def close(self) -> None:
+        self._end_trial()
+        self._listeners.close()
+        self._stop_helper()
+
+    def _listen(self, message: messages.Listen) -> messages.PortNumber:
         from launchcheck.agent.host.connectivity import Listener
 
         try:
-            return {"port": self._listeners.enter_context(closing(Listener(token, host, port))).port}
+            listener = Listener(message.token, message.host, message.port)
         except OSError:
-            return {"port": None}
+            return messages.PortNumber(None)
+        self._listeners.enter_context(closing(listener))
+        return messages.PortNumber(listener.port)
 
-    def do_call(self, **arguments: Any) -> Message:
-        from launchcheck.agent.host.connectivity import call_all
-
-        return call_all(**arguments)
-
-    def do_pull(self, **arguments: Any) -> Message:
-        from launchcheck.agent.host.connectivity import pull
-
-        return {"gbps": pull(**arguments)}
-
-    def do_knock(self, names: Any) -> Message:
-        from concurrent.futures import ThreadPoolExecutor
-
-        from launchcheck.agent.host.connectivity import knock
-
-        with ThreadPoolExecutor(len(names)) as pool:
-            return {"answered": list(pool.map(knock, names))}
-
-    def do_hang_up(self) -> None:
-        self._listeners.close()
-
-    def do_free_port(self) -> Message:
-        with socket.socket() as spare:
-            spare.bind(("", 0))
-            return {"port": spare.getsockname()[1]}
-
-    def do_employ(self, argv: Any, env: Dict[str, str]) -> None:
-        """Starts a helper, such as a node of Ray's, that lives no longer than the agent."""
+    def _start_helper(self, message: messages.StartHelper) -> None:
         self._helper = Supervised()
-        self._helper.start(argv, env, self._helper.scratch, {})
+        self._helper.start(message.argv, message.env, self._helper.scratch, {})
 
-    def do_look_at_helper(self) -> Message:
+    def _check_helper(self) -> Optional[Failed]:
         if self._helper is None or self._helper.exit_status(0) is None:
-            return {}
-        return {"error": "".join(read_tail(self._helper.output_path).strip().splitlines()[-1:]) or "it ended"}
+            return None
+        lines = read_tail(self._helper.output_path).strip().splitlines()
+        return Failed(lines[-1] if lines else "it ended")
 
-    def do_dismiss(self) -> None:
+    def _stop_helper(self) -> None:
         if self._helper is not None:
             self._helper.close()
         self._helper = None
 
-    def do_prepare(self, spec: Message, setting: Message, scratch_name: Optional[str]) -> None:
-        kind = RunningRehearsal if spec["purpose"] == "rehearsal" else RunningTrial
-        self._trial = kind(decode(TrialSpec, spec), decode(RankEnvironment, setting), scratch_name)
-
-    def do_start(self) -> None:
-        self._running().start()
-
-    def do_poll(self) -> Message:
-        return {"progress": encode(self._running().poll(0.1))}
-
-    def do_result(self, timed_out: bool) -> Message:
-        return {"trial": encode(self._running().result(timed_out))}
-
-    def do_end(self) -> None:
-        if self._trial is not None:
-            self._trial.close()
-        self._trial = None
+    def _prepare(self, message: messages.Prepare) -> None:
+        self._end_trial()
+        kind = RunningRehearsal if message.spec.purpose == Purpose.REHEARSAL else RunningTrial
+        self._trial = kind(message.spec, message.environment, message.scratch_name)
 
     def _running(self) -> RunningTrial:
         if self._trial is None:
             raise ProcessError("the agent lost the trial")
         return self._trial
+
+    def _end_trial(self) -> None:
+        if self._trial is not None:
+            self._trial.close()
+        self._trial = None
+
+
+def _read_facts(message: messages.ReadFacts) -> NodeFacts:
+    from launchcheck.agent.host.facts import read_facts
+    from launchcheck.agent.host.nvml_reading import NvmlReading, nvml_share_s
+
+    return read_facts(NvmlReading(message.env, nvml_share_s(message.timeout_s)))
+
+
+def _look_up(message: messages.LookUp) -> messages.LookedUp:
+    master_address = resolve(message.master) if message.master else ""
+    return messages.LookedUp(path_states(message.paths), resolve(socket.gethostname()), master_address)
+
+
+def _call(message: messages.Call) -> messages.Called:
+    from launchcheck.agent.host.connectivity import call_all
+
+    return call_all(message)
+
+
+def _measure_stream(message: messages.MeasureStream) -> messages.Throughput:
+    from launchcheck.agent.host.connectivity import stream_gbps
+
+    return messages.Throughput(stream_gbps(message.token, message.source))
+
+
+def _ping(message: messages.Ping) -> messages.HostsUp:
+    from launchcheck.agent.host.connectivity import hosts_up
+
+    return messages.HostsUp(hosts_up(message.names))
+
+
+def _free_port() -> messages.PortNumber:
+    with socket.socket() as spare:
+        spare.bind(("", 0))
+        return messages.PortNumber(spare.getsockname()[1])

@@ -7,7 +7,7 @@ from typing import Dict, List
 # The folder that holds the package; or the zip, for an agent that has travelled.
 HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
-# Run where `bundle` is what `pack` made. The file has no name, so that nothing can be left behind.
+# Run where `bundle` is what `pack_sources` made. The file has no name, so that nothing can be left behind.
 UNPACK = """
 import base64, os, sys, tempfile
 archive = tempfile.TemporaryFile(dir=next(filter(lambda path: os.access(path, os.W_OK), ["/dev/shm", "/tmp"]), None))
@@ -35,7 +35,7 @@ def _read(path: str) -> bytes:
         return file.read()
 
 
-def pack() -> str:
+def pack_sources() -> str:
     """All that an agent needs, as one line."""
     import base64
     import importlib.util

@@ -4,15 +4,16 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from launchcheck.cli.streams import is_terminal, say
+from launchcheck.model.activity import Activity, ShowActivity
 
 _QUIET_S = 10.0  # a log gets a line for each phase, and one for a stage that lasts this long
 
 
 @contextlib.contextmanager
-def showing_progress() -> Iterator[Callable[[str], None]]:
+def showing_progress() -> Iterator[ShowActivity]:
     with contextlib.ExitStack() as stack:
         yield _live_line(stack) if _in_the_foreground() else _log_lines()
 
@@ -24,20 +25,23 @@ def _in_the_foreground() -> bool:
         return is_terminal(sys.stderr)
 
 
-def _log_lines() -> Callable[[str], None]:
-    said, said_at = "", time.monotonic()
+def _log_lines() -> ShowActivity:
+    last: Activity | None = None
+    said_at = time.monotonic()
 
-    def show(text: str) -> None:
-        nonlocal said, said_at
-        new_phase = text.startswith(("probing", "trying", "rehearsing")) and not said.startswith(text.partition(":")[0])
-        if new_phase or (text != said and time.monotonic() > said_at + _QUIET_S):
-            say(text.partition(":")[0] if new_phase else text)
-            said, said_at = text, time.monotonic()
+    def show(activity: Activity) -> None:
+        nonlocal last, said_at
+        if activity.starts_ranks and (last is None or last.doing != activity.doing):
+            activity = activity._replace(stage=None)
+        elif activity == last or time.monotonic() < said_at + _QUIET_S:
+            return
+        say(str(activity))
+        last, said_at = activity, time.monotonic()
 
     return show
 
 
-def _live_line(stack: contextlib.ExitStack) -> Callable[[str], None]:
+def _live_line(stack: contextlib.ExitStack) -> ShowActivity:
     try:
         from rich.console import Console
         from rich.live import Live
@@ -56,8 +60,8 @@ def _live_line(stack: contextlib.ExitStack) -> Callable[[str], None]:
     )
     stack.enter_context(live)
 
-    def show(text: str) -> None:
-        spinner.update(text=Text(f"launchcheck: {text}"))
+    def show(activity: Activity) -> None:
+        spinner.update(text=Text(f"launchcheck: {activity}"))
         live.refresh()
 
     return show

@@ -1,1 +1,1 @@
-"""Puts an agent on the host and carries its messages."""
+"""Puts agents on the job's hosts, and carries messages to them. engine.py has the interface, and fallback.py the choice."""

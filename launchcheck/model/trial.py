@@ -1,13 +1,15 @@
 """A trial: some ranks, started once, and what each of them measured."""
 
 from dataclasses import dataclass, field, replace
-from typing import Dict, Optional, Sequence, Set, Tuple
+from typing import Dict, Optional, Sequence, Set, Tuple, TypeVar
 
 from launchcheck.model.compat import StrEnum, cached_property
 from launchcheck.model.enums import Device, Purpose
 from launchcheck.model.plan import Rank
 from launchcheck.model.program import Import
 from launchcheck.model.stages import TORCH_GROUP_STAGES, Measurements, Stage
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -74,15 +76,21 @@ class RankEnvironment:
 
 
 @dataclass(frozen=True)
-class Progress:
-    """A host's part of a trial that is under way."""
+class RankProgress:
+    stage: Optional[Stage] = None  # None until it has started
+    ended: bool = False
+    broke: bool = False
 
-    stages: Tuple[Optional[Stage], ...]  # each rank's
-    ended: Tuple[bool, ...]
-    broke: Tuple[bool, ...]
+
+@dataclass(frozen=True)
+class Progress:
+    """An agent's part of a trial that is under way."""
+
+    ranks: Tuple[RankProgress, ...]  # in a rehearsal, every Python process
     silent_s: float
     exit_status: Optional[int] = None  # of what this host started
     world_size: int = 0  # as a rehearsed program has it
+    ranks_done: int = 0  # of a rehearsed program
     starting_nccl: bool = False  # some rank is
     misplaced: bool = False  # the launcher has put a rank here that was not planned so
 
@@ -180,17 +188,28 @@ class Trial:
 
 
 def merge_trials(parts: Sequence[Trial], by_launcher: bool = False) -> Trial:
-    """One trial out of what each agent saw of it. A launcher's status and output are those of all hosts."""
-    unfinished = [part for part in parts if not part.finished]
-    telling = parts if by_launcher and (unfinished or parts[0].purpose == Purpose.REHEARSAL) else unfinished
+    """One trial out of what each agent saw of it."""
     ranks = sorted((rank for part in parts for rank in part.ranks), key=lambda rank: rank.rank)
+    counted = _parts_whose_ending_counts(parts, by_launcher)
     return replace(
         parts[0],
         ranks=tuple(ranks),
         timed_out=any(part.timed_out for part in parts) and not any(rank.broke for rank in ranks),
-        exit_status=next((part.exit_status for part in telling if part.exit_status is not None), None),
-        output=next((part.output for part in telling if part.output), ""),
-        misplaced=next((part.misplaced for part in parts if part.misplaced), None),
+        exit_status=next((part.exit_status for part in counted if part.exit_status is not None), None),
+        output=_first([part.output for part in counted]) or "",
+        misplaced=_first([part.misplaced for part in parts]),
         oom_kills=sum(part.oom_kills for part in parts),
-        process_limit=next((part.process_limit for part in parts if part.process_limit), None),
+        process_limit=_first([part.process_limit for part in parts]),
     )
+
+
+def _parts_whose_ending_counts(parts: Sequence[Trial], by_launcher: bool) -> Sequence[Trial]:
+    """A launcher's status and output speak for all hosts, though it runs on one whose own ranks may have finished."""
+    unfinished = [part for part in parts if not part.finished]
+    if by_launcher and (unfinished or parts[0].purpose == Purpose.REHEARSAL):
+        return parts
+    return unfinished
+
+
+def _first(values: Sequence[Optional[T]]) -> Optional[T]:
+    return next(filter(None, values), None)

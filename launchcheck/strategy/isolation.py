@@ -34,7 +34,8 @@ class _Planner:
         config, plan = self._job.config, self._case.plan
         ranks = [replace(config.ranks[member], rank=number) for number, member in enumerate(sorted(members))]
         ordinals = [config.ordinals[member] for member in sorted(members)]
-        if plan.binds_gpus:  # an agent sees all of its host's GPUs, where Slurm may show each task one as GPU 0
+        # Slurm may show each task one GPU, as GPU 0. An agent sees all of its host's, unless it is itself in a task.
+        if plan.binds_gpus and self._case.evidence.copies == 1:
             ordinals = [rank.local_rank for rank in ranks]
             ranks = [
                 replace(rank, env={name: value for name, value in rank.env.items() if "VISIBLE" not in name})
@@ -113,13 +114,14 @@ class _Planner:
 
 def isolating_trials(case: Case, job: TrialSpec) -> list[TrialSpec]:
     """One round: no two of them share a host."""
-    trials = case.evidence.trials
-    if case.trial is None or case.plan.task_of or any(trial.members and outcome(trial) is None for trial in trials):
+    is_a_lone_task = case.plan.task_of and case.evidence.copies == 1
+    went_astray = any(trial.members and outcome(trial) is None for trial in case.evidence.trials)
+    if case.trial is None or is_a_lone_task or went_astray:
         return []
     if wants_isolation(case):
         planner = _Planner(case, job)
         return planner.each_host() or planner.host_pairs(by_speed=False) or planner.retry() or planner.gpu_pairs()
     was_timed = case.trial.passed(collective_stage(case, Stage.BANDWIDTH)) and case.plan.uses("torch")
-    if case.plan.remote and was_timed and (case.request.level == Level.FULL or looks_slow(case)):
+    if case.can_pair_hosts and was_timed and (case.request.level == Level.FULL or looks_slow(case)):
         return _Planner(case, job).host_pairs(by_speed=True)
     return []

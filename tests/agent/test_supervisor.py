@@ -7,8 +7,8 @@ from launchcheck.agent.process.supervised import Supervised
 
 
 def test_a_file_that_a_guest_writes_during_the_removal_goes_too():
-    kept = Supervised()
-    scratch = Path(kept.scratch)
+    process = Supervised()
+    scratch = Path(process.scratch)
     for number in range(5000):
         (scratch / str(number)).touch()
     first = scratch / os.listdir(scratch)[0]
@@ -21,6 +21,6 @@ def test_a_file_that_a_guest_writes_during_the_removal_goes_too():
 
     external_rank = threading.Thread(target=write_once_it_has_begun, daemon=True)
     external_rank.start()
-    kept.close()
+    process.close()
     external_rank.join(10)
     assert not scratch.exists()

@@ -9,7 +9,7 @@ from launchcheck.model.measurements import DeviceSeen
 from launchcheck.report.formats import as_json
 from launchcheck.report.text import render
 from launchcheck.rules.judge import judge
-from launchcheck.strategy.next_trials import job_trial
+from launchcheck.strategy.specs import job_trial
 from tests.support.evidence import plan_of
 from tests.support.faulty_cluster import isolated, many_hosts, played
 

@@ -13,9 +13,10 @@ import struct
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Dict, List, Optional, Sequence, Tuple
+from typing import List, Optional, Sequence, Tuple
 
-from launchcheck.model.network import STALLED, STRANGER, TIMED_OUT
+from launchcheck.model.messages import Call, Called, Peer
+from launchcheck.model.network import STALLED, STRANGER, TIMED_OUT, FailedConnection
 
 _AT_ONCE = 64
 _CALL_S = 3.5  # time for a lost SYN to be sent twice more
@@ -29,10 +30,10 @@ def _sign(token: str, text: str) -> bytes:
     return hashlib.sha256(os.fsencode(f"{token} {text}")).digest()
 
 
-def _receive(line: socket.socket, size_bytes: int) -> bytes:
+def _receive(connection: socket.socket, size_bytes: int) -> bytes:
     received = b""
     while len(received) < size_bytes:
-        chunk = line.recv(size_bytes - len(received))
+        chunk = connection.recv(size_bytes - len(received))
         if not chunk:
             break
         received += chunk
@@ -60,18 +61,18 @@ class Listener:
 
     def _serve(self) -> None:
         while self._server.fileno() >= 0:
-            with contextlib.suppress(OSError), self._server.accept()[0] as line:
-                line.settimeout(_CALL_S)
-                line.sendall(_sign(self._token, self._host))
-                if not hmac.compare_digest(_receive(line, 32), _sign(self._token, "")):
+            with contextlib.suppress(OSError), self._server.accept()[0] as connection:
+                connection.settimeout(_CALL_S)
+                connection.sendall(_sign(self._token, self._host))
+                if not hmac.compare_digest(_receive(connection, 32), _sign(self._token, "")):
                     continue
-                if _receive(line, 1) == _ECHO:
-                    line.sendall(_receive(line, len(_LARGE)) and _LARGE)
-                    line.recv(1)
+                if _receive(connection, 1) == _ECHO:
+                    connection.sendall(_receive(connection, len(_LARGE)) and _LARGE)
+                    connection.recv(1)
                     continue
                 until = time.monotonic() + 10 * _PULL_S
                 while time.monotonic() < until:
-                    line.sendall(_STREAM)
+                    connection.sendall(_STREAM)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -80,75 +81,89 @@ class Listener:
 
 
 def _open(token: str, host: str, address: str, port: int, request: bytes) -> socket.socket:
-    line = socket.create_connection((address, port), timeout=_CALL_S)
+    connection = socket.create_connection((address, port), timeout=_CALL_S)
     try:
-        line.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # leaves no TIME_WAIT
-        if _receive(line, 32) != _sign(token, host):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # leaves no TIME_WAIT
+        if _receive(connection, 32) != _sign(token, host):
             raise OSError(0, STRANGER)
-        line.sendall(_sign(token, "") + request)
+        connection.sendall(_sign(token, "") + request)
     except OSError:
-        line.close()
+        connection.close()
         raise
-    return line
+    return connection
 
 
 def call(token: str, host: str, address: str, port: int) -> Optional[str]:
     """What went wrong; None when the host's agent answered."""
     silence = TIMED_OUT
     try:
-        with _open(token, host, address, port, _ECHO) as line:
+        with _open(token, host, address, port, _ECHO) as connection:
             silence = STALLED
-            line.sendall(_LARGE)
-            return None if _receive(line, len(_LARGE)) == _LARGE else STALLED
+            connection.sendall(_LARGE)
+            return None if _receive(connection, len(_LARGE)) == _LARGE else STALLED
     except socket.timeout:
         return silence
     except OSError as error:
         return error.strerror or silence
 
 
-def call_all(token: str, peers: Sequence[Dict[str, Any]], timeout_s: float) -> Dict[str, Any]:
-    """A peer's first address is the one that the job would use. The others are tried only if that one fails."""
-    last_start = time.monotonic() + max(0.5, timeout_s - 2 * _CALL_S)
-    misses: List[Dict[str, Any]] = []
+def call_all(request: Call) -> Called:
+    """Peers whose turn comes too late for the deadline are left out."""
+    last_start = time.monotonic() + max(0.5, request.timeout_s - 2 * _CALL_S)
+    failures: List[FailedConnection] = []
 
-    def try_peer(peer: Dict[str, Any]) -> bool:
+    def try_peer(peer: Peer) -> bool:
         if time.monotonic() > last_start:
             return False
-        (_, first), *others = peer["addresses"]
-        error = call(token, peer["host"], first, peer["port"])
+        address = peer.routes[0].address
+        error = call(request.token, peer.host, address, peer.port)
         if error:
-            with ThreadPoolExecutor(len(others) + 1) as pool:
-                errors = pool.map(lambda other: call(token, peer["host"], other[1], peer["port"]), others)
-                instead = next((name for (name, _), failed in zip(others, errors) if not failed), None)
-            misses.append({"target": peer["host"], "address": first, "error": error, "instead": instead})
+            failures.append(
+                FailedConnection(request.caller, peer.host, address, error, _other_way(request.token, peer))
+            )
         return True
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return {"tried": sum(pool.map(try_peer, peers)), "misses": misses}
+        tried = sum(pool.map(try_peer, request.peers))
+    return Called(tried, tuple(failures))
 
 
-def pull(token: str, host: str, address: str, port: int) -> Optional[float]:
+def _other_way(token: str, peer: Peer) -> Optional[str]:
+    """An interface of the peer's, besides the job's, on which it answers."""
+    others = peer.routes[1:]
+    with ThreadPoolExecutor(len(peer.routes)) as pool:
+        errors = pool.map(lambda route: call(token, peer.host, route.address, peer.port), others)
+        return next((route.interface for route, error in zip(others, errors) if not error), None)
+
+
+def stream_gbps(token: str, source: Peer) -> Optional[float]:
     """GB/s. The first half of the time is left out: TCP starts slowly, and a shaper starts with a burst."""
     buffer = bytearray(len(_STREAM))
 
-    def received_in(line: socket.socket, seconds: float) -> Tuple[int, float]:
+    def received_in(connection: socket.socket, seconds: float) -> Tuple[int, float]:
         began, total = time.monotonic(), 0
         while time.monotonic() < began + seconds:
-            total += line.recv_into(buffer)
+            total += connection.recv_into(buffer)
         return total, time.monotonic() - began
 
     try:
-        with _open(token, host, address, port, _PULL) as line:
-            line.recv(1)
-            received_in(line, _PULL_S / 2)
-            total, seconds = received_in(line, _PULL_S / 2)
+        with _open(token, source.host, source.routes[0].address, source.port, _PULL) as connection:
+            connection.recv(1)
+            received_in(connection, _PULL_S / 2)
+            total, seconds = received_in(connection, _PULL_S / 2)
     except OSError:
         return None
     return total / seconds / 1e9
 
 
-def knock(name: str) -> bool:
-    """Whether that host is up, as seen from here. A refusal is an answer too."""
+def hosts_up(names: Sequence[str]) -> Tuple[str, ...]:
+    """Those that are up, as seen from here."""
+    with ThreadPoolExecutor(len(names)) as pool:
+        return tuple(name for name, is_up in zip(names, pool.map(_is_up, names)) if is_up)
+
+
+def _is_up(name: str) -> bool:
+    """Its ssh port is tried. A refusal is an answer too."""
     try:
         socket.create_connection((name, 22), timeout=_CALL_S).close()
     except (OSError, UnicodeError) as error:

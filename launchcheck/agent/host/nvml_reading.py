@@ -38,17 +38,11 @@ class NvmlReading:
         if self._reader is None:
             return {"nvml_error": self._problem}
         try:
-            return dict(
-                json.loads(
-                    self._reader.communicate(timeout=max(0.1, self._give_up - time.monotonic()))[0].splitlines()[-1]
-                )
-            )
+            printed, _ = self._reader.communicate(timeout=max(0.1, self._give_up - time.monotonic()))
+            return dict(json.loads(printed.splitlines()[-1]))
         except subprocess.TimeoutExpired:
-            return {
-                "nvml_error": "timeout"
-                if "libnvidia-ml" in read_text(f"/proc/{self._reader.pid}/maps")
-                else "slow-start"
-            }
+            has_reached_the_driver = "libnvidia-ml" in read_text(f"/proc/{self._reader.pid}/maps")
+            return {"nvml_error": "timeout" if has_reached_the_driver else "slow-start"}
         except (ValueError, IndexError):
             return {"nvml_error": "it crashed"}
         finally:

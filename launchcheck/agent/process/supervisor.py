@@ -1,23 +1,23 @@
 """A process that owns a scratch folder and a tree of processes, and removes both when its owner lets go or dies.
 
-Its arguments are a socket's descriptor and the folder's name, if that matters. It talks JSON lines: it sends the
-folder's path, takes one order to start a program, and sends that program's exit status.
+Its arguments are a socket's descriptor and the folder's name, if that matters. protocol.py has what it is told.
 """
 
 import contextlib
 import ctypes
-import json
 import os
 import resource
-import select
 import signal
 import socket
 import stat
 import sys
 import time
-from typing import Any, Dict, List, NoReturn, Optional
+from typing import Dict, List, NoReturn, Optional
 
+from launchcheck.agent.channel import Channel
 from launchcheck.agent.process.leftovers import SHM, Leftovers, descendants, external_ranks
+from launchcheck.agent.process.protocol import Command, News
+from launchcheck.model.errors import ProcessError
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LONGEST_BASE = 26  # Ray and Open MPI put Unix sockets in the folder, and those paths end at 107 bytes
@@ -53,22 +53,21 @@ def _make_scratch() -> str:
     raise problem
 
 
-def _become(order: Dict[str, Any]) -> NoReturn:
+def _become(command: Command) -> NoReturn:
     try:
-        if order["output"]:
-            output = os.open(order["output"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-            for stream in order["redirect"]:
-                os.dup2(output, stream)
-        for name, (soft, hard) in dict(order["limits"], RLIMIT_CORE=(0, 0)).items():
+        output = os.open(command.output_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        for stream in command.redirected_streams:
+            os.dup2(output, stream)
+        for name, (soft, hard) in dict(command.limits, RLIMIT_CORE=(0, 0)).items():
             with contextlib.suppress(ValueError, OSError):
                 resource.setrlimit(getattr(resource, name), (soft, hard))
         for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGCHLD):
             signal.signal(number, signal.SIG_DFL)
         os.setpgid(0, 0)  # launchers signal their whole group
-        os.chdir(order["cwd"])
-        os.execvpe(order["argv"][0], order["argv"], order["env"])
+        os.chdir(command.cwd)
+        os.execvpe(command.argv[0], command.argv, command.env)
     except OSError as error:
-        os.write(2, f"{order['argv'][0]}: {error.strerror}\n".encode(errors="replace"))
+        os.write(2, f"{command.argv[0]}: {error.strerror}\n".encode(errors="replace"))
     finally:
         os._exit(127)
 
@@ -93,7 +92,7 @@ def _is_traced() -> bool:
     return False
 
 
-def _sweep(scratch: str, leftovers: Leftovers) -> None:
+def _clean_up(scratch: str, leftovers: Leftovers) -> None:
     """Orphans come to us, so nothing escapes by `setsid`. A process stuck in a driver is given up after 10 s."""
     leftovers.claim(external_ranks())
     give_up = time.monotonic() + 10
@@ -101,7 +100,8 @@ def _sweep(scratch: str, leftovers: Leftovers) -> None:
         alive = descendants()
         if not alive:
             break
-        _signal_all([] if _is_traced() else alive, signal.SIGSTOP)  # strace gives up on a stop that a kill overtakes
+        if not _is_traced():  # strace gives up on a stop that a kill overtakes
+            _signal_all(alive, signal.SIGSTOP)
         leftovers.claim(alive)
         _signal_all(alive, signal.SIGKILL)
         time.sleep(0.005)
@@ -109,7 +109,9 @@ def _sweep(scratch: str, leftovers: Leftovers) -> None:
     give_up = time.monotonic() + 1
     for path in (*leftovers.paths, scratch):
         _remove(path)
-        while os.path.isdir(path) and time.monotonic() < give_up:  # a guest wrote its last record meanwhile
+        while (
+            os.path.isdir(path) and time.monotonic() < give_up
+        ):  # a rank that is no child of ours wrote its last record meanwhile
             _remove(path)
 
 
@@ -123,35 +125,26 @@ def _remove(path: str) -> None:
         os.rmdir(path)
 
 
-def _tell(owner: socket.socket, **fields: Any) -> None:
-    owner.sendall(json.dumps(fields).encode() + b"\n")
-
-
-def _serve(owner: socket.socket, scratch: str, stop: List[int], leftovers: Leftovers) -> None:
-    _tell(owner, scratch=scratch)
-    received = b""
+def _serve(owner: Channel, scratch: str, stop: List[int], leftovers: Leftovers) -> None:
+    """Until a signal comes, or the owner lets go, which raises ProcessError."""
+    owner.send(News(scratch))
     child: Optional[int] = None
     while not stop:
-        if select.select([owner], [], [], 0.01)[0]:
-            chunk = owner.recv(2**20)
-            if not chunk:
-                return
-            received += chunk
-        if child is None and received.endswith(b"\n"):
-            order = json.loads(received)
+        command = owner.receive(0.01)
+        if command and child is None:
             child = os.fork()
             if child == 0:
-                _become(order)
+                _become(Command(*command))
             for stream in (0, 1):  # the program's end of a pipe must be the only one
                 os.dup2(os.open(os.devnull, os.O_RDWR), stream)
         leftovers.watch()
         ended = _reap()
         if child in ended:
-            _tell(owner, exit_status=ended[child])
+            owner.send(News(exit_status=ended[child]))
 
 
-def _leave_a_decoy() -> None:
-    """A Ray worker that is ending kills its children. The supervisor is its grandchild."""
+def _fork_once_more() -> None:
+    """A Ray worker that is ending kills its children. So the supervisor makes itself a grandchild."""
     with contextlib.suppress(OSError):
         if os.fork():
             os.closerange(0, int(sys.argv[1]) + 1)
@@ -162,9 +155,9 @@ def _leave_a_decoy() -> None:
 
 
 def main() -> None:
-    _leave_a_decoy()
+    _fork_once_more()
     inherited = int(sys.argv[1])
-    owner = socket.socket(fileno=os.dup(inherited))  # a low number for select, and closed on exec
+    owner = Channel.over(socket.socket(fileno=os.dup(inherited)))  # the copy is closed on exec
     os.close(inherited)
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     stop: List[int] = []
@@ -177,10 +170,10 @@ def main() -> None:
         scratch = _make_named_scratch(sys.argv[2]) if sys.argv[2] else _make_scratch()
         os.chdir(scratch)  # where a supervisor above this one looks for it
     except OSError as error:
-        _tell(owner, error=str(error))
+        owner.send(News(error=str(error)))
         return
     try:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, ProcessError):
             _serve(owner, scratch, stop, leftovers)
     finally:
-        _sweep(scratch, leftovers)
+        _clean_up(scratch, leftovers)

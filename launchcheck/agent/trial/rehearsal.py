@@ -10,7 +10,7 @@ from launchcheck.agent.process.supervised import read_tail
 from launchcheck.agent.trial.journals import JournalReader
 from launchcheck.agent.trial.running import PROBE_FOLDER, RunningTrial
 from launchcheck.model.enums import Purpose
-from launchcheck.model.trial import Progress, RankEnvironment, Trial, TrialSpec
+from launchcheck.model.trial import Progress, RankEnvironment, RankProgress, Trial, TrialSpec
 
 # It stands just in front of the program, so that no wrapper or launcher before it can drop the variables.
 _HOOKED = """\
@@ -20,8 +20,8 @@ exec "$@"
 
 
 class RunningRehearsal(RunningTrial):
-    def __init__(self, spec: TrialSpec, setting: RankEnvironment, scratch_name: Optional[str]) -> None:
-        super().__init__(spec, setting, scratch_name)
+    def __init__(self, spec: TrialSpec, environment: RankEnvironment, scratch_name: Optional[str]) -> None:
+        super().__init__(spec, environment, scratch_name)
         self._processes: Dict[str, JournalReader] = {}
         folder = os.path.join(self._process.scratch, "hook")
         os.mkdir(folder)
@@ -43,9 +43,10 @@ class RunningRehearsal(RunningTrial):
         self._catch_up()
         done = {each.fields.get("rank") for each in self._ranks if each.ended}
         return Progress(
-            stages=(),
-            ended=(True,) * len(done),
-            broke=tuple("failure" in each.fields and not each.fields["helper"] for each in self._ranks),
+            ranks=tuple(
+                RankProgress(broke="failure" in each.fields and not each.fields["helper"]) for each in self._ranks
+            ),
+            ranks_done=len(done),
             silent_s=time.time() - max(each.last_heard for each in (self._shared, *self._ranks)),
             exit_status=exit_status,
             world_size=max((each.fields.get("rehearsed", {}).get("world_size", 0) for each in self._ranks), default=0),

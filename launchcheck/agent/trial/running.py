@@ -11,11 +11,12 @@ from launchcheck.agent.bundle import sources
 from launchcheck.agent.host.files import read_text
 from launchcheck.agent.host.memory import oom_kills
 from launchcheck.agent.host.process_limit import process_limit_in_reach
-from launchcheck.agent.process.supervised import ProcessError, Supervised, read_tail
+from launchcheck.agent.process.supervised import Supervised, read_tail
 from launchcheck.agent.trial.journals import JournalReader
 from launchcheck.model.codec import encode
+from launchcheck.model.errors import ProcessError
 from launchcheck.model.plan import in_place_of_probe
-from launchcheck.model.trial import Progress, RankEnvironment, Trial, TrialSpec
+from launchcheck.model.trial import ProcessState, Progress, RankEnvironment, RankProgress, Trial, TrialSpec
 
 PROBE_FOLDER = "launchcheck_probe"
 LAST_LOOK_S = 0.3
@@ -29,9 +30,9 @@ JOBS_LOGS = (
 
 
 class RunningTrial:
-    def __init__(self, spec: TrialSpec, setting: RankEnvironment, scratch_name: Optional[str]) -> None:
+    def __init__(self, spec: TrialSpec, environment: RankEnvironment, scratch_name: Optional[str]) -> None:
         """`spec` holds this host's ranks alone. With a name, the folder is where a launcher on another host expects it."""
-        self._spec, self._setting = spec, setting
+        self._spec, self._environment = spec, environment
         self._started = False
         self._oom_kills = oom_kills()
         self._process_limit: Optional[int] = None
@@ -42,7 +43,7 @@ class RunningTrial:
             self._shared = JournalReader(scratch, "shared")
             self._ranks = [JournalReader(scratch, str(rank.rank)) for rank in spec.config.ranks]
             _copy_probe(scratch)
-            inherited = {name: value for name, value in setting.env.items() if name.endswith(("RANK", "ID"))}
+            inherited = {name: value for name, value in environment.env.items() if name.endswith(("RANK", "ID"))}
             with open(os.path.join(scratch, "config"), "w", encoding="utf-8") as file:
                 json.dump(dict(encode(spec.config), python_flags=spec.interpreter[1:], inherited=inherited), file)
             os.rename(file.name, file.name + ".json")  # whole, for tasks that are waiting for it
@@ -55,9 +56,9 @@ class RunningTrial:
         return [self._spec.interpreter[0], "-S", os.path.join(self._everywhere, PROBE_FOLDER, "start.py"), "task"]
 
     def start(self) -> None:
-        spec, setting, scratch = self._spec, self._setting, self._everywhere
+        spec, environment, scratch = self._spec, self._environment, self._everywhere
         start = os.path.join(scratch, PROBE_FOLDER, "start.py")
-        env = dict(setting.env, TMPDIR=scratch)  # whatever MPI and torch leave goes with the scratch
+        env = dict(environment.env, TMPDIR=scratch)  # whatever MPI and torch leave goes with the scratch
         env.update({name: os.path.join(scratch, name) for name in JOBS_LOGS if name in env})
         if spec.launcher_argv:
             argv = list(in_place_of_probe(spec.launcher_argv, self._task()))
@@ -66,8 +67,8 @@ class RunningTrial:
             # What all ranks have in common must be there when torch is imported.
             env.update(set.intersection(*(set(rank.env.items()) for rank in spec.config.ranks)))
         # A launcher whose working directory is missing on a host starts in the home folder there.
-        cwd = next(filter(os.path.isdir, (setting.cwd, env.get("HOME", ""), "/")))
-        self._process.start(argv, env, cwd, setting.limits)
+        cwd = next(filter(os.path.isdir, (environment.cwd, env.get("HOME", ""), "/")))
+        self._process.start(argv, env, cwd, environment.limits)
         self._started = True
 
     def poll(self, wait_s: float) -> Progress:
@@ -83,9 +84,7 @@ class RunningTrial:
                 break
         silent_s = time.time() - max(journal.last_heard for journal in (self._shared, *self._ranks))
         return Progress(
-            stages=tuple(rank.stage or self._shared.stage for rank in self._ranks),
-            ended=tuple(rank.ended for rank in self._ranks),
-            broke=tuple(rank.broke for rank in self._ranks),
+            ranks=tuple(RankProgress(rank.stage or self._shared.stage, rank.ended, rank.broke) for rank in self._ranks),
             silent_s=silent_s,
             exit_status=exit_status,
             starting_nccl=silent_s > 1 and any(rank.is_starting_nccl() for rank in self._ranks),
@@ -109,15 +108,15 @@ class RunningTrial:
             state, ticks = _process_state(pid)
             working = state in "RD" or ticks > before[pid][1] + 1
             if state in "Tt":
-                rank.fields["state"] = "stopped"
+                rank.fields["state"] = ProcessState.STOPPED.value
             else:
-                rank.fields["state"] = "working" if working else "waiting"
+                rank.fields["state"] = (ProcessState.WORKING if working else ProcessState.WAITING).value
             rank.fields["silent_s"] = time.time() - rank.last_heard
         # Stopped ranks come last, or waking them would free the others before those have written their stacks.
-        for pid, rank in sorted(stuck.items(), key=lambda item: item[1].fields["state"] == "stopped"):
+        for pid, rank in sorted(stuck.items(), key=lambda item: item[1].fields["state"] == ProcessState.STOPPED):
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGUSR2)
-                if rank.fields["state"] == "stopped":
+                if rank.fields["state"] == ProcessState.STOPPED:
                     os.kill(pid, signal.SIGCONT)
         time.sleep(LAST_LOOK_S / 2)
 

@@ -1,109 +1,134 @@
-"""The direct agents on the job's hosts: how they get there, what they inherit, and why one is missing."""
+"""The direct engine: this host's agent in a relay process, and the others' at the far end of ssh or srun."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
-from launchcheck.agent.agent import Message
-from launchcheck.agent.process.supervised import ProcessError
-from launchcheck.engines.connection import Messages, Relay
-from launchcheck.engines.direct import boot as direct
+from launchcheck.agent.bundle import own_python
+from launchcheck.engines.direct.boot import pipe_to
+from launchcheck.engines.engine import Engine, Job, Messages
+from launchcheck.engines.inheritance import add_hosts
+from launchcheck.engines.relay import Relay
+from launchcheck.engines.sites.site import Site
+from launchcheck.engines.sites.srun import Srun
+from launchcheck.engines.sites.ssh import Ssh
 from launchcheck.logs.classify import is_unreachable
+from launchcheck.model.activity import Activity
+from launchcheck.model.enums import EngineName
+from launchcheck.model.errors import ProcessError
+from launchcheck.model.evidence import Evidence
+from launchcheck.model.messages import ClosePipe, Greet, Greeting, HostsUp, Lost, Ping
 from launchcheck.model.network import MissingHost
-from launchcheck.model.plan import VISIBLE, Plan, RemoteLaunch, SiteKind
-from launchcheck.model.trial import RankEnvironment
-from launchcheck.plan.command import variables_that_matter
+from launchcheck.model.plan import RemoteLaunch, SiteKind
+from launchcheck.model.words import count
 
 _SSH_FAILED = 255
-_LONGEST_CONNECT_S, _RECONNECT_S, _KNOCK_S = 15.0, 3.0, 8.0
-_WITNESSES, _MOST_KNOCKS = 3, 64
+_LONGEST_CONNECT_S, _RECONNECT_S, _PING_S, _CLOSE_S = 15.0, 3.0, 8.0, 15.0
+_WITNESSES, _MOST_PINGS = 3, 64
 
 
-class Fleet:
-    def __init__(self, plan: Plan, here: str, setting: RankEnvironment, left_s: Callable[[], float]) -> None:
-        self._plan, self._here, self._setting, self._left_s = plan, here, setting, left_s
-        self._slurm_names = {rank.host: rank.env.get("SLURMD_NODENAME", rank.host) for rank in plan.ranks}
-        self._present: list[str] = []
-        self.relay: Relay = direct.start()
+class Direct(Engine):
+    name = EngineName.DIRECT
 
-    def _connect(self, remote: RemoteLaunch, hosts: Sequence[str], connect_s: float, timeout_s: float) -> Messages:
-        pythons = self._plan.program.interpreter[:1] if self._plan.program else ()
-        env, cwd = self._setting.env, self._setting.cwd
-        names = self._slurm_names if remote.kind == SiteKind.SRUN else {}
-        return self.relay.ask(
-            {host: direct.connect(remote, names.get(host, host), pythons, env, cwd, connect_s) for host in hosts},
-            timeout_s,
-        )
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._relay: Relay | None = None
+        self._connected: list[str] = []  # the other hosts
 
-    def reach_out(self, remote: RemoteLaunch) -> tuple[Messages, list[MissingHost]]:
-        """The greetings of the hosts that answer, and the others."""
-        hosts, left_s = self._plan.other_hosts, self._left_s()
+    def _started_relay(self) -> Relay:
+        self._relay = self._relay or Relay(own_python("launchcheck.engines.direct.relay"), os.environ)
+        return self._relay
+
+    def warm_up(self) -> None:
+        with contextlib.suppress(ProcessError, OSError):
+            self._started_relay()
+
+    def deliver(self, messages: Messages, timeout_s: float) -> dict[str, object]:
+        return self._started_relay().deliver(messages, timeout_s) if messages else {}
+
+    def close(self, in_order: bool = True) -> None:
+        if self._relay is None:
+            return
+        with contextlib.closing(self._relay), contextlib.suppress(ProcessError):
+            if in_order:
+                self._relay.deliver(dict.fromkeys(self._connected, ClosePipe()), _CLOSE_S)
+
+    def reach_other_hosts(self, evidence: Evidence) -> Evidence:
+        remote, hosts, left_s = evidence.plan.remote, evidence.plan.other_hosts, self.job.left_s()
+        if remote is None:
+            return evidence
+        self.job.show(Activity(f"asking {count(len(hosts), 'other host')}"))
         connect_s = min(_LONGEST_CONNECT_S, left_s / 4)
-        answers = self._connect(remote, hosts, connect_s, min(left_s * 0.6, connect_s * (2 + len(hosts) / 32)))
-        greetings = {host: answer for host, answer in answers.items() if "lost" not in answer}
-        self._present = list(greetings)
-        return greetings, self._absences(remote, {host: answers[host] for host in hosts if host not in greetings})
+        replies = self._connect(remote, hosts, connect_s, min(left_s * 0.6, connect_s * (2 + len(hosts) / 32)))
+        greetings = {host: reply for host, reply in replies.items() if isinstance(reply, Greeting)}
+        self._connected = list(greetings)
+        evidence = replace(evidence, absences=tuple(self._missing(remote, _lost_of(replies))))
+        return add_hosts(self, evidence, greetings, in_step=remote.kind == SiteKind.SRUN)
+
+    def _connect(
+        self, remote: RemoteLaunch, hosts: Sequence[str], connect_s: float, timeout_s: float
+    ) -> dict[str, object]:
+        program = self.job.plan.program
+        pythons = program.interpreter[:1] if program else ()
+        requests = {host: pipe_to(self._site(remote, host, connect_s), pythons, self.job.environment) for host in hosts}
+        return self.deliver(requests, timeout_s)
+
+    def _site(self, remote: RemoteLaunch, host: str, connect_s: float) -> Site:
+        if remote.kind == SiteKind.SRUN:
+            return Srun(remote.argv, self._slurm_names.get(host, host))
+        return Ssh(remote.argv, host, connect_s)
+
+    @cached_property
+    def _slurm_names(self) -> dict[str, str]:
+        return {rank.host: rank.env.get("SLURMD_NODENAME", rank.host) for rank in self.job.plan.ranks}
 
     def all_answer(self, hosts: Iterable[str]) -> bool:
-        return all("lost" not in each for each in self.relay.ask(dict.fromkeys(hosts, {"do": "greet"}), 2).values())
+        return not _lost_of(self.deliver(dict.fromkeys(hosts, Greet()), 2))
 
-    def look_for(self, remote: RemoteLaunch, lost: Mapping[str, str]) -> list[MissingHost]:
+    def with_losses(self, evidence: Evidence) -> Evidence:
+        return replace(evidence, absences=(*evidence.absences, *self.look_for(self.lost)))
+
+    def look_for(self, lost: Mapping[str, Lost]) -> list[MissingHost]:
         """A host that lets us in again has lost only its agent, which may be launchcheck's own fault."""
-        answers = self._connect(remote, list(lost), _RECONNECT_S, 2 * _RECONNECT_S)
-        back = [MissingHost(host, lost[host], lost=True) for host, answer in answers.items() if "lost" not in answer]
-        gone = {host: answer for host, answer in answers.items() if "lost" in answer}
-        self._present = [host for host in self._present if host not in gone]
-        return back + [replace(each, lost=True) for each in self._absences(remote, gone)]
+        remote = self.job.plan.remote
+        if not lost:
+            return []
+        if remote is None or self.job.here in lost:
+            raise ProcessError(next(iter(lost.values())).reason)
+        gone = _lost_of(self._connect(remote, list(lost), _RECONNECT_S, 2 * _RECONNECT_S))
+        back = [MissingHost(host, loss.reason, lost=True) for host, loss in lost.items() if host not in gone]
+        self._connected = [host for host in self._connected if host not in gone]
+        return back + [replace(each, lost=True) for each in self._missing(remote, gone)]
 
-    def _absences(self, remote: RemoteLaunch, failed: Messages) -> list[MissingHost]:
-        """The other hosts tell a host that is down from a link that is. Of Slurm's failures only those count."""
+    def _missing(self, remote: RemoteLaunch, failed: Mapping[str, Lost]) -> list[MissingHost]:
+        """Other hosts tell a host that is down from a link that is. A failure of Slurm's counts only if it is one of those."""
         by_ssh = remote.kind == SiteKind.SSH
-        doubtful = [host for host, answer in failed.items() if not by_ssh or is_unreachable(answer["lost"])][
-            :_MOST_KNOCKS
-        ]
-        knock = {"do": "knock", "names": [host.rpartition("@")[2] for host in doubtful]}
-        witnesses = self._present[: _WITNESSES if self._left_s() > _KNOCK_S / 2 else 0]
-        askers = [*witnesses, *[self._here] * (not by_ssh)] if doubtful else []
-        heard = {
-            asker: dict(zip(doubtful, answer["answered"], strict=True))
-            for asker, answer in self.relay.ask(dict.fromkeys(askers, knock), _KNOCK_S).items()
-            if "answered" in answer
-        }
-        from_here = heard.pop(self._here, {})
-        return [
-            MissingHost(
-                host,
-                answer["lost"],
-                refused=answer.get("status") == _SSH_FAILED if by_ssh else from_here.get(host) is False,
-                answers_others=any(each[host] for each in heard.values()) if heard and host in doubtful else None,
-            )
-            for host, answer in failed.items()
-        ]
+        pinged = [host for host, loss in failed.items() if not by_ssh or is_unreachable(loss.reason)][:_MOST_PINGS]
+        witnesses = self._connected[:_WITNESSES] if self.job.left_s() > _PING_S / 2 else []
+        up_for = self._ping(witnesses if by_ssh else [*witnesses, self.job.here], pinged)
+        up_for_us = up_for.pop(self.job.here, set(pinged))
+        missing = []
+        for host, loss in failed.items():
+            is_down = host in pinged and host not in up_for_us
+            refused = loss.exit_status == _SSH_FAILED if by_ssh else is_down
+            answers_others = any(host in up for up in up_for.values()) if up_for and host in pinged else None
+            missing.append(MissingHost(host, loss.reason, refused=refused, answers_others=answers_others))
+        return missing
 
-    def close(self, in_order: bool) -> None:
-        """In order, it returns when the other hosts are clean too. Otherwise their agents see to it by themselves."""
-        try:
-            with contextlib.suppress(ProcessError):
-                self.relay.ask(dict.fromkeys(self._present if in_order else (), {"do": "leave"}), 15)
-        finally:
-            self.relay.close()
-
-
-def inherited(
-    plan: Plan, remote: RemoteLaunch, own: RankEnvironment, greeting: Message, by_slurm: bool
-) -> tuple[RankEnvironment, dict[str, str]]:
-    """Where a rank would start on a host whose agent greeted so, and the variables there that bear on the launch."""
-    there: dict[str, str] = greeting["env"]
-    limits = {name: tuple(pair) for name, pair in greeting["limits"].items()}
-    if by_slurm:  # the step has the job's variables already, and that host's GPUs
-        matter = {name: value for name, value in plan.env.items() if name != VISIBLE}
-        return RankEnvironment(there, own.cwd, limits), matter | {
-            name: there[name] for name in (VISIBLE,) if name in there
+    def _ping(self, askers: Sequence[str], hosts: Sequence[str]) -> dict[str, set[str]]:
+        """For each asker that replies, those of the hosts that answer it."""
+        if not hosts:
+            return {}
+        names = {host: host.rpartition("@")[2] for host in hosts}
+        replies = self.deliver(dict.fromkeys(askers, Ping(tuple(names.values()))), _PING_S)
+        return {
+            asker: {host for host in hosts if names[host] in reply.names}
+            for asker, reply in replies.items()
+            if isinstance(reply, HostsUp)
         }
 
-    def forwarded(env: Mapping[str, str]) -> dict[str, str]:
-        return {name: value for name, value in env.items() if remote.passes(name)} | remote.adds
 
-    return RankEnvironment(there | forwarded(own.env), own.cwd, limits), variables_that_matter(
-        there | forwarded(plan.env)
-    )
+def _lost_of(replies: Mapping[str, object]) -> dict[str, Lost]:
+    return {host: reply for host, reply in replies.items() if isinstance(reply, Lost)}

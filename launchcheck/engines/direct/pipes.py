@@ -1,129 +1,155 @@
-"""The near ends of the pipes to other hosts' agents (node/remote.py). They run in a thread, so that the beat goes on."""
+"""The near ends of the pipes to the agents on other hosts (agent/remote.py)."""
 
-import asyncio
 import contextlib
-import json
+import os
 import resource
+import subprocess
 import threading
 import time
-from asyncio.subprocess import PIPE
-from concurrent.futures import Future
+from collections.abc import Mapping
 
-from launchcheck.agent.agent import Message
-from launchcheck.agent.bundle import pack
-from launchcheck.agent.remote import BEAT_S, SILENCE_S
-from launchcheck.engines.connection import Messages
+from launchcheck.agent.bundle import pack_sources
+from launchcheck.agent.channel import HEARTBEAT_S, LONGEST_SILENCE_S, Channel, ChannelClosed, receive_from_each
+from launchcheck.agent.process.supervised import read_tail
 from launchcheck.engines.direct.boot import READY
-from launchcheck.model.redaction import end_of, shortened
+from launchcheck.model.errors import ProcessError
+from launchcheck.model.messages import ClosePipe, Done, Lost, OpenPipe, Packed, holds, pack, unpack
+from launchcheck.model.redaction import shortened
 
 _LOGINS_AT_ONCE = 32
-_LONGEST_LINE_BYTES = 64 * 2**20
 
 
 class _Pipe:
-    def __init__(self, process: asyncio.subprocess.Process) -> None:
-        assert process.stdin and process.stdout and process.stderr
-        self._process, self._input, self._output = process, process.stdin, process.stdout
-        self._said = b""
-        self._answers: asyncio.Queue[Message | None] = asyncio.Queue()
-        self._heard = time.monotonic()
-        self._tasks = [asyncio.create_task(self._read_errors(process.stderr))]
-        self.lost: Message | None = None
+    def __init__(self, request: OpenPipe) -> None:
+        self.channel, far_end = Channel.pair()
+        self.lost: Packed | None = None  # the reply to every message, once the agent has been given up
+        self._errors_path = os.path.abspath(f"errors-{os.urandom(8).hex()}")  # in the relay's scratch folder
+        with far_end, open(self._errors_path, "wb") as errors:
+            self._process = subprocess.Popen(
+                request.argv,
+                env=request.env,
+                cwd=request.cwd,
+                stdin=far_end.fileno(),
+                stdout=far_end.fileno(),
+                stderr=errors,
+            )
 
-    async def _read_errors(self, errors: asyncio.StreamReader) -> None:
-        while chunk := await errors.read(4096):
-            self._said = (self._said + chunk)[-8192:]
+    def log_in(self, script: str, sources: str, deadline: float) -> Packed | None:
+        """The agent's greeting. None if time ran out."""
+        self.channel.send_line(os.fsencode(script), deadline - time.monotonic())
+        while time.monotonic() < deadline:
+            if self.channel.receive_line(deadline - time.monotonic()) == READY.encode():
+                self.channel.send(sources, deadline - time.monotonic())
+                greeting: Packed | None = self.channel.receive(deadline - time.monotonic())
+                return greeting
+        return None
 
-    async def log_in(self, script: str, bundle: str) -> None:
-        self._input.write(script.encode(errors="surrogateescape"))
-        while (line := await self._output.readline()) and line.strip() != READY.encode():
-            continue  # whatever the login prints
-        if line:
-            self._input.write(bundle.encode() + b"\n")
-            line = await self._output.readline()  # its first beat
-        self._heard = time.monotonic()
-        self._tasks += [asyncio.create_task(self._read()), *([asyncio.create_task(self._beat())] if line else [])]
-
-    async def _read(self) -> None:
-        with contextlib.suppress(ValueError):
-            while line := await self._output.readline():
-                self._heard = time.monotonic()
-                if line.strip():
-                    self._answers.put_nowait(json.loads(line))
-        await asyncio.wait([asyncio.create_task(self._process.wait()), self._tasks[0]], timeout=1)
-        self.give_up("the agent ended")
-
-    async def _beat(self) -> None:
-        while not self.lost and time.monotonic() < self._heard + SILENCE_S:
-            self._input.write(b"\n")
-            await asyncio.sleep(BEAT_S)
-        self.give_up(f"no sign of life for {SILENCE_S:.0f} s")
-
-    def give_up(self, reason: str) -> Message:
-        if self.lost is None:
-            status = self._process.returncode
-            lines = [line.strip() for line in end_of(self._said.decode(errors="replace"), 4096).splitlines()]
-            said = [line for line in lines if line.strip("@ ") and not line.startswith("Warning: Permanently")]
-            self.lost = {"lost": shortened(said[-1], 300) if said and status is not None else reason, "status": status}
-            self._answers.put_nowait(None)
-            with contextlib.suppress(ProcessLookupError):
-                self._process.terminate()
+    def give_up(self, error: ProcessError) -> Packed:
+        """Where ssh or srun has ended, its own last words are the reason."""
+        reason = str(error)
+        if isinstance(error, ChannelClosed):
+            reason = "the agent ended"
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+        status = self._process.poll()
+        if status is not None:
+            reason = self._last_words() or reason
+        self._process.terminate()
+        self.lost = pack(Lost(reason, status))
         return self.lost
 
-    async def ask(self, message: Message) -> Message:
-        if self.lost is None and message["do"] == "leave":
-            self._tasks[-1].cancel()
-            self._input.close()
-            await self._process.wait()
-            return {}
-        if self.lost is None:
-            self._input.write(json.dumps(message).encode() + b"\n")
-            answer = await self._answers.get()
-            if answer is not None:
-                return answer
-        return self.give_up("")
+    def _last_words(self) -> str:
+        lines = [line.strip() for line in read_tail(self._errors_path, 4096).splitlines()]
+        said = [line for line in lines if line.strip("@ ") and not line.startswith("Warning: Permanently")]
+        return shortened(said[-1], 300) if said else ""
+
+    def wait_until_ended(self, deadline: float) -> Packed:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(max(0.0, deadline - time.monotonic()))
+        self._process.terminate()
+        return pack(Done())
 
 
 class Pipes:
+    """`send` and then `receive` deliver a round of messages, by host."""
+
     def __init__(self) -> None:
-        with contextlib.suppress(OSError, ValueError):  # three files for each host
+        self._pipes: dict[str, _Pipe] = {}
+        self._lost_at_login: dict[str, Packed] = {}
+        self._sources = ""
+
+    def carries(self, host: str, message: Packed) -> bool:
+        return holds(message, OpenPipe) or host in self._pipes or host in self._lost_at_login
+
+    def _loss(self, host: str) -> Packed | None:
+        return self._pipes[host].lost if host in self._pipes else self._lost_at_login[host]
+
+    def send(self, messages: Mapping[str, Packed]) -> None:
+        for host, message in messages.items():
+            if holds(message, OpenPipe) or self._loss(host):
+                continue
+            pipe = self._pipes[host]
+            try:
+                if holds(message, ClosePipe):
+                    pipe.channel.stop_sending()
+                else:
+                    pipe.channel.send(message)
+            except ProcessError as error:
+                pipe.give_up(error)
+
+    def receive(self, messages: Mapping[str, Packed], timeout_s: float) -> dict[str, Packed]:
+        deadline = time.monotonic() + timeout_s
+        logins = {host: unpack(message) for host, message in messages.items() if holds(message, OpenPipe)}
+        replies = self._log_in(logins, timeout_s) if logins else {}
+        awaited = {}
+        for host, message in messages.items():
+            if host in logins:
+                continue
+            if loss := self._loss(host):
+                replies[host] = loss
+            elif holds(message, ClosePipe):
+                replies[host] = self._pipes[host].wait_until_ended(deadline)
+            else:
+                awaited[host] = self._pipes[host].channel
+        for host, reply in receive_from_each(awaited, timeout_s, LONGEST_SILENCE_S).items():
+            replies[host] = self._pipes[host].give_up(reply) if isinstance(reply, ProcessError) else reply
+        return {host: replies[host] for host in messages}
+
+    def _log_in(self, requests: Mapping[str, OpenPipe], timeout_s: float) -> dict[str, Packed]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        deadline = time.monotonic() + timeout_s
+        too_late = ProcessError(f"no answer in {timeout_s:.0f} s")
+        if not self._sources:
+            self._prepare_for_logins()
+
+        def log_in(host: str) -> Packed:
+            try:
+                if time.monotonic() > deadline:
+                    raise too_late
+                pipe = _Pipe(requests[host])
+            except (OSError, ValueError, ProcessError) as error:
+                return self._lost_at_login.setdefault(host, pack(Lost(str(error))))
+            try:
+                reply = pipe.log_in(requests[host].script, self._sources, deadline) or pipe.give_up(too_late)
+            except ProcessError as error:
+                reply = pipe.give_up(error)
+            self._pipes[host] = pipe  # only now, or a heartbeat could get between the lines of the login
+            return reply
+
+        with ThreadPoolExecutor(_LOGINS_AT_ONCE) as pool:
+            return dict(zip(requests, pool.map(log_in, requests), strict=True))
+
+    def _prepare_for_logins(self) -> None:
+        with contextlib.suppress(OSError, ValueError):  # a file for each host
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**16), most))
-        self._bundle = pack()
-        self._pipes: dict[str, _Pipe] = {}
-        self._logins = asyncio.Semaphore(_LOGINS_AT_ONCE)
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._sources = pack_sources()
+        threading.Thread(target=self._send_heartbeats, daemon=True).start()
 
-    def ask(self, messages: Messages, timeout_s: float) -> "Future[Messages]":
-        async def ask_all() -> Messages:
-            answers = await asyncio.gather(*(self._ask(host, each, timeout_s) for host, each in messages.items()))
-            return dict(zip(messages, answers, strict=True))
-
-        return asyncio.run_coroutine_threadsafe(ask_all(), self._loop)
-
-    async def _ask(self, host: str, message: Message, timeout_s: float) -> Message:
-        try:
-            work = self._connect(host, message) if message["do"] == "connect" else self._pipes[host].ask(message)
-            return await asyncio.wait_for(work, timeout_s)
-        except asyncio.TimeoutError:
-            reason = f"no answer in {timeout_s:.0f} s"
-            return self._pipes[host].give_up(reason) if host in self._pipes else {"lost": reason}
-        except (OSError, ValueError, KeyError) as error:
-            return {"lost": str(error)}
-
-    async def _connect(self, host: str, order: Message) -> Message:
-        async with self._logins:
-            self._pipes[host] = pipe = _Pipe(
-                await asyncio.create_subprocess_exec(
-                    *order["argv"],
-                    env=order["env"],
-                    cwd=order["cwd"],
-                    stdin=PIPE,
-                    stdout=PIPE,
-                    stderr=PIPE,
-                    limit=_LONGEST_LINE_BYTES,
-                )
-            )
-            await pipe.log_in(order["script"], self._bundle)
-        return await pipe.ask({"do": "greet"})
+    def _send_heartbeats(self) -> None:
+        while True:
+            for pipe in list(self._pipes.values()):
+                if not pipe.lost:
+                    pipe.channel.send_heartbeat()
+            time.sleep(HEARTBEAT_S)

@@ -1,33 +1,21 @@
 """The relay of the direct engine. It holds this host's agent, and the pipes to the others."""
 
-import functools
 import os
-from typing import TYPE_CHECKING
 
 from launchcheck.agent.agent import Agent
-from launchcheck.engines.connection import Messages, serve
-
-if TYPE_CHECKING:
-    from launchcheck.engines.direct.pipes import Pipes
-
-
-@functools.cache
-def _pipes() -> "Pipes":
-    from launchcheck.engines.direct.pipes import Pipes
-
-    return Pipes()
+from launchcheck.engines.direct.pipes import Pipes
+from launchcheck.engines.relay import serve
+from launchcheck.model.messages import Packed
 
 
 def main() -> None:
     os.environ["TMPDIR"] = os.getcwd()
-    agent = Agent()
-    far: set[str] = set()
+    agent, pipes = Agent(), Pipes()
 
-    def ask(messages: Messages, timeout_s: float) -> Messages:
-        far.update(host for host, message in messages.items() if message["do"] == "connect")
-        abroad = {host: message for host, message in messages.items() if host in far}
-        pending = _pipes().ask(abroad, timeout_s) if abroad else None
-        answers = {host: agent.handle(message) for host, message in messages.items() if host not in far}
-        return answers | (pending.result() if pending else {})
+    def deliver(messages: dict[str, Packed], timeout_s: float) -> dict[str, Packed]:
+        far = {host: message for host, message in messages.items() if pipes.carries(host, message)}
+        pipes.send(far)  # first, so that the other hosts work while this one does
+        replies = {host: agent.handle_packed(message) for host, message in messages.items() if host not in far}
+        return replies | pipes.receive(far, timeout_s)
 
-    serve(lambda: ({}, ask))
+    serve(lambda: ("", deliver))

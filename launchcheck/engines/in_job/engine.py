@@ -1,208 +1,123 @@
-"""One check shared by the copies of launchcheck inside a job.
-
-Each copy sends the leader its evidence. The leader answers with numbers and stage names, each copy probes its own
-ranks, and the leader judges the whole and tells everyone the verdict. Nothing that is sent is ever executed.
-"""
+"""The leader's engine: its agents are the copies of launchcheck in the job, itself included."""
 
 import contextlib
-import socket
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from launchcheck.agent.process.supervised import Line, ProcessError
-from launchcheck.engines.fallback import Agents
-from launchcheck.engines.in_job.merge import merge_evidence
-from launchcheck.engines.in_job.peers import Place
-from launchcheck.engines.in_job.rendezvous import callers, lead_or_call, leading
-from launchcheck.model.codec import decode, encode
-from launchcheck.model.enums import Device, EngineName, Verdict
-from launchcheck.model.errors import InputError
+from launchcheck.agent.channel import Channel, receive_from_each
+from launchcheck.engines.engine import Engine, Job, Messages
+from launchcheck.engines.in_job.copy import CopyAgent
+from launchcheck.model.enums import EngineName, Purpose
+from launchcheck.model.errors import InputError, ProcessError
 from launchcheck.model.evidence import Evidence
-from launchcheck.model.plan import Rank
-from launchcheck.model.report import Report
-from launchcheck.model.stages import Stage
-from launchcheck.model.trial import Store, Trial, merge_trials
+from launchcheck.model.messages import Failed, Lost, Message, Prepare, PrepareShare, SetDeadline, pack, unpack
+from launchcheck.model.trial import Trial
 from launchcheck.model.words import numbered
-from launchcheck.plan.groups import own_ranks
-from launchcheck.rules.judge import judge
-from launchcheck.strategy.next_trials import job_trial, may_probe
 
-_PATIENCE_S = 20.0  # past a copy's own deadline: the leader may have started later
-_BAD_MESSAGE = (ProcessError, InputError, KeyError, TypeError, ValueError)
+_ANSWER_S = 10.0
 
 
-class Meeting:
-    def __init__(
-        self,
-        place: Place,
-        own: Evidence,
-        agents: Agents,
-        env: Mapping[str, str],
-        deadline: float,
-        seal: Callable[[Evidence], Evidence],
-    ) -> None:
-        """`seal` takes the secrets out of evidence, and is applied before any of it leaves this process."""
-        self._place, self._own, self._agents, self._env, self._deadline, self._seal = (
-            place,
-            own,
-            agents,
-            env,
-            deadline,
-            seal,
-        )
-        self._lines: list[Line] = []
+class Copy(NamedTuple):
+    host: str
+    ranks: list[int]  # its own, as the job numbers them
+    channel: Channel | None  # None for the leader
 
-    def hold(self) -> Report:
-        found = lead_or_call(self._place, self._env, self._deadline)
-        try:
-            if isinstance(found, socket.socket):
-                with leading(found, self._place, _addresses(self._own), self._env):
-                    return self._lead(found)
-            if found:
-                self._lines.append(found[0])
-                with contextlib.suppress(*_BAD_MESSAGE):
-                    return self._follow(*found)
-            return self._alone(
-                "the first copy "
-                + ("went away" if found else f"never answered at {', '.join(self._place.addresses) or 'any address'}")
-            )
-        finally:
-            for line in self._lines:
-                line.close()
 
-    def _alone(self, reason: str) -> Report:
-        """With no leader there is no shared verdict, and all that do not stop must start."""
-        return judge(self._seal(replace(self._own, absent=reason)))
+class InJob(Engine):
+    """The first copy on a host goes by the host's name, and answers for the host in the network survey."""
 
-    def _follow(self, line: Line, address: str) -> Report:
-        line.send(
-            {
-                "pass": self._place.digest("caller"),
-                "index": self._place.index,
-                "evidence": encode(self._seal(self._own)),
-            }
-        )
-        while True:
-            message = line.receive(max(0, self._deadline - time.monotonic()) + _PATIENCE_S)
-            if "verdict" in message:
-                report = judge(self._seal(self._own))
-                return replace(report, verdict=Verdict(message["verdict"]), findings=(), told_by_peer=True)
-            if "ranks" in message:
-                trial = self._probe(message, address, lambda: line.receive(0) is not None)
-                line.send({"trial": encode(trial)})
+    name = EngineName.DIRECT
 
-    def _probe(self, config: Mapping[str, Any], address: str, should_stop: Callable[[], bool]) -> Trial | None:
-        """This copy's ranks, with its own interpreter and variables, as part of the whole group."""
-        spec = job_trial(replace(self._own, plan=replace(self._own.plan, ranks=tuple(own_ranks(self._own.plan)))))
-        ranks = tuple(
-            replace(rank, rank=int(number)) for rank, number in zip(spec.config.ranks, config["ranks"], strict=True)
-        )
-        shared = replace(
-            spec.config,
-            ranks=ranks,
-            size=int(config["size"]),
-            device=Device.CUDA if config["device"] == "cuda" else Device.CPU,
-            thorough=bool(config["thorough"]),
-            stages=tuple(stage for stage in Stage if stage in config["stages"]),
-            ordinals=tuple(map(int, config["ordinals"])),
-            store=Store(address, int(config["port"]), int(config["store_rank"])),
-        )
-        evidence = self._agents.add_shared_trial(
-            self._own, replace(spec, config=shared, patience_s=None), float(config["timeout_s"]), should_stop
-        )
-        return self._seal(evidence).job_trial
+    def __init__(self, job: Job, copies: Sequence[Copy], own_agent: CopyAgent) -> None:
+        super().__init__(job)
+        self._own_agent = own_agent
+        self._copies: dict[str, Copy] = {}
+        for index, copy in enumerate(copies):
+            self._copies[f"{copy.host}, copy {index}" if copy.host in self._copies else copy.host] = copy
+        self._agent_of_rank = {rank: agent for agent, copy in self._copies.items() for rank in copy.ranks}
+        self._leader = next(agent for agent, copy in self._copies.items() if copy.channel is None)
+        self.environments = dict.fromkeys(self._copies, job.environment)  # never sent: each copy uses its own
 
-    def _lead(self, server: socket.socket) -> Report:
-        copies: list[tuple[Any, Line | None, Evidence]] = [(self._place.index, None, self._seal(self._own))]
-        with contextlib.closing(callers(server, self._place, self._deadline)) as arriving:
-            for line, message in arriving:
-                self._lines.append(line)
-                with contextlib.suppress(*_BAD_MESSAGE):
-                    evidence = decode(Evidence, message["evidence"])
-                    copies += [(message["index"], line, evidence)] * len(evidence.nodes[:1])
-                if len(copies) == self._place.size:
-                    break
-        server.close()
-        copies.sort(key=lambda copy: copy[0] if isinstance(copy[0], int) else 0)
-        complete = len(copies) == self._place.size
-        evidence, ranks = merge_evidence([copy[2] for copy in copies], self._place.starter, complete)
-        if not complete:
-            evidence = replace(evidence, absent=self._name_the_absent([copy[0] for copy in copies]))
-        elif may_probe(evidence):
-            evidence = self._probe_together(evidence, [copy[1] for copy in copies], ranks)
-        report = judge(self._seal(evidence))
-        for line in self._lines:
-            with contextlib.suppress(ProcessError):
-                line.send({"verdict": report.verdict})
-        return report
+    def agent_for(self, host: str, job_rank: int) -> str:
+        return self._agent_of_rank[job_rank]
 
-    def _name_the_absent(self, present: list[Any]) -> str:
-        if self._place.index is None:
-            return f"only {len(present)} of {self._place.size} hosts arrived"
-        absent = set(range(self._place.size)) - {index for index in present if isinstance(index, int)}
-        return f"{numbered('node rank' if self._place.starter == 'the user' else 'task', absent)} never arrived"
+    def reach_other_hosts(self, evidence: Evidence) -> Evidence:
+        """The copies are there already. They are told how long to wait, since each began at another time."""
+        followers = [agent for agent in self._copies if agent != self._leader]
+        self.ask(dict.fromkeys(followers, SetDeadline(self.job.left_s())), _ANSWER_S)
+        return self.with_losses(evidence)
 
-    def _probe_together(self, evidence: Evidence, lines: list[Line | None], ranks: list[list[Rank]]) -> Evidence:
-        whole = job_trial(evidence).config
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            port = spare.getsockname()[1]
-        timeout_s = self._agents.left_s() - 0.5
-        common = {
-            "size": len(whole.ranks),
-            "device": whole.device,
-            "thorough": whole.thorough,
-            "stages": whole.stages,
-            "port": port,
-        }
-        common |= {"store_rank": ranks[lines.index(None)][0].rank, "timeout_s": timeout_s}
-        orders = [
-            common | {"ranks": [rank.rank for rank in own], "ordinals": [whole.ordinals[rank.rank] for rank in own]}
-            for own in ranks
-        ]
-        trials: dict[int, Trial | None] = {}
-        told_to_stop = False
-
-        def collect() -> bool:
-            """Takes the results that have come. Once one is bad, those who still wait are told to stop."""
-            nonlocal told_to_stop
-            for index, line in enumerate(lines):
+    def deliver(self, messages: Messages, timeout_s: float) -> dict[str, object]:
+        told = self._with_shares(messages)
+        replies: dict[str, object] = {}
+        awaited = {}
+        for agent, message in told.items():
+            if channel := self._copies[agent].channel:
                 try:
-                    if line and index not in trials and (message := line.receive(0)):
-                        trials[index] = decode(Trial, message["trial"])
-                except _BAD_MESSAGE:
-                    trials[index] = None
-            if not told_to_stop and any(
-                trial is None or not (trial.finished or trial.timed_out) for trial in trials.values()
-            ):
-                told_to_stop = True
-                self._tell_all([{"stop": True}] * len(lines), lines)
-            return told_to_stop
+                    channel.send(pack(message))
+                    awaited[agent] = channel
+                except ProcessError as error:
+                    replies[agent] = Lost(str(error))
+        if self._leader in told:
+            replies[self._leader] = self._own_agent.handle(told[self._leader])
+        for agent, packed in receive_from_each(awaited, timeout_s).items():
+            replies[agent] = _checked_reply(told[agent], packed)
+        return {agent: replies[agent] for agent in messages}
 
-        self._tell_all(orders, lines)
-        trials[lines.index(None)] = self._probe(orders[lines.index(None)], "127.0.0.1", collect)
-        while len(trials) < len(lines) and time.monotonic() < self._deadline + _PATIENCE_S / 2:
-            collect()
-            time.sleep(0.01)
-        lost = [rank.rank for index, own in enumerate(ranks) if trials.get(index) is None for rank in own]
-        if lost:
-            return replace(
-                evidence,
-                engine=EngineName.DIRECT,
-                absent=f"the copy with {numbered('rank', lost)} went away during the check",
+    def _with_shares(self, messages: Messages) -> Messages:
+        """Turns each `Prepare`, which says what to run, into what a copy takes."""
+        specs = {agent: each.spec for agent, each in messages.items() if isinstance(each, Prepare)}
+        jobs_ranks = {agent: spec.members or [rank.rank for rank in spec.config.ranks] for agent, spec in specs.items()}
+        own = specs.get(self._leader)
+        serves_store = own and own.config.store and own.config.ranks[0].rank == own.config.store.server_rank
+        leaders_store = own.config.store if own and serves_store else None
+        shares = {}
+        for agent, spec in specs.items():
+            config = spec.config
+            shares[agent] = PrepareShare(
+                spec.purpose,
+                config.stages,
+                config.device,
+                config.thorough,
+                config.size,
+                positions=tuple(map(self._copies[agent].ranks.index, jobs_ranks[agent])),
+                numbers=tuple(rank.rank for rank in config.ranks),
+                ordinals=config.ordinals,
+                variables=config.variables,
+                store=config.store,
+                store_is_with_leader=config.store is not None and config.store is leaders_store,
             )
-        merged = merge_trials([trial for _, trial in sorted(trials.items()) if trial])
-        return replace(evidence, engine=EngineName.DIRECT, trials=(*evidence.trials, merged))
+        return {**messages, **shares}
 
-    @staticmethod
-    def _tell_all(messages: list[dict[str, Any]], lines: list[Line | None]) -> None:
-        for message, line in zip(messages, lines, strict=True):
-            with contextlib.suppress(ProcessError):  # its silence is noticed when the results are collected
-                if line:
-                    line.send(message)
+    def with_losses(self, evidence: Evidence) -> Evidence:
+        """The others failed for want of the lost copy's ranks, so the trials that it was in say nothing."""
+        if not self.lost:
+            return evidence
+        ranks = {rank for agent in self.lost for rank in self._copies[agent].ranks}
+        heard = tuple(trial for trial in evidence.trials if not _lacks_word_of(trial, ranks))
+        return replace(
+            evidence, trials=heard, absent=f"the copy with {numbered('rank', ranks)} went away during the check"
+        )
+
+    def close(self, in_order: bool = True) -> None:
+        """The channels stay open, for the verdict."""
+        self._own_agent.close()
 
 
-def _addresses(evidence: Evidence) -> list[str]:
-    node = evidence.nodes[0]
-    return [node.host, *(name for name in node.names if name[0].isdigit() and not name.startswith("127."))]
+def _lacks_word_of(trial: Trial, job_ranks: set[int]) -> bool:
+    if trial.purpose == Purpose.INSPECT:
+        return False
+    unheard = [rank.rank for rank in trial.ranks if rank.stage is None]
+    return any((trial.members[rank] if trial.members else rank) in job_ranks for rank in unheard)
+
+
+def _checked_reply(message: Message[Any], packed: object) -> object:
+    """Unlike an agent that launchcheck has started, another copy may be of another release, and say anything."""
+    if isinstance(packed, ProcessError):
+        return Lost(str(packed))
+    with contextlib.suppress(InputError):
+        reply = unpack(packed)
+        if isinstance(reply, (message.reply_type(), Failed)):
+            return reply
+    return Lost("it sent something else")

@@ -6,34 +6,30 @@ from dataclasses import replace
 from launchcheck.analysis.visibility import visible_gpus
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.node import NodeFacts
-from launchcheck.model.plan import VISIBLE, Rank
+from launchcheck.model.plan import VISIBLE, Mistake, Rank
 from launchcheck.plan.groups import join
 from launchcheck.plan.launchers.table import with_traits
 
 
 def merge_evidence(copies: Sequence[Evidence], starter: str, complete: bool) -> tuple[Evidence, list[list[Rank]]]:
-    """The whole, and each copy's ranks in it."""
-    own, between = join([copy.plan for copy in copies], starter)
-    nodes = _nodes(copies)
-    first = copies[0].plan
-    mistakes = []
-    for copy, ranks in zip(copies, own, strict=True):
-        ranks[:] = [replace(rank, env=_own_variables(copy, rank, nodes, first.env)) for rank in ranks]
-        mistakes += [(mistake, rank.rank) for mistake in copy.plan.mistakes for rank in ranks or [Rank(-1, 0, "")]]
-    culprits = {
-        mistake: tuple(rank for each, rank in mistakes if each == mistake and rank >= 0) for mistake in dict(mistakes)
-    }
+    """The whole, and each copy's ranks in it. `starter` is what started the copies, for messages."""
+    numbered_ranks, mistakes_between = join([copy.plan for copy in copies], starter)
+    nodes, first = _nodes(copies), copies[0].plan
+    own = [
+        [replace(rank, env=_own_variables(copy, rank, nodes, first.env)) for rank in ranks]
+        for copy, ranks in zip(copies, numbered_ranks, strict=True)
+    ]
     everyone = sorted((rank for ranks in own for rank in ranks), key=lambda rank: rank.rank)
+    mistakes = _own_mistakes(copies, own)
+    if complete:  # with a copy missing, the others cannot be counted or compared
+        mistakes += mistakes_between
     plan = replace(
         first,
         launcher=first.task_of or first.launcher,
         unnamed_hosts=(),
         ranks=tuple(everyone),
         world_size=len(everyone),
-        mistakes=(
-            *(replace(mistake, ranks=ranks) for mistake, ranks in culprits.items()),
-            *(between if complete else ()),
-        ),
+        mistakes=tuple(mistakes),
         not_understood=tuple(dict.fromkeys(word for copy in copies for word in copy.plan.not_understood)),
         static_because=next((copy.plan.static_because for copy in copies if copy.plan.static_because), None),
     )
@@ -43,6 +39,15 @@ def merge_evidence(copies: Sequence[Evidence], starter: str, complete: bool) -> 
     return replace(
         copies[0], plan=with_traits(plan), nodes=tuple(nodes.values()), trials=trials, copies=len(copies)
     ), own
+
+
+def _own_mistakes(copies: Sequence[Evidence], own: Sequence[Sequence[Rank]]) -> list[Mistake]:
+    """Each once, with the ranks of all the copies that have it."""
+    culprits: dict[Mistake, list[int]] = {}
+    for copy, ranks in zip(copies, own, strict=True):
+        for mistake in copy.plan.mistakes:
+            culprits.setdefault(mistake, []).extend(rank.rank for rank in ranks)
+    return [replace(mistake, ranks=tuple(ranks)) for mistake, ranks in culprits.items()]
 
 
 def _nodes(copies: Sequence[Evidence]) -> dict[str, NodeFacts]:

@@ -1,21 +1,40 @@
-"""The agents as Ray actors.
+"""The agents as actors in a Ray that is started for this check alone.
 
-Ray is never imported in launchcheck's own process, which later becomes the job: a relay process (ray_relay.py) is
-Ray's driver. A private Ray's head lives wholly under that process's supervisor, and each other node under the supervisor of
-its host's direct agent, which ends it when the pipe closes or falls silent.
+Its head lives wholly under the driver's supervisor. On other hosts the direct engine's agents come first: they serve the
+survey and the inspection, and then each starts its host's node of Ray, which ends when their pipe closes or falls silent.
 """
 
-import importlib.util
+import contextlib
 import os
-import re
-import resource
+import socket
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 
+from launchcheck.agent.agent import Agent
 from launchcheck.agent.bundle import own_python
-from launchcheck.agent.process.supervised import ProcessError
-from launchcheck.engines.connection import Connection, Messages, Relay
+from launchcheck.analysis.case import Case
+from launchcheck.analysis.interfaces import working
+from launchcheck.engines.direct.engine import Direct
+from launchcheck.engines.engine import Engine, Messages
+from launchcheck.engines.ray.driver import NO_STATISTICS, insist_on, place_actors, start_driver, time_to_start_s
+from launchcheck.engines.relay import Relay
+from launchcheck.model.activity import Activity
+from launchcheck.model.enums import EngineName
+from launchcheck.model.errors import ProcessError
+from launchcheck.model.evidence import Evidence
+from launchcheck.model.messages import (
+    CheckHelper,
+    Failed,
+    FindRayNode,
+    Lost,
+    PlaceActor,
+    Prepare,
+    StartHelper,
+    StopHelper,
+)
+from launchcheck.model.trial import TrialSpec
 
 _PRIVATE = {
     "RAY_AUTH_MODE": "token",
@@ -25,74 +44,133 @@ _PRIVATE = {
     "RAY_enable_metrics_collection": "0",
     "RAY_prestart_worker_first_driver": "0",
 }
-_SET_BY_RAY = re.compile(r"RAY_|\w+_VISIBLE_DEVICES$|OMP_NUM_THREADS$")
-_LEAST_LIMIT = 256
-_NO_STATISTICS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
+_LOOPBACK = "127.0.0.1"
+_EARLY_AGENT = "the launcher's agent"  # no host has such a name
+_STOP_NODES_S = 30.0
 
 
-def _relay(env: Mapping[str, str], *arguments: str) -> Relay:
-    if importlib.util.find_spec("ray") is None:
-        raise ProcessError("Ray is not installed beside launchcheck")
-    limits = {"-n": resource.RLIMIT_NOFILE} | ({"-u": resource.RLIMIT_NPROC} if os.geteuid() else {})
-    for flag, name in limits.items():
-        if 0 <= (limit := resource.getrlimit(name)[0]) < _LEAST_LIMIT:  # Ray would hang, not fail
-            raise ProcessError(f"ulimit {flag} is {limit}, too low for Ray")
-    return Relay([*own_python("launchcheck.engines.ray.relay"), *arguments], {**env, **_NO_STATISTICS})
+class PrivateRay(Engine):
+    name = EngineName.RAY
 
-
-def join(address: str, hosts: Sequence[str], here: str, timeout_s: float) -> tuple[Relay, Messages]:
-    """An actor on each of these hosts of the user's cluster, and their greetings."""
-    deadline = time.monotonic() + timeout_s
-    # The user's HOME and RAY_ variables are kept: the cluster's token is there.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
-    relay = _relay({"RAY_TMPDIR": os.environ.get("TMPDIR", "/tmp")} | env, "join", address)
-    try:
-        relay.wait_until_ready(timeout_s)
-        messages = {host: {"do": "connect", "name": host, "travels": host != here} for host in hosts}
-        greetings = _greeted(relay.ask(messages, deadline - time.monotonic()))
-        for greeting in greetings.values():
-            greeting["env"] = {name: value for name, value in greeting["env"].items() if not _SET_BY_RAY.match(name)}
-        return relay, greetings
-    except BaseException:
-        relay.close()
-        raise
-
-
-def _greeted(answers: Messages) -> Messages:
-    for host, answer in answers.items():
-        if "lost" in answer:
-            raise ProcessError(f"{host}: {answer['lost']}")
-    return answers
-
-
-class Private:
-    """A Ray for this check alone. It starts in the background, until `connect` is called."""
-
-    def __init__(self, head_address: str = "127.0.0.1") -> None:
+    def __init__(self, direct: Direct) -> None:
+        super().__init__(direct.job)
+        self._direct = direct
+        self.environments = direct.environments
         env = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL") if name in os.environ}
         own = {"RAY_AUTH_TOKEN": os.urandom(32).hex(), "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        self._env = env | _PRIVATE | _NO_STATISTICS | own
-        self.relay = _relay(self._env, "start", head_address)
+        self._env = env | _PRIVATE | NO_STATISTICS | own
+        self._driver: Relay | None = None  # it may still be starting
+        self._actors: Relay | None = None  # the same, once they are placed
+        self._is_needed = False
+        self._early_agent = Agent()
 
-    def connect(self, here: str, others: Mapping[str, str], pipes: Connection | None, timeout_s: float) -> None:
-        """`others` gives each other host's address. They need launchcheck's Python and its Ray at the same paths."""
+    def warm_up(self) -> None:
+        with contextlib.suppress(ProcessError, OSError):
+            self._driver = start_driver(self._env, "start", _LOOPBACK)
+
+    def reach_other_hosts(self, evidence: Evidence) -> Evidence:
+        return self._direct.reach_other_hosts(evidence)
+
+    def before_ranks(self, evidence: Evidence, spec: TrialSpec) -> None:
+        """While Ray still starts, the launcher is run from this process. Its ranks wait for the actor to take them over."""
+        self._is_needed = True
+        self.launcher_agent = self.job.here
+        if self._actors:
+            return
+        if self._driver and spec.launcher_argv:
+            self.launcher_agent = _EARLY_AGENT
+        else:
+            self._place_actors(_addresses(evidence))
+
+    def deliver(self, messages: Messages, timeout_s: float) -> dict[str, object]:
+        others = {agent: message for agent, message in messages.items() if agent != _EARLY_AGENT}
+        needs_an_actor = self._is_needed and any(isinstance(message, Prepare) for message in others.values())
+        if needs_an_actor and not self._actors:
+            self._place_actors({})
+        replies = (self._actors or self._direct).deliver(others, timeout_s)
+        if _EARLY_AGENT in messages:
+            replies[_EARLY_AGENT] = self._early_agent.handle(messages[_EARLY_AGENT])
+        return replies
+
+    def _place_actors(self, addresses: Mapping[str, str]) -> None:
+        """`addresses` is empty for a job on this host alone."""
+        self.job.show(Activity("starting Ray"))
+        timeout_s = time_to_start_s(self.job)
         deadline = time.monotonic() + timeout_s
-        head = self.relay.wait_until_ready(timeout_s)["address"]
-        if others and pipes:
-            node = own_python("launchcheck.engines.ray.node")
-            orders = {
-                host: {"do": "employ", "argv": [*node, head, address, host], "env": self._env}
-                for host, address in others.items()
-            }
-            _greeted(pipes.ask(orders, timeout_s))
-            while missing := [
-                host
-                for host, answer in self.relay.ask({host: {"do": "find", "name": host} for host in others}, 1).items()
-                if "lost" in answer
-            ]:
-                for host, answer in pipes.ask({host: {"do": "look_at_helper"} for host in missing}, timeout_s).items():
-                    if answer or time.monotonic() > deadline:
-                        raise ProcessError(f"it did not start on {host}: {next(iter(answer.values()), 'time ran out')}")
-                time.sleep(0.05)
-        messages = {host: {"do": "connect", "name": host, "travels": False} for host in (here, *others)}
-        _greeted(self.relay.ask(messages, deadline - time.monotonic()))
+        others = {host: address for host, address in addresses.items() if host != self.job.here}
+        driver = self._driver = self._driver or start_driver(
+            self._env, "start", addresses.get(self.job.here, _LOOPBACK)
+        )
+        head_address = driver.wait_until_ready(timeout_s)
+        if others:
+            self._start_nodes(driver, head_address, others, deadline)
+        requests = dict.fromkeys((self.job.here, *others), PlaceActor(sends_source=False))
+        place_actors(driver, requests, deadline - time.monotonic())
+        self._actors = driver
+
+    def _start_nodes(self, driver: Relay, head_address: str, addresses: Mapping[str, str], deadline: float) -> None:
+        """The hosts need launchcheck's Python and its Ray at the same paths as here."""
+        node, timeout_s = own_python("launchcheck.engines.ray.node"), deadline - time.monotonic()
+        requests = {
+            host: StartHelper((*node, head_address, address, host), self._env) for host, address in addresses.items()
+        }
+        insist_on(self._direct.deliver(requests, timeout_s))
+        while True:
+            found = driver.deliver(dict.fromkeys(addresses, FindRayNode()), 1)
+            missing = [host for host, reply in found.items() if isinstance(reply, Lost)]
+            if not missing:
+                return
+            for host, reply in self._direct.deliver(dict.fromkeys(missing, CheckHelper()), timeout_s).items():
+                if isinstance(reply, Lost | Failed):
+                    raise ProcessError(f"it did not start on {host}: {reply.reason}")
+            if time.monotonic() > deadline:
+                raise ProcessError(f"it did not start on {missing[0]}: time ran out")
+            time.sleep(0.05)
+
+    def with_losses(self, evidence: Evidence) -> Evidence:
+        if self.lost and self._actors and self._direct.all_answer(self.lost):
+            raise ProcessError(self.first_loss)  # the hosts are there, so it is Ray that failed
+        return replace(evidence, absences=(*evidence.absences, *self._direct.look_for(self.lost)))
+
+    def fall_back(self) -> Engine | None:
+        if not self._is_needed:
+            return None  # it was the direct engine that failed
+        self._stop()
+        with contextlib.suppress(ProcessError, OSError):
+            self._direct.deliver(dict.fromkeys(self.environments.keys() - {self.job.here}, StopHelper()), _STOP_NODES_S)
+        return self._direct
+
+    def _stop(self) -> None:
+        try:
+            self._early_agent.close()
+        finally:
+            if self._driver:
+                self._driver.close()
+
+    def close(self, in_order: bool = True) -> None:
+        try:
+            self._stop()
+        finally:
+            self._direct.close(in_order)
+
+
+def _addresses(evidence: Evidence) -> dict[str, str]:
+    """For Ray on several hosts: where each is reached, this one included."""
+    others, here = evidence.plan.other_hosts, evidence.nodes[0].host
+    if not others:
+        return {}
+    if evidence.survey and any(not miss.instead for miss in evidence.survey.misses):
+        raise ProcessError("some of the hosts do not reach each other")
+    addresses = {host: address for host, (_, address) in working(Case(evidence)).items()}
+    if not addresses.keys() >= set(others):
+        raise ProcessError("a host has no address")
+    if here not in addresses:  # the job has no rank here
+        addresses[here] = _own_address_toward(addresses[others[0]])
+    return addresses
+
+
+def _own_address_toward(address: str) -> str:
+    """Only the route is looked up: nothing is sent."""
+    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_DGRAM) as lookup:
+        lookup.connect((address, 9))
+        return str(lookup.getsockname()[0])

@@ -4,14 +4,13 @@ import functools
 import gc
 import socket
 import sys
-from collections.abc import Callable
 from typing import Any
 
-from launchcheck.agent.agent import Message
-from launchcheck.agent.bundle import HOME, UNPACK, pack
+from launchcheck.agent.bundle import HOME, UNPACK, pack_sources
 from launchcheck.agent.host.network import resolve
-from launchcheck.engines.connection import Messages, serve
 from launchcheck.engines.ray.node import private_options, wait_briefly_for_the_raylet
+from launchcheck.engines.relay import Deliver, serve
+from launchcheck.model.messages import Done, FindRayNode, Greet, Lost, Packed, PlaceActor, holds, pack, unpack
 from launchcheck.model.redaction import shortened
 
 
@@ -27,7 +26,7 @@ def _actor_class() -> type:
             self._agent = Agent()
 
         def handle(self, message: dict[str, Any]) -> dict[str, Any]:
-            return self._agent.handle(message)
+            return self._agent.handle_packed(message)
 
     return LaunchcheckAgent
 
@@ -37,7 +36,7 @@ class _Actors:
         self._ray = ray
         self._class = ray.remote(_actor_class())
         self._actors: dict[str, Any] = {}
-        self._bundle = functools.cache(pack)
+        self._bundle = functools.cache(pack_sources)
 
     def _node_ids(self) -> dict[str, str]:
         """By every name that a node goes by. The first has the last word."""
@@ -47,41 +46,48 @@ class _Actors:
             ids |= {node[key]: node["NodeID"] for node in nodes}
         return ids
 
-    def _connect(self, host: str, node_id: str, travels: bool) -> None:
+    def _place(self, host: str, node_id: str, sends_source: bool) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         actor = self._class.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node_id, soft=False))
-        source = (UNPACK, self._bundle()) if travels else (f"import sys; sys.path.insert(0, {HOME!r})", None)
-        self._actors[host] = actor.remote(*source)
+        if sends_source:
+            self._actors[host] = actor.remote(UNPACK, self._bundle())
+        else:
+            self._actors[host] = actor.remote(f"import sys; sys.path.insert(0, {HOME!r})", None)
 
-    def ask(self, messages: Messages, timeout_s: float) -> Messages:
+    def deliver(self, messages: dict[str, Packed], timeout_s: float) -> dict[str, Packed]:
         node_ids = functools.cache(self._node_ids)
-        answers: Messages = {}
-        calls = {}
+        no_node = pack(Lost("it is not a node of that cluster"))
+        replies, calls = {}, {}
         for host, message in messages.items():
-            if message["do"] in ("find", "connect"):
-                name = message["name"]
-                node_id = node_ids().get(name) or (message.get("travels") and node_ids().get(resolve(name) or ""))
-                if not node_id or message["do"] == "find":
-                    answers[host] = {} if node_id else {"lost": "it is not a node of that cluster"}
+            if holds(message, FindRayNode):
+                replies[host] = pack(Done()) if host in node_ids() else no_node
+            elif holds(message, PlaceActor):
+                sends_source = unpack(message).sends_source
+                node_id = node_ids().get(host)
+                if node_id is None and sends_source:  # the user's cluster may know the host by its address alone
+                    node_id = node_ids().get(resolve(host) or "")
+                if node_id is None:
+                    replies[host] = no_node
                     continue
-                self._connect(host, node_id, message["travels"])
-                message = {"do": "greet"}
-            calls[host] = self._actors[host].handle.remote(message)
-        ready = (
-            set(self._ray.wait(list(calls.values()), num_returns=len(calls), timeout=max(0, timeout_s))[0])
-            if calls
-            else ()
-        )
+                self._place(host, node_id, sends_source)
+                calls[host] = self._actors[host].handle.remote(pack(Greet()))
+            else:
+                calls[host] = self._actors[host].handle.remote(message)
+        return replies | self._results(calls, timeout_s) if calls else replies
+
+    def _results(self, calls: dict[str, Any], timeout_s: float) -> dict[str, Packed]:
+        ready = set(self._ray.wait(list(calls.values()), num_returns=len(calls), timeout=max(0, timeout_s))[0])
+        replies = {}
         for host, call in calls.items():
             try:
-                answers[host] = self._ray.get(call) if call in ready else {"lost": f"no answer in {timeout_s:.0f} s"}
+                replies[host] = self._ray.get(call) if call in ready else pack(Lost(f"no answer in {timeout_s:.0f} s"))
             except self._ray.exceptions.RayError as error:
-                answers[host] = {"lost": shortened(str(error).strip().splitlines()[-1], 300)}
-        return answers
+                replies[host] = pack(Lost(shortened(str(error).strip().splitlines()[-1], 300)))
+        return replies
 
 
-def _start() -> tuple[Message, Callable[[Messages, float], Messages]]:
+def _start() -> tuple[str, Deliver]:
     gc.set_threshold(100_000)  # importing Ray makes many objects and no garbage
     role, address = sys.argv[1:]
     options = private_options() if role == "start" else {}
@@ -96,7 +102,7 @@ def _start() -> tuple[Message, Callable[[Messages, float], Messages]]:
             "include_dashboard": False,
         }
     context = ray.init(address="local" if role == "start" else address, log_to_driver=False, **options)
-    return {"address": context.address_info["gcs_address"]}, _Actors(ray).ask
+    return context.address_info["gcs_address"], _Actors(ray).deliver
 
 
 def main() -> None:

@@ -1,42 +1,78 @@
-"""The part of the pipeline that starts processes: the survey, then trials until no more are wanted."""
+"""The part of a check that starts processes: the survey, and then trials until no more are wanted."""
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from launchcheck.engines.fallback import Agents
-from launchcheck.engines.in_job.peers import find_place
+from launchcheck.engines.engine import Engine, Job
+from launchcheck.engines.fallback import WithFallback, choose_engine
+from launchcheck.engines.in_process import InProcess
+from launchcheck.engines.runner import run_trials
+from launchcheck.model.activity import Activity
+from launchcheck.model.enums import Level, Purpose
 from launchcheck.model.evidence import Evidence
-from launchcheck.model.report import Report
 from launchcheck.model.settings import Settings
-from launchcheck.rules.judge import judge
+from launchcheck.model.stages import Stage
+from launchcheck.model.trial import TrialSpec
+from launchcheck.model.words import count
 from launchcheck.strategy.next_trials import may_probe, next_trials, wants_survey
+from launchcheck.workflows.steps.survey import survey_hosts
 
 _SHORTEST_ROUND_S = 9.0  # with less, a slow start could pass for a hang
+_INSPECTIONS_SHARE = 0.3  # of the time, where ranks are to follow
+_DOING = {
+    Purpose.INSPECT: "looking at the job's Python",
+    Purpose.REHEARSAL: "rehearsing the program",
+    Purpose.RETRY: "trying a workaround",
+    Purpose.HOST: "trying each host",
+    Purpose.HOST_PAIR: "trying pairs of hosts",
+    Purpose.GPU_PAIR: "trying pairs of GPUs",
+}
 
 
-def try_and_judge(
-    evidence: Evidence,
-    settings: Settings,
-    env: Mapping[str, str],
-    deadline: float,
-    progress: Callable[[str], None],
-    seal: Callable[[Evidence], Evidence],
-) -> Report:
-    """`seal` takes the secrets out of the evidence that copies inside a job send each other."""
-    starts_ranks = evidence.request.level.starts_ranks
-    place = find_place(evidence.plan, env) if starts_ranks else None
-    with Agents(
-        evidence, settings, env, deadline, progress if place is None or place.leads else lambda _: None
-    ) as agents:
-        if place is None and evidence.plan.remote and wants_survey(evidence):
-            evidence = agents.add_survey(evidence, evidence.plan.remote)
-        elif place is None and starts_ranks and len(evidence.plan.hosts) == 1 and may_probe(evidence):
-            agents.warm_up()
-        while specs := next_trials(evidence, with_ranks=place is None):
-            if specs[0].members and agents.left_s() < _SHORTEST_ROUND_S:
-                break
-            evidence = agents.add_trials(evidence, specs)
-        if place is None:
-            return judge(evidence)
-        from launchcheck.engines.in_job.engine import Meeting
+def gather_from_outside(evidence: Evidence, settings: Settings, job: Job) -> Evidence:
+    """Where this is the job's only copy of launchcheck."""
+    with WithFallback(choose_engine(settings, job)) as engines:
+        if evidence.plan.remote and wants_survey(evidence):
+            evidence = add_survey(engines, evidence)
+        elif evidence.request.level.starts_ranks and len(evidence.plan.hosts) == 1 and may_probe(evidence):
+            engines.engine.warm_up()
+        return add_trials(engines, evidence)
 
-        return Meeting(place, evidence, agents, env, deadline, seal).hold()
+
+def add_survey(engines: WithFallback, evidence: Evidence) -> Evidence:
+    evidence = engines.attempt(lambda engine, known: engine.reach_other_hosts(known), evidence)
+    return evidence if evidence.interrupted else engines.attempt(survey_hosts, evidence)
+
+
+def add_trials(
+    engines: WithFallback, evidence: Evidence, next_round: Callable[[Evidence], list[TrialSpec]] = next_trials
+) -> Evidence:
+    job = engines.engine.job
+    while specs := next_round(evidence):
+        if specs[0].members and job.left_s() < _SHORTEST_ROUND_S:
+            break
+        run = functools.partial(_run_round, specs)
+        if specs[0].purpose == Purpose.INSPECT and len(engines.engine.environments) == 1:
+            with WithFallback(InProcess(job)) as local:  # at once, while the engine may still be starting
+                evidence = local.attempt(run, evidence)
+        else:
+            evidence = engines.attempt(run, evidence)
+    return evidence
+
+
+def _run_round(specs: Sequence[TrialSpec], engine: Engine, evidence: Evidence) -> Evidence:
+    purpose, share = specs[0].purpose, 1.0
+    if purpose != Purpose.INSPECT:
+        engine.before_ranks(evidence, specs[0])
+        evidence = replace(evidence, engine=evidence.engine or engine.name)
+    elif evidence.request.level != Level.STATIC:
+        share = _INSPECTIONS_SHARE
+    doing = _DOING.get(purpose, f"probing {count(specs[0].config.size, 'rank')}")
+
+    def show(stage: Stage) -> None:
+        has_stages = purpose != Purpose.REHEARSAL
+        engine.job.show(Activity(doing, stage if has_stages else None, starts_ranks=purpose != Purpose.INSPECT))
+
+    trials = run_trials(engine, specs, engine.job.left_s() * share, show)
+    return engine.with_losses(replace(evidence, trials=(*evidence.trials, *trials)))

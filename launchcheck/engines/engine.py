@@ -1,0 +1,93 @@
+"""What every engine does: it puts agents where the job's ranks will run, and carries messages to them."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+from launchcheck.model.activity import ShowActivity
+from launchcheck.model.enums import EngineName
+from launchcheck.model.errors import ProcessError
+from launchcheck.model.evidence import Evidence
+from launchcheck.model.messages import Failed, Lost, Message
+from launchcheck.model.plan import Plan
+from launchcheck.model.trial import RankEnvironment, TrialSpec
+
+Reply = TypeVar("Reply")
+Messages = Mapping[str, Message[Any]]  # by agent
+_CLEAN_UP_S = 0.4
+
+
+@dataclass(frozen=True)
+class Job:
+    """What an engine needs to know of the check that it serves."""
+
+    plan: Plan
+    here: str  # this host
+    environment: RankEnvironment  # of a rank on this host
+    deadline: float  # on time.monotonic()
+    show: ShowActivity
+
+    def left_s(self) -> float:
+        return max(0.0, self.deadline - time.monotonic() - _CLEAN_UP_S)
+
+
+class Engine(ABC):
+    """An agent goes by the name of its host, unless the engine says otherwise."""
+
+    name: ClassVar[EngineName]  # in the report
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.environments = {job.here: job.environment}  # where each agent starts its ranks
+        self.launcher_agent = job.here  # the one that runs the job's launcher
+        self.lost: dict[str, Lost] = {}
+
+    @abstractmethod
+    def deliver(self, messages: Messages, timeout_s: float) -> dict[str, object]:
+        """Each agent's reply, or `Failed`, or `Lost`. Raises ProcessError when the engine itself has failed."""
+
+    @abstractmethod
+    def close(self, in_order: bool = True) -> None:
+        """In order, it returns when the other hosts are clean too. Otherwise their agents see to that by themselves."""
+
+    def ask(self, messages: Mapping[str, Message[Reply]], timeout_s: float) -> dict[str, Reply]:
+        """The replies of the agents that are still there. The others are added to `lost`, and are not asked again."""
+        wanted = {agent: message for agent, message in messages.items() if agent not in self.lost}
+        replies: dict[str, Any] = self.deliver(wanted, timeout_s) if wanted else {}
+        self.lost |= {agent: reply for agent, reply in replies.items() if isinstance(reply, Lost)}
+        for agent, reply in replies.items():
+            if isinstance(reply, Failed):
+                is_here = agent in (self.job.here, self.launcher_agent)
+                raise ProcessError(reply.reason if is_here else f"{agent}: {reply.reason}")
+        return {agent: reply for agent, reply in replies.items() if agent not in self.lost}
+
+    def agent_for(self, host: str, job_rank: int) -> str:
+        return host
+
+    def warm_up(self) -> None:
+        """Begins a slow start in the background, for a job on one host. A failure is met again when it matters."""
+        return
+
+    def reach_other_hosts(self, evidence: Evidence) -> Evidence:
+        """Puts an agent on each, and adds their variables to the plan and those that fail to `absences`."""
+        return evidence
+
+    def before_ranks(self, evidence: Evidence, spec: TrialSpec) -> None:
+        """Called before each trial but an inspection, whose errors should not wait for a slow start."""
+        return
+
+    def with_losses(self, evidence: Evidence) -> Evidence:
+        """Adds what the loss of agents means. Raises ProcessError where it says nothing of the job's hosts."""
+        if self.lost:
+            raise ProcessError(self.first_loss)
+        return evidence
+
+    @property
+    def first_loss(self) -> str:
+        return next(iter(self.lost.values())).reason
+
+    def fall_back(self) -> "Engine | None":
+        """After a failure: the engine that takes over, once this one has stopped. None if no other would do better."""
+        return None

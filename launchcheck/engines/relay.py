@@ -1,0 +1,72 @@
+"""A relay: a supervised process that passes messages on to agents.
+
+It keeps Ray and the ssh connections out of launchcheck's own process, which later becomes the job.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from launchcheck.agent.channel import Channel, ChannelClosed
+from launchcheck.agent.process.supervised import Supervised, read_tail
+from launchcheck.engines.engine import Messages
+from launchcheck.model.errors import ProcessError
+from launchcheck.model.messages import Packed, pack, unpack
+from launchcheck.model.redaction import shortened
+
+Deliver = Callable[[dict[str, Packed], float], dict[str, Packed]]
+_RELAY_S = 20.0  # past the agents' own time: one that lives in the relay cannot be cut short
+
+
+class Relay:
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
+        self._channel, far_end = Channel.pair()
+        self._address: str | None = None
+        self._process = Supervised(stdio=far_end)
+        try:
+            self._process.start(argv, env, self._process.scratch, {})
+        except BaseException:
+            self.close()
+            raise
+
+    def wait_until_ready(self, timeout_s: float) -> str:
+        """Returns the address of its Ray, which is empty where it has none."""
+        if self._address is None:
+            self._address = str(self._exchange(None, timeout_s))
+        return self._address
+
+    def deliver(self, messages: Messages, timeout_s: float) -> dict[str, object]:
+        if not messages:
+            return {}
+        self.wait_until_ready(_RELAY_S)
+        packed = {agent: pack(message) for agent, message in messages.items()}
+        replies = self._exchange([packed, timeout_s], timeout_s + _RELAY_S)
+        return {agent: unpack(reply) for agent, reply in replies.items()}
+
+    def _exchange(self, request: object, timeout_s: float) -> Any:
+        try:
+            if request is not None:
+                self._channel.send(request)
+            reply = self._channel.receive(timeout_s)
+        except ProcessError as error:
+            printed = read_tail(self._process.output_path).strip().splitlines()
+            raise ProcessError(shortened(printed[-1], 300) if printed else str(error)) from error
+        if reply is None:
+            raise ProcessError(f"no answer in {timeout_s:.1f} s")
+        return reply
+
+    def close(self) -> None:
+        self._process.close()
+        self._channel.close()
+
+
+def serve(start: Callable[[], tuple[str, Deliver]]) -> None:
+    """The relay's own main loop. `start` returns the address for `wait_until_ready`, and what delivers the messages."""
+    channel = Channel.standard_streams()
+    address, deliver = start()
+    with contextlib.suppress(ChannelClosed):
+        channel.send(address)
+        while True:
+            messages, timeout_s = channel.receive(math.inf)
+            channel.send(deliver(messages, timeout_s))

@@ -178,7 +178,7 @@ def begin(scratch: str) -> None:
     # Compiled code would hide its operators, and take longer to compile than the check has.
     os.environ.update(CUDA_LAUNCH_BLOCKING="1", TORCHDYNAMO_DISABLE="1", TORCH_COMPILE_DISABLE="1")
     rehearsal = Rehearsal(scratch)
-    with open(os.path.join(scratch, "guests"), "a") as external_ranks:  # for the supervisor
+    with open(os.path.join(scratch, "external-ranks"), "a") as external_ranks:  # for the supervisor
         external_ranks.write(f"{os.getpid()}\n")
     show = sys.excepthook
 

@@ -1,7 +1,6 @@
 """Catches SIGILL for long enough to note the instruction and the library that it lies in."""
 
 import ctypes
-import mmap
 import os
 import signal
 import traceback
@@ -46,23 +45,8 @@ def install(record: Callable[[str, Any], None]) -> None:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGILL])
             os.kill(os.getpid(), signal.SIGILL)
 
-    _installed.append(_Action(_aligned(_Handler(handle)), b"", _SA_SIGINFO, None))
+    _installed.append(_Action(_Handler(handle), b"", _SA_SIGINFO, None))
     libc.sigaction(signal.SIGILL, ctypes.byref(_installed[-1]), None)
-
-
-def _aligned(handler: Any) -> Any:
-    """QEMU enters an x86-64 handler with a misaligned stack, on which Python crashes. A few instructions align it."""
-    if os.uname().machine != "x86_64":
-        return handler
-    try:
-        page = mmap.mmap(-1, 64, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
-    except OSError:
-        return handler
-    address = (ctypes.cast(handler, ctypes.c_void_p).value or 0).to_bytes(8, "little")
-    # push rbp; mov rbp, rsp; and rsp, -16; mov rax, address; call rax; leave; ret
-    page.write(bytes.fromhex("55 4889e5 4883e4f0 48b8") + address + bytes.fromhex("ffd0 c9 c3"))
-    _installed.extend((handler, page))
-    return _Handler(ctypes.addressof(ctypes.c_char.from_buffer(page)))
 
 
 def _library_at(address: int) -> Optional[str]:

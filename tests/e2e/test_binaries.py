@@ -104,11 +104,9 @@ def test_a_real_illegal_instruction(job, statement, code):
 @x86
 def test_avx512_on_a_broadwell(job):
     build_extension(job.folder / "fastops.so", AVX512)
-    job.write(
-        "bin/python",
-        f'#!/bin/sh\nexec {need_program("qemu-x86_64")} -cpu Broadwell {sys.executable} "$@"',
-        executable=True,
-    )
+    aligner = build_library(job.folder / "lib/aligned_signals.so", (STANDIN / "aligned_signals.c").read_text())
+    qemu = f"{need_program('qemu-x86_64')} -cpu Broadwell -E LD_PRELOAD={aligner}"
+    job.write("bin/python", f'#!/bin/sh\nexec {qemu} {sys.executable} "$@"', executable=True)
     job.write("train.py", "import fastops")
     finding = job.check("bin/python train.py", "--level static").only("cpu-instruction-unsupported")
     assert "fastops.so holds an instruction of AVX-512" in finding["message"]

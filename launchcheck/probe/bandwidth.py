@@ -8,21 +8,23 @@ from typing import Any, Dict, List
 
 _SIZES_BYTES = (8, 64 * 2**10, 2**20, 8 * 2**20, 64 * 2**20, 256 * 2**20)
 _MOST_REPEATS = 50
-_STEADY_S = 0.5  # in a shorter timing, one stall on the network shows
+_STEADY_S = 0.5  # one network stall can spoil a shorter timing, so it is repeated
 
 
 def sweep(group: Any, thorough: bool, across_hosts: bool) -> List[Dict[str, Any]]:
     budget_s = 1.0 if thorough else 0.1  # for each size
-    largest = min(group.gather(group.largest_message_bytes)) if group.size > 1 else 8  # one rank moves no data
+    largest = _SIZES_BYTES[0]  # a single rank moves no data, so one size is enough
+    if group.size > 1:
+        largest = min(group.gather(group.largest_message_bytes))
     timings = []
     for size_bytes in (size for size in _SIZES_BYTES if size <= largest):
         buffer = group.zeros(size_bytes)
-        _time_s(group, buffer, 1)  # pays for connections and buffers
+        _time_s(group, buffer, 1)  # warm-up: sets up connections and buffers
         estimate_s = _time_s(group, buffer, 1)
         repeats = max(2, min(_MOST_REPEATS, int(budget_s / estimate_s)))
         seconds = _time_s(group, buffer, repeats)
         timings.append({"size_bytes": size_bytes, "seconds": seconds})
-        if size_bytes >= 2**20 and seconds * 16 > budget_s:  # the next size runs four times at least
+        if size_bytes >= 2**20 and seconds * 16 > budget_s:  # the next size would overrun the budget
             break
     if across_hosts and timings and seconds * repeats < _STEADY_S:
         timings[-1]["seconds"] = min(seconds, _time_s(group, buffer, repeats), _time_s(group, buffer, repeats))

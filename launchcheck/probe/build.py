@@ -1,4 +1,4 @@
-"""What the loaded torch was built with. Only a rank may ask: some of these calls spoil a later fork."""
+"""What the loaded torch was built with. Call it only in a rank: some of these calls break CUDA after a fork."""
 
 import mmap
 import os
@@ -34,7 +34,7 @@ def _targets() -> List[str]:
     """get_arch_list() is empty on a host with no GPU, such as a login node."""
     if hasattr(torch._C, "_cuda_getArchFlags"):
         return list((torch._C._cuda_getArchFlags() or "").split())
-    # torch 1.5 has only the compiler's flags, as text. Its fatbins would also count cuDNN's code as torch's.
+    # torch 1.5 lacks that call, but its library holds nvcc's flags as text. Its fatbins would include cuDNN's targets.
     try:
         path = os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cuda.so")
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:

@@ -13,7 +13,7 @@ class Cpu:
     largest_message_bytes = 64 * 2**20
 
     def __init__(self) -> None:
-        self.place = torch.device("cpu")
+        self.torch_device = torch.device("cpu")
 
     def synchronize(self) -> None:
         """Work on the CPU is done when the call returns."""
@@ -21,7 +21,7 @@ class Cpu:
     def keep_busy(self) -> None:
         """The CPU has no queue to fill."""
 
-    def aside(self, work: Callable[[], Any]) -> Any:
+    def on_side_stream(self, work: Callable[[], Any]) -> Any:
         return work()
 
     def time_s(self, work: Callable[[], None]) -> float:

@@ -1,4 +1,4 @@
-"""All that only CUDA has."""
+"""A CUDA GPU as a device: its identity, memory, streams and events."""
 
 from typing import Any, Callable, Dict
 
@@ -19,14 +19,14 @@ class Cuda:
     def __init__(self, ordinal: int) -> None:
         torch.cuda.init()  # without it, a CPU-only torch fails below with an AttributeError and no cause
         torch.cuda.set_device(ordinal)
-        self.place = torch.device("cuda", torch.cuda.current_device())
+        self.torch_device = torch.device("cuda", torch.cuda.current_device())
         self.synchronize()  # makes the context, which a busy or prohibited GPU refuses
         self._side = torch.cuda.Stream()
 
     def identity(self) -> Dict[str, Any]:
-        properties = torch.cuda.get_device_properties(self.place)
+        properties = torch.cuda.get_device_properties(self.torch_device)
         seen = {"name": properties.name, "capability": properties.major * 10 + properties.minor}
-        return dict(driver.describe_device(self.place.index), **seen)
+        return dict(driver.describe_device(self.torch_device.index), **seen)
 
     def memory(self) -> Dict[str, int]:
         read = getattr(torch.cuda, "mem_get_info", driver.memory_info)  # torch has it from 1.11
@@ -35,7 +35,7 @@ class Cuda:
 
     def allocate(self, size_bytes: int) -> None:
         torch.cuda.empty_cache()
-        block = torch.empty(size_bytes, dtype=torch.uint8, device=self.place)
+        block = torch.empty(size_bytes, dtype=torch.uint8, device=self.torch_device)
         # In pieces, because kernels of old builds index with 32 bits.
         for start in range(0, size_bytes, 2**30):
             block[start : start + 2**30].fill_(1)
@@ -50,7 +50,7 @@ class Cuda:
         """Queues slow work on the current stream, so that what is queued next is still pending when the call ends."""
         torch.cuda._sleep(_BUSY_CYCLES)
 
-    def aside(self, work: Callable[[], Any]) -> Any:
+    def on_side_stream(self, work: Callable[[], Any]) -> Any:
         """Queues `work` on the side stream, behind the current stream's work and some delay. Does not wait for it."""
         self._side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._side):
@@ -66,25 +66,25 @@ class Cuda:
         return float(start.elapsed_time(end)) / 1000
 
     def verify_events(self) -> None:
-        data = torch.zeros(_ELEMENTS, device=self.place)
+        data = torch.zeros(_ELEMENTS, device=self.torch_device)
         for turn in range(1, _EVENT_ROUNDS + 1):
             self.keep_busy()
             data.fill_(turn)
-            tripled = self._triple_aside(data)
+            tripled = self._triple_on_side_stream(data)
             torch.cuda.current_stream().wait_event(tripled)
             _expect(data + 1, 3 * turn + 1, "a stream that waited for an event")
 
             self.keep_busy()
             data.add_(1)
-            tripled = self._triple_aside(data)
+            tripled = self._triple_on_side_stream(data)
             tripled.synchronize()
             if not tripled.query():
                 raise WrongValues("an event is still pending after synchronize() returned")
             _expect(data, 9 * turn + 3, "the host, after it synchronized with an event,")
 
-    def _triple_aside(self, data: Any) -> Any:
+    def _triple_on_side_stream(self, data: Any) -> Any:
         event = torch.cuda.Event()
-        self.aside(lambda: (data.mul_(3), event.record()))
+        self.on_side_stream(lambda: (data.mul_(3), event.record()))
         event.query()  # a pending event has to answer, not raise "device not ready"
         return event
 

@@ -1,4 +1,4 @@
-"""Questions for libcuda itself. torch gives a device's UUID only from 2.5, and NVML ignores CUDA_VISIBLE_DEVICES."""
+"""Asks libcuda directly. torch gives a device's UUID only from 2.5, and NVML ignores CUDA_VISIBLE_DEVICES."""
 
 import contextlib
 import ctypes
@@ -25,7 +25,8 @@ def describe(list_devices: bool) -> Dict[str, Any]:
         if list_devices:
             status = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(number))
             if status in (0, _NO_DEVICE, _INVALID_DEVICE):
-                view["devices"] = [describe_device(ordinal) for ordinal in range(0 if status else number.value)]
+                count = number.value if status == 0 else 0
+                view["devices"] = [describe_device(ordinal) for ordinal in range(count)]
             else:
                 view["init_error"] = status
     return view

@@ -25,7 +25,8 @@ def _load_file(module: str, path: str) -> None:
         spec: Any = importlib.util.spec_from_file_location(module, path)
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
     except Exception as error:
-        # The package may load something first that it needs. That does not supply a missing symbol of torch's.
+        # Inside a package the error may be ours: `__init__.py` may load a dependency first. That cannot explain a
+        # missing torch symbol.
         if not in_package or re.search(r"undefined symbol: _ZNK?(2at|3c10|5torch|6caffe2)", str(error)):
             raise ImportFailed(f"import {module}: {type(error).__name__}: {error}") from error
 
@@ -34,18 +35,16 @@ def loaded_runtimes() -> List[Dict[str, Any]]:
     """Every NCCL and CUDA runtime that this process has loaded as a file of its own."""
     with open("/proc/self/maps", encoding=sys.getfilesystemencoding(), errors="replace") as maps:
         paths = sorted({line.split(None, 5)[-1].strip() for line in maps if "libnccl" in line or "libcudart" in line})
-    found = [
-        (path, re.match(r"lib(nccl|cudart)(?:-[0-9a-f]+)?\.so\.?([\d.]*)", os.path.basename(path))) for path in paths
-    ]
-    return [
-        {
-            "name": match.group(1),
-            "path": path,
-            "version": (match.group(1) == "nccl" and _nccl_version(path)) or match.group(2),
-        }
-        for path, match in found
-        if match
-    ]
+    runtimes = []
+    for path in paths:
+        match = re.match(r"lib(nccl|cudart)(?:-[0-9a-f]+)?\.so\.?([\d.]*)", os.path.basename(path))
+        if not match:
+            continue
+        name, version = match.groups()
+        if name == "nccl":
+            version = _nccl_version(path) or version
+        runtimes.append({"name": name, "path": path, "version": version})
+    return runtimes
 
 
 def _nccl_version(path: str) -> Optional[str]:

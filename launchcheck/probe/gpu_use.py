@@ -7,8 +7,8 @@ import torch
 from . import driver
 
 
-def after_a_step(place: Any) -> Tuple[Dict[str, Any], Dict[str, int]]:
-    ordinal = torch.cuda.current_device() if place is None else place.index
+def after_a_step(device: Any) -> Tuple[Dict[str, Any], Dict[str, int]]:
+    ordinal = torch.cuda.current_device() if device is None else device.index
     memory = {
         "gpu_peak_bytes": torch.cuda.max_memory_reserved(ordinal),
         "gpu_total_bytes": torch.cuda.get_device_properties(ordinal).total_memory,

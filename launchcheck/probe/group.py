@@ -11,26 +11,27 @@ from .cpu import Cpu
 from .journal import Journal
 
 
-class Timed:
+class TensorGroup:
     """What bandwidth.py needs of a group whose buffers are tensors."""
 
     device: Any
 
     @property
     def largest_message_bytes(self) -> int:
-        free_bytes = self.device.memory()["gpu_free_bytes"] if hasattr(self.device, "memory") else 2**62
-        return int(min(self.device.largest_message_bytes, free_bytes // 4))
+        if not hasattr(self.device, "memory"):
+            return int(self.device.largest_message_bytes)
+        return int(min(self.device.largest_message_bytes, self.device.memory()["gpu_free_bytes"] // 4))
 
     def zeros(self, size_bytes: int) -> Any:
-        return torch.zeros(size_bytes // 4, device=self.device.place)
+        return torch.zeros(size_bytes // 4, device=self.device.torch_device)
 
     def time_s(self, work: Callable[[], None]) -> float:
         return float(self.device.time_s(work))
 
 
-class Group(Timed):
+class Group(TensorGroup):
     @staticmethod
-    def possible(backend: str) -> bool:
+    def is_available(backend: str) -> bool:
         return bool(dist.is_available() and getattr(dist, f"is_{backend}_available")())
 
     def __init__(
@@ -40,13 +41,13 @@ class Group(Timed):
         self.journal = journal
         self.rank = rank
         self.size = size
-        patience = datetime.timedelta(days=1)  # torch's timeout does not bound a hang; the agent keeps the deadline
+        timeout = datetime.timedelta(days=1)  # torch's timeout does not bound a hang; the agent keeps the deadline
         if shared:
-            store = dist.TCPStore(shared["address"], shared["port"], size, rank == shared["server_rank"], patience)
+            store = dist.TCPStore(shared["address"], shared["port"], size, rank == shared["server_rank"], timeout)
         else:
             store = dist.FileStore(os.path.join(scratch, "store"), size)  # so that the check opens no port for it
         journal.measure("starting_nccl", backend == "nccl")
-        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=patience)
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
         self.gather(0)  # NCCL connects on first use
         journal.measure("starting_nccl", False)
 
@@ -58,15 +59,15 @@ class Group(Timed):
         dist.all_reduce(tensor)
 
     def gather(self, number: float) -> List[float]:
-        """Every rank's number. It is how ranks agree, so it does not lean on the all-reduce under test."""
+        """Every rank's number. Ranks use it to agree, so it must not depend on the all-reduce under test."""
         self.journal.step()
-        own = torch.tensor([float(number)], device=self.device.place)
-        everyone = [torch.zeros(1, device=self.device.place) for _ in range(self.size)]
+        own = torch.tensor([float(number)], device=self.device.torch_device)
+        everyone = [torch.zeros(1, device=self.device.torch_device) for _ in range(self.size)]
         dist.all_gather(everyone, own)
         return [float(value) for value in torch.cat(everyone).cpu()]
 
     def close(self) -> None:
         self.gather(0)  # nobody leaves while another is still receiving
-        # Gloo's destructor can deadlock on the interpreter's lock, and holds nothing that outlives the process.
+        # Destroying a Gloo group can deadlock on the GIL, and the process's exit frees it anyway.
         if self.device.backend == "nccl":
             dist.destroy_process_group()

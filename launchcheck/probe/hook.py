@@ -1,4 +1,4 @@
-"""A rehearsal's `sitecustomize`: it stands in front of the job's own, starts the rehearsal, and then runs that one."""
+"""A rehearsal's `sitecustomize`: starts the rehearsal, then imports the job's own `sitecustomize`, which it hides."""
 
 import contextlib
 import importlib

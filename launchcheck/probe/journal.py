@@ -11,7 +11,7 @@ import time
 import traceback
 from typing import Any, Sequence
 
-SHARED = "shared"  # stands for every rank until they are forked
+SHARED = "shared"  # the journal of the process that imports torch and forks the ranks
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 
@@ -29,12 +29,21 @@ class ImportFailed(Exception):
 
 
 class Skip(Exception):
-    """The stage cannot be tried here, through no fault of the job's."""
+    """The stage cannot be tried here, and the job is not at fault."""
 
 
-def whole_words(text: str, most: int) -> str:
-    """Its beginning. Half a secret would not be recognised when the report is made."""
-    return text if len(text) <= most else text[: max(0, text.rfind(" ", 0, most + 1))] + " \N{HORIZONTAL ELLIPSIS}"
+def truncate(text: str, most: int) -> str:
+    """Cuts between words, because redaction would not recognise half a secret."""
+    if len(text) <= most:
+        return text
+    end = max(0, text.rfind(" ", 0, most + 1))
+    return text[:end] + " \N{HORIZONTAL ELLIPSIS}"
+
+
+def register_external_rank(scratch: str, pid: int) -> None:
+    """Lets the supervisor clean up after a process that is not its descendant."""
+    with open(os.path.join(scratch, "external-ranks"), "a") as file:
+        file.write(f"{pid}\n")
 
 
 def import_package(name: str) -> Any:
@@ -66,7 +75,7 @@ class Journal:
             "failure",
             kind=kind,
             type=f"{type(cause).__module__}.{type(cause).__name__}".replace("builtins.", ""),
-            message=whole_words(str(error), 4000),
+            message=truncate(str(error), 4000),
             suspects=getattr(error, "suspects", []),
             out_of_order=getattr(error, "out_of_order", False),
             stack="".join(traceback.format_tb(cause.__traceback__)),
@@ -74,7 +83,7 @@ class Journal:
         )
 
     def adopt_process(self) -> None:
-        """Sends this process's output here, and its Python stack on a fatal signal or when the agent asks."""
+        """Sends this process's output to the scratch folder, and its Python stack too on a fatal signal or SIGUSR2."""
         output = os.open(self._base + ".output", _APPEND, 0o600)
         for stream in (1, 2):
             os.dup2(output, stream)
@@ -83,9 +92,9 @@ class Journal:
         os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT", NCCL_DEBUG_FILE=self._base + ".nccl")
         self.write("process", pid=os.getpid())
         self._stack_file = os.open(self._base + ".stack", _APPEND, 0o600)
-        self.arm()
+        self.install_signal_handlers()
 
-    def arm(self) -> None:
+    def install_signal_handlers(self) -> None:
         """Repeated at each stage, because MPI and torch install signal handlers of their own."""
         faulthandler.disable()
         faulthandler.enable(self._stack_file, all_threads=True)

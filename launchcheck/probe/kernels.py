@@ -16,11 +16,11 @@ _KERNELS: Dict[str, Callable[[Any], Any]] = {
 }
 
 
-def verify(place: Any) -> None:
+def verify(device: Any) -> None:
     generator = torch.Generator()
     generator.manual_seed(0)
     rows = torch.randint(0, 8, (_ROWS, 3), generator=generator).float()
-    on_device = rows.to(place)
+    on_device = rows.to(device)
     for name, kernel in _KERNELS.items():
         expected, seen = kernel(rows), kernel(on_device).cpu()
         if seen.shape != expected.shape:

@@ -1,4 +1,4 @@
-"""Which compiled files an import is sure to load. A package may hold others that it tries and can do without."""
+"""Which compiled files an import is sure to load. A package may hold others that are optional."""
 
 import ast
 import glob
@@ -14,14 +14,16 @@ def compiled_files(modules: List[str], site: str) -> List[str]:
     seen: Set[str] = set()
     while waiting and len(seen) < _MOST_FILES:
         path = waiting.pop(0)
-        if path not in seen:
-            seen.add(path)
-            waiting += _imported_by(path, site, modules[0].partition(".")[0]) if path.endswith(".py") else []
+        if path in seen:
+            continue
+        seen.add(path)
+        if path.endswith(".py"):
+            waiting += _imported_by(path, site, modules[0].partition(".")[0])
     return sorted(path for path in seen if path.endswith(".so"))
 
 
 def _files(folder: str, parts: List[str]) -> Iterator[str]:
-    """Of a module and of the packages that it lies in."""
+    """The files of a module and of its parent packages."""
     for length in range(1, len(parts) + 1):
         base = glob.escape(os.path.join(folder, *parts[:length]))
         for ending in ("/__init__.py", ".py", ".so", ".*.so"):
@@ -41,7 +43,7 @@ def _imported_by(path: str, site: str, package: str) -> Iterator[str]:
         folder = os.path.normpath(os.path.join(path, *[".."] * level)) if level else site
         for alias in node.names:
             parts = (start.split(".") if start else []) + alias.name.split(".")
-            # Other packages are not this one's business, but its compiled part may lie beside it under a like name.
+            # Other packages are not followed, but this one's compiled part may be a separate top-level module.
             for found in _files(folder, parts):
                 if level or parts[0].startswith(package) or found.endswith(".so"):
                     yield found

@@ -1,13 +1,18 @@
-"""Looks at what a rehearsed program gives its operators, before a kernel can turn it into a late and obscure error."""
+"""Checks the arguments of a rehearsed program's operators. On a GPU, a bad one gives only a late, obscure error."""
 
 import contextlib
 import functools
 import importlib.machinery
 import types
-from typing import Any, Callable, Dict, Iterator, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterator, NamedTuple, Optional, Sequence
 
-See = Callable[..., None]  # kind, operator, text, and the exception if there was one
-Problem = Optional[Tuple[str, str]]
+Report = Callable[..., None]  # takes a kind, an operator, a text, and the exception if there was one
+
+
+class Problem(NamedTuple):
+    kind: str
+    text: str
+
 
 _LOSSES = ("cross_entropy", "nll_loss")
 _BY_DIMENSION = ("index_select", "gather", "scatter", "scatter_add", "scatter_reduce", "index_add", "index_copy", "index_fill", "index_reduce")  # fmt: skip
@@ -20,16 +25,20 @@ def _argument(arguments: Sequence[Any], options: Dict[str, Any], position: int, 
     return arguments[position] if position < len(arguments) else options.get(name, default)
 
 
-def _outside(index: Any, least: int, size: int, noun: str, whole: str) -> Problem:
+def _outside(index: Any, least: int, size: int, noun: str, whole: str) -> Optional[Problem]:
     if index.is_floating_point():
-        return "dtype", f"the {noun} tensor is {index.dtype}, where whole numbers are needed"
-    low, high = (int(index.min()), int(index.max())) if index.numel() else (least, least - 1)
-    return (
-        ("index", f"{noun} {high if high >= size else low} is outside {whole}") if high >= size or low < least else None
-    )
+        return Problem("dtype", f"the {noun} tensor is {index.dtype}, where whole numbers are needed")
+    if not index.numel():
+        return None
+    low, high = int(index.min()), int(index.max())
+    if high >= size:
+        return Problem("index", f"{noun} {high} is outside {whole}")
+    if low < least:
+        return Problem("index", f"{noun} {low} is outside {whole}")
+    return None
 
 
-def _label_problem(arguments: Sequence[Any], options: Dict[str, Any]) -> Problem:
+def _label_problem(arguments: Sequence[Any], options: Dict[str, Any]) -> Optional[Problem]:
     scores, labels = _argument(arguments, options, 0, "input"), _argument(arguments, options, 1, "target")
     if labels.is_floating_point() and labels.shape == scores.shape:
         return None  # class probabilities
@@ -38,22 +47,27 @@ def _label_problem(arguments: Sequence[Any], options: Dict[str, Any]) -> Problem
     return _outside(counted, 0, classes, "label", f"the {classes} classes")
 
 
-def _subscript_problem(torch: Any, tensor: Any, key: Any) -> Problem:
+def _subscript_problem(torch: Any, tensor: Any, key: Any) -> Optional[Problem]:
     dimension = 0
     for each in key if isinstance(key, tuple) else (key,):
-        is_tensor = isinstance(each, torch.Tensor)
         if each is Ellipsis or isinstance(each, (bool, list)):
             return None
-        if is_tensor and each.dtype not in (torch.bool, torch.uint8):
+        if each is None:  # adds a dimension, and uses up none
+            continue
+        if not isinstance(each, torch.Tensor):
+            dimension += 1
+        elif each.dtype in (torch.bool, torch.uint8):  # a mask
+            dimension += each.dim()
+        else:
             size = tensor.shape[dimension]
             problem = _outside(each, -size, size, "index", f"dimension {dimension}, of size {size}")
             if problem:
                 return problem
-        dimension += 0 if each is None else each.dim() if is_tensor and each.dtype in (torch.bool, torch.uint8) else 1
+            dimension += 1
     return None
 
 
-def _index_problem(torch: Any, name: str, arguments: Sequence[Any], options: Dict[str, Any]) -> Problem:
+def _index_problem(torch: Any, name: str, arguments: Sequence[Any], options: Dict[str, Any]) -> Optional[Problem]:
     if name in _LOSSES:
         return _label_problem(arguments, options)
     if name in _SUBSCRIPTS:
@@ -79,70 +93,86 @@ def _tensors(torch: Any, values: Any) -> Iterator[Any]:
             yield from _tensors(torch, value)
 
 
-def _run(torch: Any, see: See, function: Any, name: str, looks: bool, arguments: Any, options: Dict[str, Any]) -> Any:
-    problem: Problem = None
-    if looks:
-        with contextlib.suppress(Exception):  # a form of the call that is not known here is the operator's to judge
-            largest = max(tensor.numel() for tensor in _tensors(torch, [*arguments, *options.values()]))
-            if largest > _LARGEST_INT32:
-                problem = "size", f"a tensor of {largest:,} elements, more than 32 bits can index"
-            problem = _index_problem(torch, name.strip("_"), arguments, options) or problem
+def _find_problem(torch: Any, name: str, arguments: Any, options: Dict[str, Any]) -> Optional[Problem]:
+    problem = None
+    with contextlib.suppress(Exception):  # an unfamiliar form of the call is left for the operator to judge
+        largest = max(tensor.numel() for tensor in _tensors(torch, [*arguments, *options.values()]))
+        if largest > _LARGEST_INT32:
+            problem = Problem("size", f"a tensor of {largest:,} elements, more than 32 bits can index")
+        problem = _index_problem(torch, name.strip("_"), arguments, options) or problem
+    return problem
+
+
+def _run(
+    report: Report, function: Any, name: str, problem: Optional[Problem], arguments: Any, options: Dict[str, Any]
+) -> Any:
     shown = "indexing" if name.strip("_") in _SUBSCRIPTS else name
     if problem:
-        see(problem[0], shown, problem[1])  # now, in case the process does not survive it
+        report(problem.kind, shown, problem.text)  # before the call, which may kill the process
     try:
         return function(*arguments, **options)
     except Exception as error:
-        if problem or (isinstance(error, RuntimeError) and name != "__get__"):
-            see(problem[0] if problem else "raised", shown, problem[1] if problem else "", error)
+        if problem:
+            report(problem.kind, shown, problem.text, error)
+        elif isinstance(error, RuntimeError) and name != "__get__":
+            report("raised", shown, "", error)
         raise
 
 
-def watch(torch: Any, see: See) -> bool:
+def _is_custom_operator(function: Any) -> bool:
+    module = getattr(function, "__module__", None) or ""
+    return module.startswith(("torch._ops.", "torch.ops.")) and not module.endswith((".aten", ".prims", ".profiler"))
+
+
+def watch(torch: Any, report: Report) -> bool:
     """False for a torch before 1.13, whose operators cannot be watched."""
     mode = getattr(getattr(torch, "overrides", None), "TorchFunctionMode", None)
     if mode is None or not hasattr(torch._C, "_push_on_torch_function_stack"):
         return False
 
     def on_operator(_mode: Any, function: Any, _types: Any, arguments: Any = (), options: Any = None) -> Any:
-        name, home = getattr(function, "__name__", ""), getattr(function, "__module__", None) or ""
-        is_extension = home.startswith(("torch._ops.", "torch.ops.")) and not home.endswith(
-            (".aten", ".prims", ".profiler")
-        )
-        return _run(torch, see, function, name, is_extension or name.strip("_") in _INDEXING, arguments, options or {})
+        name, options = getattr(function, "__name__", ""), options or {}
+        problem = None
+        if _is_custom_operator(function) or name.strip("_") in _INDEXING:
+            problem = _find_problem(torch, name, arguments, options)
+        return _run(report, function, name, problem, arguments, options)
 
     type("Watching", (mode,), {"__torch_function__": on_operator})().__enter__()
-    _watch_extensions(torch, see)
+    _watch_extensions(torch, report)
     return True
 
 
-def _watch_extensions(torch: Any, see: See) -> None:
-    """A pybind11 function bypasses torch's dispatch, and names Tensor in its signature."""
+def _watch_extensions(torch: Any, report: Report) -> None:
+    """pybind11 functions bypass torch's dispatch, so those whose signature names a Tensor are wrapped on import."""
     execute = importlib.machinery.ExtensionFileLoader.exec_module
 
     def watched(function: Any, name: str) -> Any:
-        return functools.wraps(function)(
-            lambda *arguments, **options: _run(torch, see, function, name, True, arguments, options)
-        )
+        @functools.wraps(function)
+        def check_and_run(*arguments: Any, **options: Any) -> Any:
+            return _run(report, function, name, _find_problem(torch, name, arguments, options), arguments, options)
+
+        return check_and_run
 
     def execute_and_wrap(loader: Any, module: Any) -> None:
         execute(loader, module)
-        for name, function in list(vars(module).items()) if not module.__name__.startswith("torch.") else ():
+        if module.__name__.startswith("torch."):
+            return
+        for name, function in list(vars(module).items()):
             if isinstance(function, types.BuiltinFunctionType) and "Tensor" in (function.__doc__ or ""):
                 setattr(module, name, watched(function, f"{module.__name__}.{name}"))
 
     importlib.machinery.ExtensionFileLoader.exec_module = execute_and_wrap  # type: ignore[method-assign, assignment]
 
 
-def watch_loaders(torch: Any, see: See) -> None:
+def watch_loaders(torch: Any, report: Report) -> None:
     create = torch.utils.data.DataLoader.__init__
 
     @functools.wraps(create)
-    def look_and_create(loader: Any, *arguments: Any, **options: Any) -> None:
+    def check_and_create(loader: Any, *arguments: Any, **options: Any) -> None:
         dataset = _argument(arguments, options, 0, "dataset")
         with contextlib.suppress(Exception):  # not every data set has a length
             if len(dataset) == 0:
-                see("empty", "DataLoader", f"its {type(dataset).__name__} is empty")
+                report("empty", "DataLoader", f"its {type(dataset).__name__} is empty")
         create(loader, *arguments, **options)
 
-    torch.utils.data.DataLoader.__init__ = look_and_create
+    torch.utils.data.DataLoader.__init__ = check_and_create

@@ -12,7 +12,7 @@ from typing import Any, Dict, List, Optional
 
 from . import needed
 
-# Large, and none is an extension of torch's: each picks its own code at run time.
+# Slow to search, and no need to: none is a torch extension, and each chooses its CPU or GPU code at run time.
 _NOT_SEARCHED = frozenset({
     "torch", "tensorflow", "jax", "jaxlib", "numpy", "scipy", "pandas", "sklearn", "matplotlib", "PIL", "cv2",
     "pyarrow", "ray", "triton", "nvidia", "transformers", "mpi4py",
@@ -55,23 +55,34 @@ def _describe(name: str, imports: List[Dict[str, Any]]) -> Dict[str, Any]:
         return {"name": name, "found": True}  # already imported, by a hook that left it no spec
     package: Dict[str, Any] = {"name": name, "found": spec is not None}
     location = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
-    standard = os.path.dirname(os.__file__)
-    if not location or not os.path.isabs(location) or (location.startswith(standard) and "-packages" not in location):
+    if not location or _is_standard_library(location):
         return package
-    record = _distribution(name, os.path.dirname(location))
-    if record:
-        package["version"] = os.path.basename(record)[: -len(".dist-info")].partition("-")[2]
+    dist_info = _find_dist_info(name, os.path.dirname(location))
+    if dist_info:
+        package["version"] = os.path.basename(dist_info)[: -len(".dist-info")].partition("-")[2]
     if name not in _NOT_SEARCHED:
-        from_index = record and ("manylinux" in _read(record + "/WHEEL") or "conda" in _read(record + "/INSTALLER"))
         package.update(
-            files=_libraries(name, location, record)[:_MOST_LIBRARIES],
-            built_on_site=not from_index,
-            built_for_torch=_torch_built_for(location, record),
+            files=_libraries(name, location, dist_info)[:_MOST_LIBRARIES],
+            built_on_site=not _is_prebuilt(dist_info),
+            built_for_torch=_torch_built_for(location, dist_info),
         )
     if package.get("files"):
         own = [each["module"] for each in imports if each["certain"] and each["module"].startswith(name + ".")]
         package["needed_files"] = needed.compiled_files([name, *own], os.path.dirname(location))
     return package
+
+
+def _is_standard_library(location: str) -> bool:
+    if not os.path.isabs(location):  # "built-in" or "frozen"
+        return True
+    return location.startswith(os.path.dirname(os.__file__)) and "-packages" not in location
+
+
+def _is_prebuilt(dist_info: Optional[str]) -> bool:
+    """Whether it came compiled from PyPI or conda."""
+    if not dist_info:
+        return False
+    return "manylinux" in _read(dist_info + "/WHEEL") or "conda" in _read(dist_info + "/INSTALLER")
 
 
 def _read(path: str) -> str:
@@ -82,55 +93,66 @@ def _read(path: str) -> str:
         return ""
 
 
-def _distribution(name: str, site: str) -> Optional[str]:
+def _find_dist_info(name: str, site: str) -> Optional[str]:
     for path in glob.glob(os.path.join(glob.escape(site), "*.dist-info")):
         if re.sub(r"[_.]", "", os.path.basename(path).partition("-")[0].lower()) == name.replace("_", "").lower():
             return path
     return None
 
 
-def _libraries(name: str, location: str, record: Optional[str]) -> List[str]:
+def _libraries(name: str, location: str, dist_info: Optional[str]) -> List[str]:
     """Often the compiled part lies beside the package, as flash_attn_2_cuda does beside flash_attn."""
     site = os.path.dirname(location)
-    listed = [line.partition(",")[0] for line in _read(record + "/RECORD").splitlines()] if record else []
+    listed = [line.partition(",")[0] for line in _read(dist_info + "/RECORD").splitlines()] if dist_info else []
     if listed:
         paths = [os.path.join(site, path) for path in listed if not path.partition("/")[0].endswith(".libs")]
     else:
-        roots = (
-            [location, *glob.glob(os.path.join(glob.escape(site), name + "[_A-Z]*"))]
-            if os.path.isdir(location)
-            else [location]
-        )
-        walked = (entry for root in roots for entry in itertools.islice(os.walk(root), _MOST_FOLDERS))
-        paths = roots + [os.path.join(folder, file) for folder, _, files in walked for file in files]
+        paths = _files_on_disk(name, location)
     return sorted({path for path in paths if path.endswith(".so")})
 
 
-def _torch_built_for(location: str, record: Optional[str]) -> Optional[str]:
+def _files_on_disk(name: str, location: str) -> List[str]:
+    """For a package with no RECORD: its own files, and those of its neighbours whose names start with its name."""
+    roots = [location]
+    if os.path.isdir(location):
+        roots += glob.glob(os.path.join(glob.escape(os.path.dirname(location)), name + "[_A-Z]*"))
+    paths = list(roots)
+    for root in roots:
+        for folder, _, files in itertools.islice(os.walk(root), _MOST_FOLDERS):
+            paths += [os.path.join(folder, file) for file in files]
+    return paths
+
+
+def _torch_built_for(location: str, dist_info: Optional[str]) -> Optional[str]:
     try:
         return str(json.loads(_read(location + "/metadata.json"))["pytorch"])  # Horovod's
     except (ValueError, KeyError, TypeError):
         pass
-    metadata = _read(record + "/METADATA") if record else ""
+    metadata = _read(dist_info + "/METADATA") if dist_info else ""
     pinned = re.search(r"^Requires-Dist: torch ?\(?==([\d.]+\d)(\+\w+)?\)?$", metadata, re.MULTILINE)
     tagged = re.search(r"^Version: .*\+.*(?:torch(\d)\.(\d+)|pt(\d)(\d+))", metadata, re.MULTILINE)
-    return pinned.group(1) if pinned else ".".join(filter(None, tagged.groups())) if tagged else None
+    if pinned:
+        return pinned.group(1)
+    return ".".join(filter(None, tagged.groups())) if tagged else None
 
 
 def versions() -> Dict[str, str]:
-    """What hosts are compared by, whether or not the program is seen to import it."""
+    """The versions that hosts are compared by, whether or not the program imports these packages."""
     found = {"Python": platform.python_version()}
     for name, label in (("torch", "torch"), ("horovod", "Horovod")):
         with contextlib.suppress(ImportError, ValueError):
-            spec = importlib.util.find_spec(name)
-            folder = os.path.dirname(spec.origin or "") if spec else ""
-            stated = re.search(
-                r"^__version__ = .([\w.+]+)",
-                _read(folder + "/version.py") or _read(folder + "/__init__.py"),
-                re.MULTILINE,
-            )
-            found[label] = stated.group(1) if stated else "unknown" if spec else "none"
+            found[label] = _version_in_source(name)
     return found
+
+
+def _version_in_source(name: str) -> str:
+    spec = importlib.util.find_spec(name)
+    if spec is None:
+        return "none"
+    folder = os.path.dirname(spec.origin or "")
+    source = _read(folder + "/version.py") or _read(folder + "/__init__.py")
+    stated = re.search(r"^__version__ = .([\w.+]+)", source, re.MULTILINE)
+    return stated.group(1) if stated else "unknown"
 
 
 def syntax_error(script: str) -> Optional[str]:

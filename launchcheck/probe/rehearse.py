@@ -13,17 +13,19 @@ import time
 import traceback
 from typing import Any, Callable, Dict, List, NoReturn, Optional
 
-from .journal import Journal, whole_words
-from .roles import RANK_VARIABLES
+from .journal import Journal, register_external_rank, truncate
+from .ranks import RANK_VARIABLES
 
 _LIBRARIES = ("-packages", "launchcheck_probe", "<frozen", os.path.dirname(os.__file__) + os.sep)
 _MOST_SIGHTINGS = 20
 
 
-def own_line(frames: Any) -> str:
+def program_line(frames: Any) -> str:
     """The innermost frame that is the program's, and not a package's."""
     own = [frame for frame in frames if not any(part in frame.filename for part in _LIBRARIES)] or list(frames)
-    return whole_words(f"{os.path.basename(own[-1].filename)}:{own[-1].lineno}: {own[-1].line}", 300) if own else ""
+    if not own:
+        return ""
+    return truncate(f"{os.path.basename(own[-1].filename)}:{own[-1].lineno}: {own[-1].line}", 300)
 
 
 class Rehearsal:
@@ -31,10 +33,10 @@ class Rehearsal:
         self._scratch = scratch
         with open(os.path.join(scratch, "config.json"), encoding="utf-8") as file:
             config = json.load(file)
-        self._wanted, self._inherited = config["steps"], config["inherited"]
+        self._wanted_steps, self._inherited = config["steps"], config["inherited"]
         own = [name for name in ("RANK", *RANK_VARIABLES) if os.environ.get(name) != self._inherited.get(name)]
-        self.is_a_rank = bool(own) or config["size"] == 1  # and not the launcher
-        # A process that a rank starts has that rank's numbers.
+        self.is_a_rank = bool(own) or config["size"] == 1  # otherwise it is the launcher
+        # A helper process inherits its parent's rank and local rank, and is recognised by that.
         numbers = f"{self._rank_by_variables()} {os.environ.get('LOCAL_RANK', 0)}"
         self._has_parents_numbers = os.environ.get("LAUNCHCHECK_PARENT") == numbers
         if self.is_a_rank:
@@ -50,7 +52,7 @@ class Rehearsal:
         return max(map(len, self._step_ends.values()), default=0)
 
     def _journal(self) -> Journal:
-        """Each process that has something to tell gets one, forked ones too."""
+        """This process's journal, opened on first use. A forked child opens its own."""
         if self._pid != os.getpid():
             self._pid = os.getpid()
             self._own = Journal(self._scratch, f"process-{os.urandom(6).hex()}")
@@ -70,23 +72,25 @@ class Rehearsal:
         dist: Any = sys.modules.get("torch.distributed")
         return dist if hasattr(dist, "is_initialized") and dist.is_initialized() else None
 
-    def see(self, kind: str, operator: str, text: str, error: Optional[BaseException] = None) -> None:
-        sighting = {"kind": kind, "operator": operator, "text": text, "place": own_line(traceback.extract_stack())}
-        sighting["raised"] = error and whole_words(f"{type(error).__name__}: {error}", 1000)  # type: ignore[assignment]
-        others = [each for each in self._sightings if (each["kind"], each["place"]) != (kind, sighting["place"])]
+    def report(self, kind: str, operator: str, text: str, error: Optional[BaseException] = None) -> None:
+        """Records a problem, in place of an earlier one of its kind on the same line."""
+        place = program_line(traceback.extract_stack())
+        raised = truncate(f"{type(error).__name__}: {error}", 1000) if error else None
+        sighting = {"kind": kind, "operator": operator, "text": text, "place": place, "raised": raised}
+        others = [each for each in self._sightings if (each["kind"], each["place"]) != (kind, place)]
         self._sightings = [*others[-_MOST_SIGHTINGS:], dict(sighting, time=time.time(), steps=self._steps)]
         with contextlib.suppress(OSError):
             self._journal().measure("sightings", self._sightings)
 
     def on_uncaught(self, error: BaseException) -> None:
         with contextlib.suppress(OSError):
-            self._journal().fail(error, place=own_line(traceback.extract_tb(error.__traceback__)))
+            self._journal().fail(error, place=program_line(traceback.extract_tb(error.__traceback__)))
 
     def attach(self, torch: Any) -> None:
         from . import operators
 
-        self._watches_operators = operators.watch(torch, self.see)
-        operators.watch_loaders(torch, self.see)
+        self._watches_operators = operators.watch(torch, self.report)
+        operators.watch_loaders(torch, self.report)
         create = torch.optim.Optimizer.__init__
 
         @functools.wraps(create)
@@ -115,12 +119,12 @@ class Rehearsal:
     def _after_step(self, optimizer: Any, torch: Any) -> None:
         ends = self._step_ends.setdefault(id(optimizer), [])
         ends.append(time.perf_counter())
-        places = [each.device for group in optimizer.param_groups for each in group["params"][:1]]
+        devices = [each.device for group in optimizer.param_groups for each in group["params"][:1]]
         journal, dist = self._journal(), self._distributed()
         seen = {
             "steps": self._steps,
             "step_s": (ends[-1] - ends[0]) / (len(ends) - 1) if len(ends) > 1 else None,
-            "device": str(places[0]) if places else None,
+            "device": str(devices[0]) if devices else None,
             "host_peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
             "world_size": dist.get_world_size() if dist else 1,
             "watched_operators": self._watches_operators,
@@ -128,17 +132,20 @@ class Rehearsal:
         if torch.cuda.is_initialized():
             from . import gpu_use
 
-            identity, memory = gpu_use.after_a_step(places[0] if places and places[0].type == "cuda" else None)
+            identity, memory = gpu_use.after_a_step(devices[0] if devices and devices[0].type == "cuda" else None)
             journal.measure("device", identity)
             seen.update(memory, device=f"cuda:{identity['ordinal']}")
         journal.measure("rehearsed", seen)
-        if self._steps >= self._wanted:
+        if self._steps >= self._wanted_steps:
             journal.write("finish")
             while True:  # an exception would run the program's clean-up, which may save over a checkpoint
                 self.end_with_the_rehearsal()
 
     def end_with_the_rehearsal(self) -> None:
-        """On another host no supervisor is above this process. The task goes first, or its script would run on."""
+        """Exits when config.json is removed, because on another host no supervisor can kill this process.
+
+        It kills the launcher's task first. If that is a script, it would otherwise go on to its next line.
+        """
         while os.path.exists(os.path.join(self._scratch, "config.json")):
             time.sleep(0.1)
         pid = os.getppid()
@@ -175,11 +182,10 @@ def _after_import(name: str, action: Callable[[Any], None]) -> None:
 
 
 def begin(scratch: str) -> None:
-    # Compiled code would hide its operators, and take longer to compile than the check has.
+    # torch.compile would hide the operators, and take longer than the whole check may.
     os.environ.update(CUDA_LAUNCH_BLOCKING="1", TORCHDYNAMO_DISABLE="1", TORCH_COMPILE_DISABLE="1")
     rehearsal = Rehearsal(scratch)
-    with open(os.path.join(scratch, "external-ranks"), "a") as external_ranks:  # for the supervisor
-        external_ranks.write(f"{os.getpid()}\n")
+    register_external_rank(scratch, os.getpid())
     show = sys.excepthook
 
     def record_and_show(kind: Any, error: BaseException, frames: Any) -> None:
@@ -188,7 +194,7 @@ def begin(scratch: str) -> None:
 
     def record_and_exit(status: Any = None) -> NoReturn:
         if status and rehearsal.is_a_rank:
-            rehearsal.see("exit", "sys.exit", whole_words(str(status), 300))
+            rehearsal.report("exit", "sys.exit", truncate(str(status), 300))
         raise SystemExit(status)
 
     sys.excepthook, sys.exit = record_and_show, record_and_exit

@@ -1,4 +1,4 @@
-"""One rank's way through the stages."""
+"""Runs the stages on one rank, and records each in its journal."""
 
 import contextlib
 import gc
@@ -12,7 +12,7 @@ from .journal import ImportFailed, Journal, Skip, import_package
 
 @contextlib.contextmanager
 def _collector_off() -> Iterator[None]:
-    """While torch loads, the collector would walk a million new objects again and again, and free none."""
+    """While torch loads, the garbage collector would scan a million new objects many times and free none."""
     gc.disable()
     try:
         yield
@@ -43,7 +43,7 @@ class Probe:
 
     def run(self) -> bool:
         for stage in self._config["stages"]:
-            self._journal.arm()
+            self._journal.install_signal_handlers()
             self._journal.write("begin", stage=stage)
             try:
                 getattr(self, "stage_" + stage)()
@@ -136,12 +136,14 @@ class Probe:
         self._need_torch()
         from . import kernels
 
-        kernels.verify(self._device.place)
+        kernels.verify(self._device.torch_device)
 
     def stage_memory(self) -> None:
         seen = {"resident_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
         on_gpu = self._device is not None and self._config["device"] == "cuda"
-        self._journal.measure("memory", dict(seen, **(self._device.memory() if on_gpu else {})))
+        if on_gpu:
+            seen.update(self._device.memory())
+        self._journal.measure("memory", seen)
         if on_gpu and self._config["gpu_memory_bytes"]:
             self._device.allocate(self._config["gpu_memory_bytes"])
 
@@ -156,7 +158,7 @@ class Probe:
         os.environ.update(self._config["variables"])
 
         backend = self._config["backend"] or self._device.backend
-        if Group.possible(backend):
+        if Group.is_available(backend):
             store, size = self._config["store"], self._config["size"]
             self._group = Group(self._device, backend, self._journal, self._scratch, store, self._rank, size)
         self._need_group()

@@ -1,8 +1,13 @@
 """Contributions to a sum that show whose part was missing, doubled or corrupted."""
 
-from typing import Any, List, Optional, Tuple
+from typing import Any, List, NamedTuple, Optional
 
 import torch
+
+
+class Fault(NamedTuple):
+    message: str
+    suspects: List[int]  # the ranks whose contribution explains the error
 
 
 class Contributions:
@@ -22,8 +27,8 @@ class Contributions:
     def of(self, rank: int) -> Any:
         return self._periods[rank][self._index % 251]
 
-    def fault(self, result: Any) -> Optional[Tuple[str, List[int]]]:
-        """What is wrong with a sum, and whose contribution explains it; None when it is right."""
+    def fault(self, result: Any) -> Optional[Fault]:
+        """What is wrong with a sum, or None if it is right."""
         wrong = (result != self.total).nonzero().view(-1)
         if not wrong.numel():
             return None
@@ -36,5 +41,5 @@ class Contributions:
         for rank, period in enumerate(self._periods):
             for sign, verb in ((-1, "missing"), (1, "counted twice")):
                 if torch.equal(excess, sign * period):
-                    return f"rank {rank}'s contribution is {verb}: {text}", [rank]
-        return text, []
+                    return Fault(f"rank {rank}'s contribution is {verb}: {text}", [rank])
+        return Fault(text, [])

@@ -6,14 +6,14 @@ from typing import Any, List
 
 import torch
 
-from .group import Timed
+from .group import TensorGroup
 from .journal import Journal, WrongValues
 from .values import Contributions
 
 _FEATURES = ("mpi", "gloo", "nccl", "cuda")
 
 
-class Group(Timed):
+class Group(TensorGroup):
     def __init__(self, hvd: Any, device: Any, journal: Journal) -> None:
         self._hvd, self.device, self.journal, self.size = hvd, device, journal, hvd.size()
 
@@ -43,27 +43,29 @@ def verify(hvd: Any, device: Any, journal: Journal, thorough: bool) -> None:
 
 
 def _verify_ready_events(hvd: Any, device: Any, journal: Journal, rounds: int) -> None:
-    """Horovod waits on an event of its own for a tensor that is still being written. Its faults come and go."""
+    """Horovod must wait for a tensor that is still being written. It fails to only at times, hence many rounds."""
     parts = Contributions(4_099, hvd.size())
-    own = parts.of(hvd.rank()).to(device.place)
+    own = parts.of(hvd.rank()).to(device.torch_device)
     tensor = torch.zeros_like(own)
     for turn in range(rounds):
         journal.step()
-        if turn:  # the first round, on an idle device, tells a wrong sum from a wrong order
+        if turn > 0:  # the first round runs on an idle device: a fault there is a wrong sum, not a missed wait
             tensor.zero_()
             device.keep_busy()
         handle = hvd.allreduce_async(tensor.copy_(own), name="launchcheck", op=hvd.Sum)
         fault = parts.fault(hvd.synchronize(handle).cpu())
-        if not turn:
+        if turn == 0:
             journal.measure("starting_nccl", False)
         if fault:
             out_of_order = turn > 0 and device.backend == "nccl"
             when = " while the device was busy" if out_of_order else ""
-            raise WrongValues(f"Horovod's all-reduce{when}: {fault[0]}", fault[1] or [hvd.rank()], out_of_order)
+            raise WrongValues(
+                f"Horovod's all-reduce{when}: {fault.message}", fault.suspects or [hvd.rank()], out_of_order
+            )
 
 
-def _descent() -> Any:
-    """SGD at a rate of 1. torch's own would import its compiler, which takes a second."""
+def _plain_sgd() -> Any:
+    """SGD with a learning rate of 1. torch.optim.SGD would import torch's compiler, which takes a second."""
 
     def step(optimizer: Any, closure: Any = None) -> None:
         for weight in optimizer.param_groups[0]["params"]:
@@ -76,8 +78,8 @@ def _descent() -> Any:
 
 def _verify_optimizer_step(hvd: Any, device: Any, journal: Journal) -> None:
     journal.step()
-    weight = torch.zeros(64, device=device.place, requires_grad=True)
-    optimizer = hvd.DistributedOptimizer(_descent()([weight]), named_parameters=[("weight", weight)])
+    weight = torch.zeros(64, device=device.torch_device, requires_grad=True)
+    optimizer = hvd.DistributedOptimizer(_plain_sgd()([weight]), named_parameters=[("weight", weight)])
     device.keep_busy()
     (weight * (hvd.rank() + 1)).sum().backward()
     optimizer.step()

@@ -1,4 +1,4 @@
-"""How ranks come to exist. Each has a parent of ours, which records how it ended."""
+"""Starts the probe's ranks. Each is the child of a process that records its exit status."""
 
 import contextlib
 import glob
@@ -9,21 +9,26 @@ import sys
 import time
 from typing import Any, Dict, List, NoReturn, Optional, Tuple
 
-from .journal import SHARED, Journal, flush_output
+from .journal import SHARED, Journal, flush_output, register_external_rank
 from .stages import Probe, import_torch
 
 RANK_VARIABLES = ("HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "SLURM_PROCID")
-_SIZE_BESIDE = {"HOROVOD_RANK": "HOROVOD_SIZE", "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE", "PMI_RANK": "PMI_SIZE"}
+_SIZE_VARIABLES = {
+    "HOROVOD_RANK": "HOROVOD_SIZE",
+    "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",
+    "PMI_RANK": "PMI_SIZE",
+}
 
 
-def play(arguments: List[str], scratch: str, takes_script_folder: bool) -> None:
+def main(arguments: List[str], scratch: str, adds_script_folder: bool) -> NoReturn:
+    """`task` is one task of a real launcher, `rank N` is one rank, and any other mode forks all of this host's ranks."""
     config = _read_config(scratch)
     if arguments[0] == "task":
-        _serve_as_task(config, scratch)
-    if takes_script_folder and config["search_path"] is not None:
+        _run_task(config, scratch)
+    if adds_script_folder and config["search_path"] is not None:
         sys.path.insert(0, config["search_path"])
     if arguments[0] == "rank":
-        _be_rank(config, scratch, int(arguments[1]))
+        _run_rank(config, scratch, int(arguments[1]))
     _fork_ranks(config, scratch)
 
 
@@ -33,20 +38,20 @@ def _read_config(scratch: str) -> Any:
 
 
 def _end_with_the_trial(scratch: str, children: Dict[int, int]) -> None:
-    """Slurm's tasks and those on other hosts are no descendants of the agent's supervisor. They go when the order is taken away."""
+    """The supervisor cannot kill what Slurm or sshd started, so these processes exit when config.json is removed."""
 
-    def look(_number: int, _frame: Any) -> None:
+    def exit_if_over(_number: int, _frame: Any) -> None:
         if not os.path.exists(os.path.join(scratch, "config.json")):
             for pid in children:
                 with contextlib.suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
             os._exit(0)
 
-    signal.signal(signal.SIGALRM, look)
+    signal.signal(signal.SIGALRM, exit_if_over)
     signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
 
 
-def _be_rank(config: Dict[str, Any], scratch: str, rank: int) -> NoReturn:
+def _run_rank(config: Dict[str, Any], scratch: str, rank: int) -> NoReturn:
     status = 1
     try:
         journal = Journal(scratch, str(rank))
@@ -56,15 +61,16 @@ def _be_rank(config: Dict[str, Any], scratch: str, rank: int) -> NoReturn:
         status = request.code if isinstance(request.code, int) else 1
     finally:
         flush_output()
-        os._exit(status)  # torch's own exit takes longer than the probe
+        os._exit(status)  # a normal exit with torch loaded takes longer than the whole probe
 
 
-def _start_afresh(config: Dict[str, Any], scratch: str, rank: int) -> NoReturn:
+def _exec_rank(config: Dict[str, Any], scratch: str, rank: int) -> NoReturn:
+    """Runs the rank in a new interpreter."""
     try:
         journal = Journal(scratch, str(rank))
         journal.adopt_process()
         journal.write("begin", stage="start")
-        signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # or asking for its stack too early would kill it
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # until the handler is set, a request for the stack would kill it
         start = os.path.join(scratch, __package__ or "", "start.py")
         os.execv(sys.executable, [sys.executable, *config["python_flags"], start, "rank", str(rank)])
     except OSError as error:
@@ -74,7 +80,7 @@ def _start_afresh(config: Dict[str, Any], scratch: str, rank: int) -> NoReturn:
 
 
 def _fork_ranks(config: Dict[str, Any], scratch: str) -> NoReturn:
-    """Imports torch once and forks. Nothing of torch's may be called here: most of it breaks CUDA in the children."""
+    """Imports torch once and forks. Do not call torch here: most calls break CUDA in the children."""
     shared = Journal(scratch, SHARED)
     shared.adopt_process()
     can_fork = not _hook_reads_the_rank()
@@ -86,7 +92,7 @@ def _fork_ranks(config: Dict[str, Any], scratch: str) -> NoReturn:
             if "torch" in config["required"]:
                 shared.fail(error)
                 os._exit(1)
-            # A half-imported torch would fail differently in the ranks. An absent one leaves nothing behind.
+            # Forked ranks would inherit a half-imported torch. Forking is safe only if torch is not installed.
             can_fork = getattr(error.__cause__, "name", None) == "torch"
     children = {}
     flush_output()
@@ -94,7 +100,10 @@ def _fork_ranks(config: Dict[str, Any], scratch: str) -> NoReturn:
         pid = os.fork()
         if pid == 0:
             os.environ.update(rank["env"])
-            (_be_rank if can_fork else _start_afresh)(config, scratch, rank["rank"])
+            if can_fork:
+                _run_rank(config, scratch, rank["rank"])
+            else:
+                _exec_rank(config, scratch, rank["rank"])
         children[pid] = rank["rank"]
     _record_exits(children, scratch)
     os._exit(0)
@@ -110,45 +119,51 @@ def _hook_reads_the_rank() -> bool:
     return False
 
 
-def _serve_as_task(config: Dict[str, Any], scratch: str) -> NoReturn:
-    """Stands where the launcher expects the program. MPI takes the child for the task, as under a wrapper script."""
+def _run_task(config: Dict[str, Any], scratch: str) -> NoReturn:
+    """Started by the launcher in place of the program. The rank runs as a child, as it would under a wrapper script."""
     variable = _rank_variable(config["inherited"])
     if variable is None:
         sys.exit("launchcheck's probe found no rank variable")
     rank = int(os.environ[variable])
-    scratch, config = _own_folder(scratch, rank)
-    size = os.environ.get(_SIZE_BESIDE.get(variable, ""), str(config["size"]))
+    scratch, config = _find_scratch(scratch, rank)
+    size = os.environ.get(_SIZE_VARIABLES.get(variable, ""), str(config["size"]))
     if size != str(config["size"]):
         _report_misplaced(scratch, f"it starts {size} ranks, and {config['size']} were planned")
     own = next(each["env"] for each in config["ranks"] if each["rank"] == rank)
     os.environ.update({name: own[name] for name in config["task_variables"] if name in own}, TMPDIR=scratch)
     pid = os.fork()
     if pid == 0:
-        _start_afresh(config, scratch, rank)
-    with open(os.path.join(scratch, "external-ranks"), "a") as external_ranks:  # for the supervisor
-        external_ranks.write(f"{pid}\n")
+        _exec_rank(config, scratch, rank)
+    register_external_rank(scratch, pid)
     _record_exits({pid: rank}, scratch)
     while True:  # until the trial ends: a task that leaves early can make the launcher kill the other ranks
         signal.pause()
 
 
-def _own_folder(scratch: str, rank: int) -> Tuple[str, Dict[str, Any]]:
-    """This host's folder may lie beside the one that the launcher names: hosts may share /tmp, or Ray may come later."""
+def _find_scratch(scratch: str, rank: int) -> Tuple[str, Dict[str, Any]]:
+    """The scratch folder whose config lists this rank, and that config.
+
+    Hosts that share /tmp each have a folder, named like the launcher's with a suffix. While Ray is still starting, no
+    config lists any rank, and the task waits.
+    """
     while True:
-        waits = not _read_config(scratch)["ranks"]
+        has_ranks = bool(_read_config(scratch)["ranks"])
         for folder in (scratch, *glob.glob(glob.escape(scratch) + "-*")):
             with contextlib.suppress(FileNotFoundError):
-                config = _read_config(folder) if os.lstat(folder).st_uid == os.getuid() else {"ranks": ()}
+                if os.lstat(folder).st_uid != os.getuid():
+                    continue
+                config = _read_config(folder)
                 if any(each["rank"] == rank for each in config["ranks"]):
                     return folder, config
-                waits = waits and not config["ranks"]
-        if not waits:
+                if config["ranks"]:
+                    has_ranks = True
+        if has_ranks:
             _report_misplaced(scratch, f"it puts rank {rank} on {os.uname().nodename}, where that was not planned")
         time.sleep(0.02)
 
 
 def _report_misplaced(scratch: str, how: str) -> NoReturn:
-    """A miss of the plan's. The agent ends the trial when it sees this file."""
+    """The launcher did not do what the plan predicted. The agent ends the trial when it sees this file."""
     with open(os.path.join(scratch, "misplaced"), "a", encoding="utf-8") as file:
         file.write(how + "\n")
     sys.exit(f"launchcheck's probe was started in another layout: {how}")

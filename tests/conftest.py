@@ -1,17 +1,19 @@
-import contextlib
-import hashlib
-import itertools
 import os
+from collections import Counter
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import needs  # noqa: E402
 from tests.support.cluster import running_cluster  # noqa: E402
 from tests.support.gpus import build_libraries  # noqa: E402
 from tests.support.job import Job  # noqa: E402
 from tests.support.traces import Traces  # noqa: E402
+
+END_TO_END = Path(__file__).parent / "e2e"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.register_profile("fuzz", deadline=None, max_examples=int(os.environ.get("FUZZ_EXAMPLES", 1)), database=None)
@@ -35,6 +37,13 @@ def job(tmp_path, gpu_libraries):
     return Job(tmp_path, gpu_libraries)
 
 
+@pytest.fixture(params=["ray", "direct"])
+def engine(request, job):
+    """Runs the test's checks once on each engine. Ray is the default, so it gets no option."""
+    job.engine_option = "" if request.param == "ray" else f"--engine {request.param}"
+    return request.param
+
+
 @pytest.fixture
 def traces(job):
     return Traces(job.env["HOME"])
@@ -54,16 +63,33 @@ def hosts(job):
         yield running.of(job)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtestloop(session):
-    """Under scripts/test, each worker runs the files that it is the first to claim."""
-    claims = os.environ.get("TEST_CLAIMS")
-    if not claims or session.testsfailed or session.config.option.collectonly:
-        return None
-    files = [list(items) for _, items in itertools.groupby(session.items, lambda item: item.path)]
-    for items in sorted(files, key=lambda items: "e2e" not in items[0].path.parts):
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(os.path.join(claims, hashlib.sha256(items[0].nodeid.encode()).hexdigest()))
-            for item, following in zip(items, [*items[1:], None], strict=True):
-                item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-    return True
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only the tests that need no job environment")
+    parser.addoption("--alone", choices=("exclude", "only"), help="what to do with the tests marked `alone`")
+
+
+def pytest_configure(config):
+    needs.quick = config.option.quick
+    if hasattr(config, "workerinput"):  # xdist made this folder's parent, but in another /tmp than the worker's
+        Path(config.option.basetemp).parent.mkdir(parents=True, exist_ok=True)
+
+
+def pytest_ignore_collect(collection_path, config):
+    return True if config.option.quick and collection_path == END_TO_END else None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.alone:
+        _keep_only(config, items, alone=config.option.alone == "only")
+    # Long files start first, so that no worker is left with one at the end.
+    tests_in = Counter(item.path for item in items)
+    items.sort(key=lambda item: (END_TO_END not in item.path.parents, -tests_in[item.path], item.path))
+
+
+def _keep_only(config, items, alone):
+    kept, others = [], []
+    for item in items:
+        is_alone = item.get_closest_marker("alone") is not None
+        (kept if is_alone == alone else others).append(item)
+    config.hook.pytest_deselected(items=others)
+    items[:] = kept

@@ -60,9 +60,9 @@ def test_the_probe_on_the_oldest_and_the_newest_stack(job, environment):
 
 
 def test_the_agent_runs_on_python_3_7(job):
-    modules = [path for folder in ("model", "node") for path in (ROOT / "launchcheck" / folder).glob("*.py")]
-    code = "".join(f"import launchcheck.{path.parent.name}.{path.stem}\n" for path in modules)
-    code += "import os; from launchcheck.node import facts, nvml_reading\n"
+    paths = [path for folder in ("model", "agent") for path in (ROOT / "launchcheck" / folder).rglob("*.py")]
+    code = "".join(f"import {'.'.join(path.relative_to(ROOT).with_suffix('').parts)}\n" for path in paths)
+    code += "import os; from launchcheck.agent.host import facts, nvml_reading\n"
     code += "print(facts.read_facts(nvml_reading.NvmlReading(os.environ, 20)).cpus)"
     done = subprocess.run(
         [job.using("torch-1.5").prefix / "bin/python", "-B", "-c", code], cwd=ROOT, capture_output=True, text=True

@@ -77,9 +77,9 @@ def test_removing_a_wait_from_the_probe_is_caught(job, file, wait):
     job.with_torchs_group().with_cuda(2).check(TORCHRUN).only("event-sync-failed")
 
 
-def test_ranks_that_all_go_to_one_gpu(job):
+def test_ranks_that_all_go_to_one_gpu(job, engine):
     job.using("torch").with_cuda(2).plant('instead_of("torch.cuda.set_device")(lambda real, _: real(0))')
-    finding = job.check(TORCHRUN).only("duplicate-gpu")
+    finding = job.check(TORCHRUN).ran_on(engine).only("duplicate-gpu")
     assert finding["ranks"] == [0, 1]
     assert "rank 0 → GPU 0    rank 1 → GPU 0" in finding["message"]
 
@@ -95,8 +95,8 @@ def test_ranks_that_all_go_to_one_gpu(job):
         ({"wrong_kernel": "cumsum"}, "kernel-wrong", "kernel"),
     ],
 )
-def test_a_fault_on_one_gpu_is_named_with_its_rank(job, fault, code, stage):
-    finding = job.using("torch").with_cuda([{}, fault]).check(TORCHRUN, "--gpu-memory 100MiB").only(code)
+def test_a_fault_on_one_gpu_is_named_with_its_rank(job, engine, fault, code, stage):
+    finding = job.using("torch").with_cuda([{}, fault]).check(TORCHRUN, "--gpu-memory 100MiB").ran_on(engine).only(code)
     assert (finding["ranks"], finding["stage"]) == ([1], stage)
 
 
@@ -123,8 +123,8 @@ def test_one_process_gets_a_rank_only_on_the_gpus_that_it_is_seen_to_use(job):
     assert (result.report["plan"]["world_size"], result.only("kernel-wrong", "warning")["ranks"]) == (1, [1])
 
 
-def test_horovod_on_gpus(job):
-    result = job.using("horovod").with_cuda(4).check(HOROVODRUN, CUDA_VISIBLE_DEVICES="0,2")
+def test_horovod_on_gpus(job, engine):
+    result = job.using("horovod").with_cuda(4).check(HOROVODRUN, CUDA_VISIBLE_DEVICES="0,2").ran_on(engine)
     assert (
         result.status,
         result.statuses["events"],
@@ -134,23 +134,24 @@ def test_horovod_on_gpus(job):
 
 
 @pytest.mark.parametrize("fault", ["aborts", "is-ignored"])
-def test_horovods_ready_event_fails_while_torchs_events_work(job, fault):
-    job.using("horovod-gloo").with_cuda([{}, {}, {"ready_event": fault}])
-    result = job.check(HOROVODRUN, CUDA_VISIBLE_DEVICES="0,2")
+@pytest.mark.parametrize("environment", ["horovod", "horovod-gloo"])
+def test_horovods_ready_event_fails_while_torchs_events_work(job, engine, environment, fault):
+    job.using(environment).with_cuda([{}, {}, {"ready_event": fault}])
+    result = job.check(HOROVODRUN, CUDA_VISIBLE_DEVICES="0,2").ran_on(engine)
     finding = result.only("event-sync-failed")
     assert (finding["stage"], result.statuses["events"]) == ("horovod", "pass")
     assert 1 in finding["ranks"]
 
 
-def test_a_broken_transport_gets_the_smallest_workaround(job):
+def test_a_broken_transport_gets_the_smallest_workaround(job, engine):
     job.with_torchs_group().with_cuda([{"broken": "SHM"}, {}])
-    found = job.check(TORCHRUN).only("rank-crashed")
+    found = job.check(TORCHRUN).ran_on(engine).only("rank-crashed")
     assert found["fix"].startswith("export NCCL_SHM_DISABLE=1, a workaround")
-    job.check(TORCHRUN, NCCL_SHM_DISABLE="1").passes()
+    job.check(TORCHRUN, NCCL_SHM_DISABLE="1").ran_on(engine).passes()
 
 
-def test_one_gpu_whose_peer_transfers_fail(job):
+def test_one_gpu_whose_peer_transfers_fail(job, engine):
     job.with_torchs_group().with_cuda([{}, {}, {"broken": "P2P"}])
-    found = job.check(TORCHRUN.replace("node 2", "node 3")).only("p2p-broken")
+    found = job.check(TORCHRUN.replace("node 2", "node 3")).ran_on(engine).only("p2p-broken")
     assert found["ranks"] == [2] and "every pair with GPU 2 " in found["message"]
     assert found["fix"].startswith("export NCCL_P2P_DISABLE=1")

@@ -1,4 +1,4 @@
-"""No process, port or file of the check remains, however it ends. Passes are in test_soak.py, hangs in test_planted_faults.py."""
+"""No process, port or file of the check remains, however it ends. Hangs are in test_planted_faults.py."""
 
 import signal
 import tempfile
@@ -22,6 +22,11 @@ HANG = """
 """
 
 
+def test_after_a_pass_with_mpich(job, traces):
+    job.using("horovod").run(f"check --json -- {HOROVODRUN}").ran_on("ray").passes()
+    assert not traces.left()
+
+
 def test_after_a_failure_with_mpi_up(job, traces):
     job.using("horovod").plant('instead_of("horovod.torch.allreduce_async", on_rank=1)(lambda *_, **__: os.abort())')
     assert job.run(f"check --json -- {HOROVODRUN}").only("rank-crashed")["ranks"] == [1]
@@ -33,7 +38,7 @@ def test_after_a_failure_with_mpi_up(job, traces):
     [(signal.SIGINT, "ray", TORCHRUN), (signal.SIGTERM, "direct", MPIRUN), (signal.SIGKILL, "ray", MPIRUN)],
 )
 def test_after_a_signal(job, traces, number, engine, command):
-    job.with_open_mpi().using("horovod-gloo").plant(HANG).write("train.py", "import torch; open('started', 'w')")
+    job.with_open_mpi().plant(HANG).write("train.py", "import torch; open('started', 'w')")
     # A test run that was started in the background would pass on an ignored SIGINT.
     with job.start(
         f"--engine {engine} {command}", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)

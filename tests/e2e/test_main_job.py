@@ -12,6 +12,7 @@ TRAINED = "ranks: y = 3.00 x + 1.00"
     ("environment", "example", "command", "own_check"),
     [
         ("horovod", "train_horovod.py", "horovodrun -np 2 python train.py", "horovod"),
+        ("horovod-gloo", "train_horovod.py", "horovodrun -np 2 python train.py", "horovod"),
         ("torch", "train_ddp.py", "torchrun --nproc-per-node 4 train.py", "allreduce"),
         ("torch", "train_mpi.py", "mpirun -np 2 --oversubscribe python train.py", "mpi"),
     ],

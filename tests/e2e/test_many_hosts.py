@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cluster import WEIGH_SPEED
+from tests.support.cluster import WEIGH_SPEED, running_cluster
 from tests.support.job import with_enough_time
 from tests.support.needs import ROOT, job_env, need_program
 from tests.support.traces import descendants, wait_for
@@ -67,16 +67,36 @@ def test_horovodrun_passes_through_ray_and_then_trains(job, hosts):
 
 
 @pytest.mark.alone
-def test_four_healthy_hosts_and_every_pair_of_them(job, hosts):
-    result = hosts.check(FOUR, "--level full --output report.txt", LAUNCHCHECK_IGNORE="").passes()
+def test_four_healthy_hosts_and_every_pair_of_them_give_no_finding(job, engine):
+    """The links set the pace, not the CPU, so nothing needs to be ignored."""
+    with running_cluster(4, link_megabits=100) as running:
+        hosts = running.of(job)
+        result = hosts.check(FOUR, "--level full --output report.txt", **WEIGH_SPEED).ran_on(engine).passes()
+        assert not hosts.left()
+    assert (result.report["findings"], result.statuses["bandwidth"]) == ([], "pass")
     assert [(pair["status"], pair["busbw_gbps"] > 0) for pair in result.report["pairs"]] == [("pass", True)] * 6
     assert "GB/s   node1" in (job.folder / "report.txt").read_text()
-    assert not hosts.left()
+    interfaces = [each for node in result.report["evidence"]["nodes"] for each in node["interfaces"]]
+    assert [each["megabits"] for each in interfaces if each["name"] == "eth0"] == [100] * 4
 
 
-def test_a_host_that_is_down(hosts):
+@pytest.mark.parametrize(
+    ("body", "code"),
+    [
+        ("os.kill(os.getpid(), 11)", "rank-crashed"),
+        ("real(args[0].mul_(2), **options)", "allreduce-wrong"),
+    ],
+)
+def test_a_rank_that_fails_on_another_host(job, hosts, engine, body, code):
+    job.plant(f'instead_of("torch.distributed.all_reduce", on_rank=1)(lambda real, *args, **options: {body})')
+    found = hosts.check(TWO).ran_on(engine).only(code)
+    assert (found["ranks"], found["hosts"]) == ([1], ["node3"])
+    wait_for(lambda: not hosts.left())
+
+
+def test_a_host_that_is_down(hosts, engine):
     hosts.do("node3", "ip link set eth0 down")
-    found = hosts.check(FOUR).only("ssh-failed")
+    found = hosts.check(FOUR).ran_on(engine).only("ssh-failed")
     assert found["hosts"] == ["node3"] and "cannot reach it either" in found["message"]
     assert found["fix"].endswith(
         "mpirun -np 3 -H node1:1,node2:1,node4:1 -x PATH -x PYTHONPATH -x HOME --bind-to none python train.py"
@@ -86,9 +106,9 @@ def test_a_host_that_is_down(hosts):
 @pytest.mark.parametrize(
     ("ends", "code"), [(["node2", "node4"], "rendezvous-timeout"), (["node1", "node3"], "ssh-failed")]
 )
-def test_one_link_that_drops_packets(hosts, ends, code):
+def test_one_link_that_drops_packets(hosts, engine, ends, code):
     hosts.cut(*ends)
-    found = hosts.check(FOUR).only(code)
+    found = hosts.check(FOUR).ran_on(engine).only(code)
     assert found["hosts"] == ends and "cannot tell" not in found["message"]
 
 
@@ -98,24 +118,24 @@ def test_with_two_hosts_it_cannot_tell_which_end(hosts):
     assert found["hosts"] == ["node1", "node3"] and "cannot tell which end" in found["message"]
 
 
-def test_a_host_that_loses_large_packets(hosts):
+def test_a_host_that_loses_large_packets(hosts, engine):
     """Two hosts use jumbo frames, and the switch does not."""
     for host in ("node2", "node4"):
         hosts.do(host, "ip link set eth0 mtu 9000 gso_max_segs 1")
-    found = hosts.check(FOUR).only("collective-timeout")
+    found = hosts.check(FOUR).ran_on(engine).only("collective-timeout")
     assert found["hosts"] == ["node2", "node4"] and "one MTU" in found["fix"]
 
 
-def test_a_host_that_blocks_all_but_ssh(hosts):
+def test_a_host_that_blocks_all_but_ssh(hosts, engine):
     hosts.do("node2", "ip rule add iif lo ipproto tcp sport 1024-65534 blackhole")
-    found = hosts.check(FOUR).only("rendezvous-timeout")
+    found = hosts.check(FOUR).ran_on(engine).only("rendezvous-timeout")
     assert found["hosts"] == ["node2"] and "open all TCP ports" in found["fix"]
 
 
 @pytest.mark.alone
-def test_one_throttled_host(hosts):
+def test_one_throttled_host(hosts, engine):
     hosts.throttle("node3", "40mbit")
-    result = hosts.check(FOUR, **WEIGH_SPEED)
+    result = hosts.check(FOUR, **WEIGH_SPEED).ran_on(engine)
     found = result.only("slow-host", "warning")
     assert found["hosts"] == ["node3"] and "-H node1:1,node2:1,node4:1" in found["fix"]
     assert len(result.report["pairs"]) <= 6 and result.report["verdict"] == "warn"
@@ -171,10 +191,10 @@ def test_another_torch_and_a_small_shm(job, hosts):
     assert "torch is 1.5.0, and 1.7.1 on 3 others" in findings[1]["message"]
 
 
-def test_another_torch_that_breaks_the_collective(job, hosts):
+def test_another_torch_that_breaks_the_collective(job, hosts, engine):
     job.using("horovod-gloo").write("train.py", "import torch\nimport torch.distributed\n")
     hosts.do("node3", f"mount --bind {job_env('torch')} {job.prefix}")
-    found = with_enough_time(lambda timeout: hosts.check(TWO, timeout), 36).only("hosts-differ")
+    found = with_enough_time(lambda timeout: hosts.check(TWO, timeout), 36).ran_on(engine).only("hosts-differ")
     assert found["hosts"] == ["node3"] and "In the trial, " in found["message"]
 
 

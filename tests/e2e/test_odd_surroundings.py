@@ -10,7 +10,7 @@ from tests.support.needs import LAUNCHCHECK, need
 
 # Without --log_dir the job's own torchrun leaves a folder in /tmp.
 TWO_RANKS = "python -m torch.distributed.run --nproc_per_node=2 --monitor_interval=0.1 --log_dir=logs"
-JOB = "import os, sys\nif os.getenv('RANK', '0') == '0': print('job', ascii(sys.argv[1:]))"
+JOB = "import os, sys, torch\nif os.getenv('RANK', '0') == '0': print('job', ascii(sys.argv[1:]))"
 ARGUMENTS = ["a b", 'it\'s "so"', os.fsdecode(b"\xff\xfe"), "$(touch ran)", ""]
 FULL = "mount -t tmpfs -o size=4k tmpfs {0}; head -c 4096 /dev/zero >{0}/filler"
 SURROUNDINGS = {

@@ -1,4 +1,4 @@
-"""Faults planted from outside. Their healthy twins are in test_main_job.py."""
+"""Faults planted from outside, on each engine if they take a trial to find. Their healthy twins are in test_main_job.py."""
 
 import os
 import socket
@@ -12,6 +12,7 @@ from tests.support.needs import need
 TORCHRUN = "torchrun --standalone --nproc_per_node 3 train.py"
 MPIRUN = "mpirun -np 2 --oversubscribe python train.py"
 HOROVODRUN = "horovodrun -np 2 python train.py"
+SHORT_TIMEOUT_S = {"direct": 4, "ray": 12}  # Ray is given up if it has not started in half of the time
 
 
 def ready(job, command):
@@ -38,25 +39,24 @@ def on_rank_1(function, body):
         (HOROVODRUN, "horovod.torch.allreduce_async", "os.abort()", "horovod", "in planted"),
     ],
 )
-def test_a_rank_that_dies_is_the_one_finding(job, command, function, body, stage, words):
-    finding = ready(job, command).plant(on_rank_1(function, body)).check(command).only("rank-crashed")
+def test_a_rank_that_dies_is_the_one_finding(job, engine, command, function, body, stage, words):
+    finding = ready(job, command).plant(on_rank_1(function, body)).check(command).ran_on(engine).only("rank-crashed")
     assert (finding["ranks"], finding["stage"]) == ([1], stage)
     assert words in finding["message"]
 
 
 @pytest.mark.parametrize("command", [TORCHRUN, MPIRUN])
-def test_a_rank_that_dies_before_the_probe_is_loaded(job, command):
+def test_a_rank_that_dies_before_the_probe_is_loaded(job, engine, command):
     job = ready(job, command).plant(
         "if '1' in (os.environ.get('RANK'), os.environ.get('OMPI_COMM_WORLD_RANK')): os._exit(3)"
     )
-    finding = job.check(command).only("rank-crashed")
+    finding = job.check(command).ran_on(engine).only("rank-crashed")
     assert (finding["ranks"], finding["stage"]) == ([1], "start")
 
 
-def test_an_exception_from_no_part_of_the_jobs_stack_is_inconclusive(job):
-    result = (
-        job.using("torch").plant(on_rank_1("torch.distributed.all_reduce", "raise KeyError('odd')")).check(TORCHRUN)
-    )
+def test_an_exception_from_no_part_of_the_jobs_stack_is_inconclusive(job, engine):
+    job.using("torch").plant(on_rank_1("torch.distributed.all_reduce", "raise KeyError('odd')"))
+    result = job.check(TORCHRUN).ran_on(engine)
     assert (result.report["verdict"], result.status) == ("inconclusive", 3)
     assert result.only("rank-crashed", "warning")["ranks"] == [1]
 
@@ -74,25 +74,31 @@ def test_an_exception_from_no_part_of_the_jobs_stack_is_inconclusive(job):
         ),
     ],
 )
-def test_a_rank_that_hangs_is_named_with_its_stack(job, traces, command, function, body, code):
+def test_a_rank_that_hangs_is_named_with_its_stack(job, traces, engine, command, function, body, code):
     ready(job, command).plant(on_rank_1(function, body))
-    finding = with_enough_time(lambda timeout: job.check(command, timeout), 14).only(code)
+    result = with_enough_time(
+        lambda timeout: job.check(command, timeout),
+        SHORT_TIMEOUT_S[engine] + 10,
+        lambda result: "time ran out" not in result.stdout and result.report["engine"] == engine,
+    )
+    finding = result.ran_on(engine).only(code)
     assert finding["ranks"] == [1]
     assert "in planted" in finding["message"]
     assert not traces.left()
 
 
-def test_a_rank_that_is_slow_to_leave_does_not_hold_up_the_job(job):
-    job.using("horovod-gloo").plant(on_rank_1("horovod.torch.shutdown", "time.sleep(999)")).check(HOROVODRUN).passes()
+def test_a_rank_that_is_slow_to_leave_does_not_hold_up_the_job(job, engine):
+    job.using("horovod-gloo").plant(on_rank_1("horovod.torch.shutdown", "time.sleep(999)"))
+    job.check(HOROVODRUN).ran_on(engine).passes()
 
 
-def test_a_slow_import_is_inconclusive(job):
+def test_a_slow_import_is_inconclusive(job, engine):
     job.using("torch").write("slow/torch.py", "import time; time.sleep(999)")
     result = with_enough_time(
         lambda timeout: job.check(TORCHRUN, timeout, PYTHONPATH="slow"),
-        4,
-        lambda result: "stage import" in result.stdout,
-    )
+        SHORT_TIMEOUT_S[engine],
+        lambda result: "stage import" in result.stdout and result.report["engine"] == engine,
+    ).ran_on(engine)
     assert (result.status, result.only("check-incomplete", "warning")["stage"]) == (3, "import")
 
 
@@ -106,29 +112,25 @@ def test_a_slow_import_is_inconclusive(job):
         ("return None", "values are wrong"),
     ],
 )
-def test_a_wrong_all_reduce_is_traced_to_its_rank(job, body, words):
-    finding = (
-        job.using("torch")
-        .plant(on_rank_1("torch.distributed.all_reduce", body))
-        .check(TORCHRUN)
-        .only("allreduce-wrong")
-    )
+def test_a_wrong_all_reduce_is_traced_to_its_rank(job, engine, body, words):
+    job.using("torch").plant(on_rank_1("torch.distributed.all_reduce", body))
+    finding = job.check(TORCHRUN).ran_on(engine).only("allreduce-wrong")
     assert finding["ranks"] == [1]
     assert words in finding["message"]
 
 
-def test_a_wrong_horovod_sum(job):
+def test_a_wrong_horovod_sum(job, engine):
     job.using("horovod-gloo").plant(on_rank_1("horovod.torch.allreduce_async", "return real(args[0] * 2, **options)"))
-    assert job.check(HOROVODRUN).only("allreduce-wrong")["ranks"] == [1]
+    assert job.check(HOROVODRUN).ran_on(engine).only("allreduce-wrong")["ranks"] == [1]
 
 
-def test_an_asynchronous_handle_that_does_not_wait(job):
+def test_an_asynchronous_handle_that_does_not_wait(job, engine):
     job.using("torch").plant("""
         @instead_of("torch.distributed.all_reduce")
         def planted(real, tensor, **options):
             return real(tensor.clone() if options.get("async_op") else tensor, **options)
     """)
-    job.check(TORCHRUN).only("event-sync-failed")
+    job.check(TORCHRUN).ran_on(engine).only("event-sync-failed")
 
 
 def test_the_master_port_in_use_ends_the_check_at_once(job):
@@ -153,16 +155,16 @@ def test_more_ranks_than_slots(job):
     assert len(result.findings) == 1
 
 
-def test_a_launcher_that_refuses_to_start(job):
+def test_a_launcher_that_refuses_to_start(job, engine):
     need(os.geteuid() == 0, "root, whom Open MPI refuses")
     del job.with_open_mpi().env["OMPI_ALLOW_RUN_AS_ROOT"]
-    assert "root" in job.check(MPIRUN).only("launcher-failed")["message"]
+    assert "root" in job.check(MPIRUN).ran_on(engine).only("launcher-failed")["message"]
 
 
 @pytest.mark.parametrize(("command", "options"), [(TORCHRUN, ""), (TORCHRUN, "--level static"), (MPIRUN, "")])
-def test_torch_that_fails_to_import(job, command, options):
+def test_torch_that_fails_to_import(job, engine, command, options):
     ready(job, command).write("broken/torch/__init__.py", "raise ImportError('libcudnn.so.8: cannot open')")
-    finding = job.check(command, options, PYTHONPATH="broken").only("import-failed")
+    finding = job.check(command, options, PYTHONPATH="broken").ran_on(engine).only("import-failed")
     assert "libcudnn.so.8" in finding["message"]
     assert finding["ranks"] == ([0, 1] if command == MPIRUN else [0, 1, 2])
 
@@ -186,8 +188,8 @@ def test_gpus_named_on_a_host_without_any(job):
     assert result.stderr.endswith("To start it anyway: --ignore no-visible-gpu\n")
 
 
-def test_bandwidth_below_the_least_acceptable(job):
-    job.using("torch").check(TORCHRUN, "--min-busbw 100000 --output report.json").only("low-bandwidth")
+def test_bandwidth_below_the_least_acceptable(job, engine):
+    job.using("torch").check(TORCHRUN, "--min-busbw 100000 --output report.json").ran_on(engine).only("low-bandwidth")
     job.run("report --json --min-busbw 0.000001 report.json").passes()
 
 

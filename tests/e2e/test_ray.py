@@ -39,7 +39,7 @@ def traced_addresses(job):
 
 def test_an_actor_starts_the_ranks_and_ray_is_private(job):
     before = listening_sockets()
-    job.with_any_torch().plant(PAUSE)
+    job.using("torch").plant(PAUSE)
     with job.start("check --json -- python train.py") as process:
         try:
             wait_for((job.folder / "rank.json").exists)

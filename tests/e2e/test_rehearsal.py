@@ -59,7 +59,7 @@ def rehearse(job, command, options=""):
     ],
 )
 def test_what_cuda_reports_late(job, fault, code, severity, said):
-    job.using("torch" if fault == "index" else "horovod-gloo").write("train.py", GRAPH)
+    job.using("torch").write("train.py", GRAPH)
     assert said in rehearse(job, f"python train.py {fault}").only(code, severity)["message"]
 
 
@@ -107,6 +107,14 @@ def test_horovod_on_two_hosts(job, hosts):
         (0, "node1", 3),
         (1, "node3", 3),
     ]
+
+
+def test_what_a_rank_on_another_host_leaves_in_shared_memory_is_removed(job, hosts):
+    hold = "import os\nheld = open(f'/dev/shm/batches-{os.getpid()}', 'w')\n"
+    program = job.using("horovod-gloo").example("train_horovod.py").folder / "train.py"
+    program.write_text(hold + program.read_text())
+    hosts.check("horovodrun -np 2 -H node1:1,node3:1 python train.py", "--rehearse").passes()
+    assert not hosts.do("node3", "ls -A /dev/shm")
 
 
 def test_any_other_exception_and_a_program_that_never_steps(job):

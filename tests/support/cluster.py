@@ -3,13 +3,14 @@
 import contextlib
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 from tests.support.needs import ENVS, ROOT, need, need_program
 from tests.support.traces import descendants
 
 _SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
-# These links are as fast as the CPU is free, so only the tests of bandwidth weigh it.
+# A link that is not shaped is as fast as the CPU is free. Tests of bandwidth shape theirs, and pass WEIGH_SPEED.
 _ANY_SPEED = {"LAUNCHCHECK_MIN_BUSBW": "0.000001", "LAUNCHCHECK_IGNORE": "slow-host,low-bandwidth"}
 WEIGH_SPEED = dict.fromkeys(_ANY_SPEED, "")
 
@@ -47,7 +48,7 @@ class JobOnCluster(Cluster):
         return self._job.run(words, before=self.on("node1", self._job), **env)
 
     def check(self, command, options="", **env):
-        return self.run(f"check --json --engine direct {options} -- {command}", **env)
+        return self.run(f"check --json {self._job.engine_option} {options} -- {command}", **env)
 
     def start(self, words):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -80,8 +81,8 @@ class JobOnCluster(Cluster):
 
 
 @contextlib.contextmanager
-def running_cluster(hosts, slurm_conf=None):
-    """With `slurm_conf`, lines to add to slurm.conf, it runs Slurm too."""
+def running_cluster(hosts, slurm_conf=None, link_megabits=None):
+    """With `slurm_conf`, lines to add to slurm.conf, it runs Slurm too. With `link_megabits`, all links have that speed."""
     need(os.geteuid() == 0, "root, to make namespaces")
     for program in ("sshd", "ip", *(() if slurm_conf is None else ("slurmd", "munged"))):
         need_program(program)
@@ -89,6 +90,9 @@ def running_cluster(hosts, slurm_conf=None):
     script = ["bash", ROOT / "tests/support/cluster.sh", str(hosts), *(() if slurm_conf is None else (slurm_conf,))]
     shared = {"pytest-of-root", *(path.parts[2] for path in (ROOT, ENVS) if path.is_relative_to("/tmp"))}
     env = os.environ | {"SHARED_TMP": " ".join(name for name in shared if Path("/tmp", name).is_dir())}
+    if link_megabits:
+        need(os.path.exists("/dev/net/tun"), "/dev/net/tun, to make links of a given speed")
+        env |= {"LINK_MEGABITS": str(link_megabits), "PYTHON": sys.executable}
     with subprocess.Popen(
         [*unshare, *script], env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:

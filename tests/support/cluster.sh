@@ -3,6 +3,7 @@
 # A cluster with sshd, and with Slurm if it is given a second argument, for as long as stdin stays open. It is meant to
 # run in new network, mount and process namespaces. Each host has its own name, network, mounts and /dev/shm, and two
 # make-believe GPUs. node1 and node2 share /tmp; the others share only pytest's part of it.
+# With LINK_MEGABITS, every link reports that speed and is shaped to it. Otherwise it reports 10 Gb/s and is not shaped.
 set -eu
 mount -t tmpfs tmpfs /run
 top=/run/cluster
@@ -21,16 +22,29 @@ chmod +x $top/on
 on=$top/on
 mount --rbind /tmp $top/tmp
 
-ip link add bridge type bridge
-ip link set bridge up
+if [ -n "${LINK_MEGABITS:-}" ]; then
+  # A veth's speed cannot be set. A tap's can, and a macvlan reports that of the interface below it.
+  "$PYTHON" "$(dirname "$0")/tap.py" switch "$LINK_MEGABITS" >/dev/null
+  ip link set switch up
+  plug_in() {
+    ip link add eth0 link switch netns "$(cat "$top/node$1.pid")" type macvlan mode bridge
+    $on "node$1" tc qdisc add dev eth0 root tbf rate "${LINK_MEGABITS}mbit" burst 64kb latency 200ms
+  }
+else
+  ip link add bridge type bridge
+  ip link set bridge up
+  plug_in() {
+    ip link add "to$1" type veth peer name eth0 netns "$(cat "$top/node$1.pid")"
+    ip link set "to$1" master bridge up
+  }
+fi
 for n in $numbers; do
   unshare --net --uts --mount sh -c "hostname node$n && mount -t tmpfs tmpfs /dev/shm && echo \$\$ >$top/node$n.pid && exec sleep infinity" &
   until [ -s "$top/node$n.pid" ]; do sleep 0.01; done
   if [ "$n" -gt 2 ]; then
     $on "node$n" sh -c "mount -t tmpfs tmpfs /tmp && cd $top/tmp && for each in $SHARED_TMP; do mkdir /tmp/\$each && mount --rbind \$each /tmp/\$each; done"
   fi
-  ip link add "to$n" type veth peer name eth0 netns "$(cat "$top/node$n.pid")"
-  ip link set "to$n" master bridge up
+  plug_in "$n"
   $on "node$n" sh -c "ip link set lo up && ip address add 10.88.0.$n/24 dev eth0 && ip link set eth0 up"
   $on "node$n" /usr/sbin/sshd -f /dev/null -h $top/key -o AuthorizedKeysFile=$top/key.pub -o StrictModes=no \
     -o "PidFile=$top/sshd-node$n.pid" -o SetEnv=OPENBLAS_NUM_THREADS=1 -p 22 -p 2222

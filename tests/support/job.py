@@ -35,6 +35,11 @@ class Result:
     def detail(self, name):
         return next(check["detail"] for check in self.report["checks"] if check["name"] == name)
 
+    def ran_on(self, engine):
+        """Asserts which engine the report names, since Ray falls back to `direct` with no more than a note."""
+        assert self.report["engine"] == engine, self.report["findings"]
+        return self
+
     def only(self, code, severity="error"):
         """Asserts that this is the one finding of its severity, and that it comes first."""
         found = [finding for finding in self.findings if finding["severity"] in ("error", severity)]
@@ -62,6 +67,7 @@ def with_enough_time(attempt, timeout_s, reached=lambda result: "time ran out" n
 class Job:
     def __init__(self, folder, gpu_libraries):
         self.folder = folder
+        self.engine_option = "--engine direct"  # for `check`; the `engine` fixture changes it
         self._gpu_libraries = gpu_libraries
         self._hook = ["import os, signal, sys, time", "from plant import after_import, instead_of, rank"]
         (folder / "home").mkdir()
@@ -149,7 +155,7 @@ class Job:
         return result
 
     def check(self, command, options="", **env):
-        return self.run(f"check --json --engine direct {options} -- {command}", **env)
+        return self.run(f"check --json {self.engine_option} {options} -- {command}", **env)
 
     def plan(self, command, options="", **env):
         return self.run(f"plan --json {options} -- {command}", **env)

@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 LAUNCHCHECK = str(Path(sys.executable).with_name("launchcheck"))
 ENVS = Path(os.environ.get("LAUNCHCHECK_DEV_HOME") or Path.home() / ".cache/launchcheck-dev")
+quick = False  # set by --quick
 
 
 def need(condition, reason):
@@ -24,6 +25,8 @@ def need_program(name):
 
 
 def job_env(name):
+    if quick:
+        pytest.skip("--quick runs no test that needs a job environment")
     need((ENVS / name / ".recipe").exists(), f"a job environment: scripts/setup {name}")
     return ENVS / name
 

@@ -60,9 +60,9 @@ def test_the_probe_on_the_oldest_and_the_newest_stack(job, environment):
 
 
 def test_the_agent_runs_on_python_3_7(job):
-    modules = [path for folder in ("model", "node") for path in (ROOT / "launchcheck" / folder).glob("*.py")]
-    code = "".join(f"import launchcheck.{path.parent.name}.{path.stem}\n" for path in modules)
-    code += "import os; from launchcheck.node import facts, nvml_reading\n"
+    paths = [path for folder in ("model", "agent") for path in (ROOT / "launchcheck" / folder).rglob("*.py")]
+    code = "".join(f"import {'.'.join(path.relative_to(ROOT).with_suffix('').parts)}\n" for path in paths)
+    code += "import os; from launchcheck.agent.host import facts, nvml_reading\n"
     code += "print(facts.read_facts(nvml_reading.NvmlReading(os.environ, 20)).cpus)"
     done = subprocess.run(
         [job.using("torch-1.5").prefix / "bin/python", "-B", "-c", code], cwd=ROOT, capture_output=True, text=True
@@ -104,11 +104,9 @@ def test_a_real_illegal_instruction(job, statement, code):
 @x86
 def test_avx512_on_a_broadwell(job):
     build_extension(job.folder / "fastops.so", AVX512)
-    job.write(
-        "bin/python",
-        f'#!/bin/sh\nexec {need_program("qemu-x86_64")} -cpu Broadwell {sys.executable} "$@"',
-        executable=True,
-    )
+    aligner = build_library(job.folder / "lib/aligned_signals.so", (STANDIN / "aligned_signals.c").read_text())
+    qemu = f"{need_program('qemu-x86_64')} -cpu Broadwell -E LD_PRELOAD={aligner}"
+    job.write("bin/python", f'#!/bin/sh\nexec {qemu} {sys.executable} "$@"', executable=True)
     job.write("train.py", "import fastops")
     finding = job.check("bin/python train.py", "--level static").only("cpu-instruction-unsupported")
     assert "fastops.so holds an instruction of AVX-512" in finding["message"]

@@ -1,7 +1,7 @@
 """`launchcheck bash job.sh`: reads the script, stops for what is certain, and lets the shell run it with the hook."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from launchcheck.cli.arguments import Invocation
@@ -9,9 +9,9 @@ from launchcheck.cli.job import check_words
 from launchcheck.cli.outcome import tell
 from launchcheck.cli.output import save
 from launchcheck.cli.streams import say
-from launchcheck.hook.files import install
+from launchcheck.hook.files import HookFile, install
 from launchcheck.model.enums import Level, Verdict
-from launchcheck.model.plan import ScriptRun
+from launchcheck.model.plan import ScriptLaunch, ScriptRun
 from launchcheck.model.settings import Settings
 from launchcheck.model.words import listed
 from launchcheck.plan.tasks import own_task
@@ -21,9 +21,7 @@ _MOST_NAMED = 10
 
 def prepare(invocation: Invocation, settings: Settings, script: ScriptRun, env: Mapping[str, str]) -> dict[str, str] | None:  # fmt: skip
     """The variables to add for the shell. None if the script is not to start."""
-    flags = {name: str(value) for name, value in invocation.options.items()}
-    is_interactive = script.reads_stdin and os.isatty(0)
-    hook = install(flags, script, env) if script.reads_bash_env and not is_interactive else None
+    hook = _install_hook(invocation, script, env)
     missed = [each for each in script.launches if each.out_of_reach or hook is None]
     cannot_step_in = hook is None or (bool(missed) and missed[0] is script.launches[0])
     was_reported = cannot_step_in or (script.was_read and not script.launches)
@@ -34,14 +32,25 @@ def prepare(invocation: Invocation, settings: Settings, script: ScriptRun, env: 
             return None
     elif not _passes_beforehand(invocation, settings, script, env):
         return None
-    for each in missed[:_MOST_NAMED]:
-        reason = each.out_of_reach or "the hook cannot run here"
-        say(f"the launch on line {each.line} of {each.script} is not checked as it starts: {reason}")
-    if missed:
-        say("to check such a launch, put launchcheck in front of it")
+    _name_unchecked_launches(missed)
     if script.unknown_commands and not was_reported:
         say(f"if the job is on {listed(script.unknown_commands)}, it may go unchecked: that command is not known")
     return {"BASH_ENV": hook.path} if hook else {}
+
+
+def _name_unchecked_launches(launches: Sequence[ScriptLaunch]) -> None:
+    for each in launches[:_MOST_NAMED]:
+        reason = each.out_of_reach or "the hook cannot run here"
+        say(f"the launch on line {each.line} of {each.script} is not checked as it starts: {reason}")
+    if launches:
+        say("to check such a launch, put launchcheck in front of it")
+
+
+def _install_hook(invocation: Invocation, script: ScriptRun, env: Mapping[str, str]) -> HookFile | None:
+    is_interactive = script.reads_stdin and os.isatty(0)
+    if is_interactive or not script.reads_bash_env:
+        return None
+    return install({name: str(value) for name, value in invocation.options.items()}, script, env)
 
 
 def _passes_beforehand(invocation: Invocation, settings: Settings, script: ScriptRun, env: Mapping[str, str]) -> bool:

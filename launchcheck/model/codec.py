@@ -35,9 +35,7 @@ def encode(value: Any, compact: bool = False) -> Any:
     if kind in _PLAIN:
         return value
     if kind is tuple or kind is list:
-        if compact and len(value) > 1 and dataclasses.is_dataclass(value[0]):
-            return _differences(value)
-        return [item if type(item) in _PLAIN else encode(item, compact) for item in value]
+        return _encode_list(value, compact)
     if kind is dict:
         if _PLAIN.issuperset(map(type, value.values())):  # a job's variables, for each of thousands of ranks
             return dict(value)
@@ -51,6 +49,12 @@ def encode(value: Any, compact: bool = False) -> Any:
         key: state[name] if type(state[name]) in _PLAIN else encode(state[name], compact)
         for name, key in _json_keys(kind).items()
     }
+
+
+def _encode_list(items: Sequence[Any], compact: bool) -> List[Any]:
+    if compact and len(items) > 1 and dataclasses.is_dataclass(items[0]):
+        return _differences(items)
+    return [item if type(item) in _PLAIN else encode(item, compact) for item in items]
 
 
 def _differences(records: Sequence[Any]) -> List[Any]:

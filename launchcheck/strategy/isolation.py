@@ -121,7 +121,9 @@ def isolating_trials(case: Case, job: TrialSpec) -> list[TrialSpec]:
     if wants_isolation(case):
         planner = _Planner(case, job)
         return planner.each_host() or planner.host_pairs(by_speed=False) or planner.retry() or planner.gpu_pairs()
-    was_timed = case.trial.passed(collective_stage(case, Stage.BANDWIDTH)) and case.plan.uses("torch")
-    if case.can_pair_hosts and was_timed and (case.request.level == Level.FULL or looks_slow(case)):
-        return _Planner(case, job).host_pairs(by_speed=True)
-    return []
+    return _Planner(case, job).host_pairs(by_speed=True) if _wants_pairs_timed(case, case.trial) else []
+
+
+def _wants_pairs_timed(case: Case, trial: Trial) -> bool:
+    was_timed = trial.passed(collective_stage(case, Stage.BANDWIDTH)) and case.plan.uses("torch")
+    return case.can_pair_hosts and was_timed and (case.request.level == Level.FULL or looks_slow(case))

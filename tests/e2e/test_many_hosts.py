@@ -112,6 +112,31 @@ def test_one_link_that_drops_packets(hosts, engine, ends, code):
     assert found["hosts"] == ends and "cannot tell" not in found["message"]
 
 
+def check_in_each_task(job, hosts, **env):
+    """launchcheck stands after mpirun, so its copies are the agents."""
+    passed_on = forwarding(FOUR, *WEIGH_SPEED).removesuffix(" python train.py").split()
+    return job.run("check --json -- python train.py", before=[*hosts.on("node1", job), *passed_on], **env)
+
+
+def test_copies_inside_the_job_survey_the_network(job, hosts):
+    assert check_in_each_task(job, hosts).passes().statuses["network"] == "pass"
+    hosts.cut("node2", "node4")
+    assert check_in_each_task(job, hosts).only("rendezvous-timeout")["hosts"] == ["node2", "node4"]
+
+
+def test_copies_inside_the_job_find_the_link_that_loses_large_packets(job, hosts):
+    for host in ("node2", "node4"):
+        hosts.do(host, "ip link set eth0 mtu 9000 gso_max_segs 1")
+    assert check_in_each_task(job, hosts).only("collective-timeout")["hosts"] == ["node2", "node4"]
+
+
+@pytest.mark.alone
+def test_copies_inside_the_job_find_the_throttled_host(job, hosts):
+    hosts.throttle("node3", "40mbit")
+    result = check_in_each_task(job, hosts, **WEIGH_SPEED)
+    assert result.only("slow-host", "warning")["hosts"] == ["node3"] and result.report["pairs"]
+
+
 def test_with_two_hosts_it_cannot_tell_which_end(hosts):
     hosts.cut("node1", "node3")
     found = hosts.check(TWO).only("ssh-failed")

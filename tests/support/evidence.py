@@ -1,14 +1,17 @@
 """Evidence in a few lines, for tests of plans and rules."""
 
+import os
 import shlex
+import time
 from dataclasses import replace
 
+from launchcheck.engines.engine import Job
 from launchcheck.model.enums import Level, Purpose
 from launchcheck.model.evidence import Evidence, Request
 from launchcheck.model.node import Gpu, HostMemory, NodeFacts
 from launchcheck.model.program import Import, TorchGroup
 from launchcheck.model.stages import Stage
-from launchcheck.model.trial import RankResult, Trial
+from launchcheck.model.trial import RankEnvironment, RankResult, Trial
 from launchcheck.plan.command import make_plan
 from launchcheck.plan.context import Context
 from launchcheck.rules.judge import judge
@@ -65,6 +68,12 @@ def evidence(command, host=None, env=None, imports=("torch", "torch.distributed"
         )
     level = Level(request.pop("level", "quick" if trials else "static"))
     return Evidence(plan, (host,), Request(level, **request), tuple(trials))
+
+
+def job_for(known=None):
+    """What an engine is told of it."""
+    plan = (known or evidence("torchrun --nproc-per-node 2 train.py")).plan
+    return Job(plan, "node1", RankEnvironment(dict(os.environ), "/", {}), time.monotonic() + 60, lambda _: None)
 
 
 def judged(*args, **kwargs):

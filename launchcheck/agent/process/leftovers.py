@@ -80,17 +80,24 @@ class Leftovers:
 
     def claim(self, pids: List[int]) -> None:
         new = self._shared_memory() - self._before
-        folders = [_link(f"/proc/{pid}/cwd") for pid in pids if _is_a_supervisor(pid)]  # of supervisors below this one
-        folders = [folder for folder in folders if os.path.basename(folder).startswith("lc-")]
-        self.paths.update(folders)
         by_inode = {_inode(os.path.join(SHM, name)): os.path.join(SHM, name) for name in new}
-        for pid in (*pids, *(external_rank for folder in folders for external_rank in external_ranks(folder))):
-            # A semaphore is mapped under a name that it has since lost.
-            used = [by_inode[inode] for inode in _mapped_inodes(pid) if inode in by_inode] + _open_files(pid)
-            self.paths.update(path for path in used if os.path.dirname(path) == SHM and os.path.basename(path) in new)
-            # MPICH writes the topology to /tmp, whatever TMPDIR says, and OpenMP names a file for its process.
-            if os.path.basename(_link(f"/proc/{pid}/exe")) == "hydra_pmi_proxy":
-                self.paths.update(path for path in used if path.startswith("/tmp/hydra_hwloc_xmlfile_"))
-            self.paths.update(
-                os.path.join(SHM, name) for name in new if name.startswith(f"__KMP_REGISTERED_LIB_{pid}_")
-            )
+        folders = _scratch_folders(pids)
+        self.paths.update(folders)
+        for pid in (*pids, *(rank for folder in folders for rank in external_ranks(folder))):
+            self.paths.update(_files_made_by(pid, new, by_inode))
+
+
+def _scratch_folders(pids: List[int]) -> List[str]:
+    """Of the supervisors among these processes."""
+    folders = [_link(f"/proc/{pid}/cwd") for pid in pids if _is_a_supervisor(pid)]
+    return [folder for folder in folders if os.path.basename(folder).startswith("lc-")]
+
+
+def _files_made_by(pid: int, new_in_shm: Set[str], by_inode: Dict[int, str]) -> List[str]:
+    # A semaphore is mapped under a name that it has since lost.
+    used = [by_inode[inode] for inode in _mapped_inodes(pid) if inode in by_inode] + _open_files(pid)
+    made = [path for path in used if os.path.dirname(path) == SHM and os.path.basename(path) in new_in_shm]
+    # MPICH writes the topology to /tmp, whatever TMPDIR says, and OpenMP names a file for its process.
+    if os.path.basename(_link(f"/proc/{pid}/exe")) == "hydra_pmi_proxy":
+        made += [path for path in used if path.startswith("/tmp/hydra_hwloc_xmlfile_")]
+    return made + [os.path.join(SHM, name) for name in new_in_shm if name.startswith(f"__KMP_REGISTERED_LIB_{pid}_")]

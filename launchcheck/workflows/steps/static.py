@@ -48,12 +48,15 @@ def static_evidence(
         node = replace(node, busy_ports=tuple(filter(None, [busy_port(plan.port.number)])))
     if plan.container in ("docker", "podman"):  # it has GPUs, memory and ports of its own
         node = NodeFacts(node.host, nvml_error="the job runs in a container")
-    # Of a host that Slurm has yet to choose, all that is known is how many GPUs the job gets there.
-    granted = tuple(Gpu(index) for index in range(plan.gpus_per_host or 0))
-    others = [
-        NodeFacts(host, gpus=granted) for host in plan.hosts if host != node.host and granted and plan.static_because
-    ]
-    return Evidence(plan, (replace(node, paths=_paths(plan)), *others), request, cwd=cwd)
+    return Evidence(plan, (replace(node, paths=_paths(plan)), *_hosts_to_come(plan, node.host)), request, cwd=cwd)
+
+
+def _hosts_to_come(plan: Plan, here: str) -> list[NodeFacts]:
+    """Of a host that Slurm has yet to choose, all that is known is how many GPUs the job gets there."""
+    if not (plan.gpus_per_host and plan.static_because):
+        return []
+    granted = tuple(Gpu(index) for index in range(plan.gpus_per_host))
+    return [NodeFacts(host, gpus=granted) for host in plan.hosts if host != here]
 
 
 def _paths(plan: Plan) -> dict[str, PathInfo]:

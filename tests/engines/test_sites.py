@@ -1,0 +1,44 @@
+"""Sites chain. The real ssh and srun are tried in tests/e2e."""
+
+import contextlib
+import os
+import subprocess
+import sys
+
+from launchcheck.engines.direct.boot import pipe_to
+from launchcheck.engines.direct.engine import Direct
+from launchcheck.engines.sites.srun import Srun
+from launchcheck.engines.sites.ssh import Ssh
+from launchcheck.model.messages import Greeting, Lost
+from launchcheck.model.trial import RankEnvironment
+from tests.support.evidence import job_for
+
+ODD_WORDS = ["a b", "it's", "$(touch ran)", "", "*"]
+
+
+def remote_shell(job):
+    """Does what sshd does with a command, and notes the hosts on the way."""
+    return [str(job.write("rsh", '#!/bin/sh\nWAY="$WAY/$1" exec /bin/sh -c "$2"\n', executable=True))]
+
+
+def test_words_stay_words_through_two_logins(job):
+    site = Ssh(remote_shell(job), "inner", 5, via=Ssh(remote_shell(job), "outer", 5))
+    show = [sys.executable, "-c", "import os, sys; print(os.environ['WAY'], sys.argv[1:])", *ODD_WORDS]
+    done = subprocess.run(site.command(show), capture_output=True, text=True, cwd=job.folder)
+    assert done.stdout == f"/outer/inner {ODD_WORDS}\n"
+
+
+def test_an_agent_starts_at_the_end_of_a_chain_and_a_broken_chain_gives_its_last_words(job):
+    outer, environment = Ssh(remote_shell(job), "outer", 5), RankEnvironment(dict(os.environ), "/", {})
+    sites = {"far": Ssh(remote_shell(job), "far", 5, via=outer), "cut": Ssh(["/no/rsh"], "cut", 5, via=outer)}
+    with contextlib.closing(Direct(job_for())) as engine:
+        replies = engine.deliver({host: pipe_to(site, (), environment) for host, site in sites.items()}, 60)
+    assert isinstance(replies["far"], Greeting) and replies["far"].env["WAY"] == "/outer/far"
+    assert isinstance(replies["cut"], Lost) and "/no/rsh" in replies["cut"].reason
+
+
+def test_an_agents_step_takes_no_shape_from_the_jobs_variables():
+    site = Ssh(["ssh"], "inner", 5, via=Srun(["srun"], "node2"))
+    assert site.environment({"SLURM_NTASKS": "8", "SLURM_JOB_ID": "7"}) == {"SLURM_JOB_ID": "7"}
+    words = site.command(["/bin/sh"])
+    assert (words[0], words[words.index("ssh") - 1], words[-2:]) == ("srun", "--nodelist=node2", ["inner", "/bin/sh"])

@@ -126,6 +126,8 @@ def _read(argv: Sequence[str], context: Context) -> Plan:
     )
     if context.depth > _DEEPEST:
         return replace(base, not_understood=("a command that is nested so deeply",))
+    if context.finds_two(argv[0]):
+        return replace(base, not_understood=(f"which {argv[0]} is meant, since only bash expands the ~ in PATH",))
     context = replace(context, depth=context.depth + 1)
     try:
         return _read_first_word(base, context)

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from launchcheck.model.node import NodeFacts
@@ -58,8 +58,26 @@ class Context:
         if "/" in word:
             path = self.path(word)
             return path if os.path.isfile(path) and os.access(path, os.X_OK) else None
-        folders = self.env.get("PATH", os.defpath).split(os.pathsep)
+        return self._search(word, map(self._with_home, self._search_path))
+
+    def finds_two(self, word: str) -> bool:
+        """bash expands a literal ~ in PATH, and execvp does not. Which file runs then depends on who starts it."""
+        if "/" in word or not any(folder.startswith("~") for folder in self._search_path):
+            return False
+        found = self.which(word)
+        return found is not None and self._search(word, self._search_path) not in (None, found)
+
+    @property
+    def _search_path(self) -> list[str]:
+        return self.env.get("PATH", os.defpath).split(os.pathsep)
+
+    def _search(self, word: str, folders: Iterable[str]) -> str | None:
         return shutil.which(word, path=os.pathsep.join(map(self.path, folders))) if word and not self.opaque else None
+
+    def _with_home(self, folder: str) -> str:
+        if folder.partition("/")[0] == "~" and self.env.get("HOME"):
+            return self.env["HOME"] + folder[1:]
+        return folder if "\0" in folder else os.path.expanduser(folder)
 
     def host(self, name: str) -> str:
         """This host's own name for any of its aliases; another host's name as it is."""

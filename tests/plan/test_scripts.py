@@ -31,11 +31,19 @@ BY_RANK = "import os, torch\ntorch.cuda.set_device(int(os.environ['LOCAL_RANK'])
         "a=1 b=2 c=3; d=$a/x/$b/$c; export e=$a-$b.$c:$a/$b/$c; show $d $e $a/$b/$c/$a/$1/$b",
         "set -- a 'b c'; shift; eval 'v=$1'; unset HOME; show \"$v\" ${HOME-gone} ${@:1}",
         "export A=1; B=2; bash -c 'show() { :; }; torchrun train.py $A ${B-none} $0' name",
+        "p=/x; p=$p:~/a:~:b~; export q=~/c:~/d; show $p $q k=~/e:~/f --k=~/g a:~/h '~'/i",
+        "source lib/where.sh; where; show $here",
+        "cd -P link/..; show $PWD",
+        "cd link; [ -f ../where.sh ] && v=found; source ../where.sh; where; show $v $here",
+        "f() { local d e=1; local e; show ${d-unset} $e; }; f",
         "read -r -d '' v <<E\none $1\nE\nshow $v",
     ],
 )
 def test_words_come_out_as_bash_makes_them(job, script):
     job.write("site.sh", "site=$1\nreturn\nsite=late")
+    job.write("lib/where.sh", "where() { here=${BASH_SOURCE[0]}; }")
+    job.write("lib/inner/file", "")
+    (job.folder / "link").symlink_to("lib/inner")
     job.write("bin/torchrun", "#!/bin/sh\nprintf '%s\\0' \"$@\"", executable=True)
     script = script.replace("show() { :; }; ", "").replace("show", "torchrun train.py")
     env = {"HOME": "/home/me", "PATH": f"{job.folder}/bin:/usr/bin:/bin"}
@@ -46,6 +54,45 @@ def test_words_come_out_as_bash_makes_them(job, script):
     assert list(read) == real or (
         sum(is_open) == 1 and list(read[: is_open.index(True)]) == real[: is_open.index(True)]
     )
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "n=fold3; v=${n##*[^0-9]}",
+        "n=fold3; v=${n%[[:digit:]]}",
+        "shopt -s extglob; n=007; v=${n##+(0)}",
+        "n='*a'; v=${n#\"*\"}",
+        "case 3 in [[:digit:]]*) v=a;; *) v=b;; esac",
+        "case 3 in *[^0-9]*) v=a;; *) v=b;; esac",
+        "p='t*'; case train in $p) v=a;; *) v=b;; esac",
+        "if [[ 3 == [[:digit:]] ]]; then v=a; else v=b; fi",
+        "all=([^x]*.py); v=${all[0]}",
+        "shopt -s nullglob; all=(none*); v=${#all[@]}",
+        "set -f; all=(*.py); v=${all[0]}",
+        "GLOBIGNORE=train.py; all=(*.py); v=${all[0]}",
+        "v=${unset:-~/data}",
+        "v=~root/data",
+        "CDPATH=/usr; cd lib; v=$PWD",
+        "v=outer; f() { local v; torchrun train.py $v; exit; }; f",
+    ],
+)
+def test_what_is_not_followed_gives_no_value(job, script):
+    plan = plan_of(shlex.join(["bash", "-c", script + "; torchrun train.py $v"]), {"HOME": "/home/me"}, job.folder)
+    assert plan.script.planned_argv[2].startswith("‹")
+
+
+def test_a_shells_own_options_count_too(job):
+    plan = plan_of("bash -O nullglob -c 'torchrun train.py none*'", cwd=job.folder)
+    assert plan.script.planned_argv[2].startswith("‹")
+
+
+def test_a_tilde_in_path(job):
+    python = job.write("home/bin/python", "", executable=True)
+    job.write("other/python", "", executable=True)
+    env = {"HOME": f"{job.folder}/home", "PATH": "~/bin"}
+    assert plan_of("python train.py", env, job.folder).program.interpreter == (str(python),)
+    assert "~ in PATH" in plan_of("python train.py", env | {"PATH": "~/bin:other"}, job.folder).not_understood[0]
 
 
 @pytest.mark.parametrize(

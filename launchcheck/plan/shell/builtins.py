@@ -37,29 +37,46 @@ class Builtins(Flow):
 
     def declaration(self, node: Node) -> Status:
         """export, local, declare, typeset and readonly."""
-        command, parts = text_of(node.children[0]), node.named_children
-        flags = "".join(text_of(each) for each in parts if each.text.startswith(b"-"))
-        exports = (command == "export" and "n" not in flags) or "x" in flags
-        is_local = bool(self.locals) and command not in ("export", "readonly") and "g" not in flags
-        for part in (each for each in parts if not each.text.startswith(b"-") and not re.search("[fFp]", flags)):
-            is_assignment = part.type == "variable_assignment"
-            for word in [text_of(part.child_by_field_name("name")) + "="] if is_assignment else self.fields(part):
-                name, equals, value = word.partition("=")
-                # A reference, or a variable that changes the case of whatever it is given.
-                if UNKNOWN in name or (command != "export" and re.search("[nlu]", flags)):
+        command = text_of(node.children[0])
+        flags = "".join(text_of(each) for each in node.named_children if each.text.startswith(b"-"))
+        if re.search("[fFp]", flags):  # it is about functions, or only prints
+            return True
+        # A reference, or a variable that changes the case of whatever it is given.
+        is_special = command != "export" and re.search("[nlu]", flags)
+        for operand in (each for each in node.named_children if not each.text.startswith(b"-")):
+            assignment = operand if operand.type == "variable_assignment" else None
+            words = [text_of(operand.child_by_field_name("name"))] if assignment else self.fields(operand)
+            for word in words:
+                if is_special or UNKNOWN in word.partition("=")[0]:
                     self._not_followed(node)
-                    continue
-                if is_local:
-                    self.hide(self.locals[-1], name)
-                if is_assignment:
-                    self.assignment(part, exports)
-                elif equals or is_local:
-                    self.state.assign(name, value, exports)
-                if exports or "n" in flags:
-                    self.state.put((EXPORTED, name), exports)
-                if "i" in flags and not (self.state.lookup(name) or "").isdecimal():
-                    self.state.assign(name, unknown(name))
+                else:
+                    self._declare(command, flags, word, assignment)
         return True
+
+    def _declare(self, command: str, flags: str, word: str, assignment: Node | None) -> None:
+        """`word` is NAME or NAME=VALUE."""
+        name, equals, value = word.partition("=")
+        exports = (command == "export" and "n" not in flags) or "x" in flags
+        is_new_local = self._makes_local(command, flags) and (VALUE, name) not in self.locals[-1]
+        if is_new_local:
+            self.hide(self.locals[-1], name)
+        if assignment:
+            self.assignment(assignment, exports)
+        elif equals:
+            self.state.assign(name, value, exports)
+        elif is_new_local:
+            self._begin_unset(name)
+        if exports or "n" in flags:
+            self.state.put((EXPORTED, name), exports)
+        if "i" in flags and not (self.state.lookup(name) or "").isdecimal():
+            self.state.assign(name, unknown(name))
+
+    def _makes_local(self, command: str, flags: str) -> bool:
+        return bool(self.locals) and command not in ("export", "readonly") and "g" not in flags
+
+    def _begin_unset(self, name: str) -> None:
+        """A bare `local name`. If it hides a value, dash keeps that, and bash still exports it."""
+        self.state.assign(name, None if self.state.get((VALUE, name)) is None else unknown(name))
 
     def hide(self, hidden: dict[Key, object], name: str) -> None:
         for key in ((VALUE, name), (ARRAY, name), (EXPORTED, name)):
@@ -111,21 +128,37 @@ class Builtins(Flow):
         return int(count) <= len(arguments)
 
     def change_folder(self, name: str, words: Sequence[str]) -> str:
-        state = self.state
-        operands, stack = [word for word in words if not re.fullmatch("-[LPe-]", word)], state.get(_FOLDERS) or ()
+        """cd, pushd and popd. Returns the new folder."""
+        state, stack = self.state, self.state.get(_FOLDERS) or ()
+        flags = [word for word in words if re.fullmatch("-[LPe]+|--", word)]
+        target = self._target_folder(name, [word for word in words if word not in flags])
         if name == "popd":
-            target = stack[-1] if stack and not operands else unknown("PWD")
             state.put(_FOLDERS, stack[:-1])
-        else:
-            target = operands[0] if operands else (state.lookup("HOME") or "/") if name == "cd" else unknown("PWD")
-            target = (state.lookup("OLDPWD") or unknown("PWD")) if target == "-" else target
-        if name == "pushd":
+        elif name == "pushd":
             state.put(_FOLDERS, (*stack, state.cwd)[-64:])
-        folder = unknown("PWD") if UNKNOWN in target else os.path.normpath(os.path.join(state.cwd, target))
+        if target is None or UNKNOWN in target:
+            folder = unknown("PWD")
+        elif "P" in "".join(flags):
+            folder = os.path.join(state.cwd, target)
+            folder = unknown("PWD") if UNKNOWN in folder or "\0" in folder else os.path.realpath(folder)
+        else:
+            folder = os.path.normpath(os.path.join(state.cwd, target))
         state.put((VALUE, "OLDPWD"), state.cwd)
         state.put((VALUE, "PWD"), folder)
         state.put(FOLDER, folder)
         return folder
+
+    def _target_folder(self, name: str, operands: Sequence[str]) -> str | None:
+        """None where it is not followed."""
+        if name == "popd":
+            stack = self.state.get(_FOLDERS)
+            return stack[-1] if stack and not operands else None
+        if not operands:
+            return (self.state.lookup("HOME") or "/") if name == "cd" else None
+        if operands[0] == "-":
+            return self.state.lookup("OLDPWD") or None
+        is_searched_for = self.state.get((VALUE, "CDPATH")) and not re.match(r"/|\.\.?(/|$)", operands[0])
+        return None if is_searched_for else operands[0]
 
     def read(self, name: str, words: Sequence[str], given: str | None) -> Status:
         """Also mapfile, getopts and printf -v. `given` is a here-document's text."""

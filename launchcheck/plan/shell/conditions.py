@@ -1,11 +1,11 @@
 """`test`, [ … ] and [[ … ]]. None is an outcome that only running the script would tell."""
 
-import fnmatch
 import operator
 import os
 import re
 from collections.abc import Callable, Sequence
 
+from launchcheck.plan.shell import patterns
 from launchcheck.model.plan import UNKNOWN
 
 _NUMBERS = {"-eq": operator.eq, "-ne": operator.ne, "-lt": operator.lt, "-le": operator.le, "-gt": operator.gt, "-ge": operator.ge}  # fmt: skip
@@ -41,8 +41,8 @@ def holds(words: Sequence[str], has_patterns: bool, visible_path: Callable[[str]
             path = visible_path(name)
             return None if path is None else bool(name) and _FILES[flag](path)
         case [left, "=" | "==" | "!=" as sign, right]:
-            is_equal = fnmatch.fnmatchcase(left, right) if has_patterns else left == right
-            return None if has_patterns and "(" in right else is_equal == (sign != "!=")
+            is_equal = patterns.matches(left, right) if has_patterns else left == right
+            return negated(is_equal) if sign == "!=" else is_equal
         case [left, sign, right] if sign in _NUMBERS and re.fullmatch(r"(-?[0-9]{1,15} ?){2}", f"{left} {right}"):
             return bool(_NUMBERS[sign](int(left), int(right))) if left and right else None
     return None

@@ -39,18 +39,28 @@ class Effects(Builtins):
         self._unknown_env, self.state.any_may_be_set = self._unknown_env or by, True
 
     def _not_followed(self, node: Node | None) -> None:
-        """Shell code that could change any variable, start the job, or end the script."""
-        self._leave_out(node)
-        self._lose_environment(self._place(node))
+        self._lose_track(self._place(node))
+
+    def _lose_track(self, place: str) -> None:
+        """After shell code that could change any variable, start the job, or end the script."""
+        self._left_out = self._left_out or f"{place} was not run"
+        self._lose_environment(place)
         self.state.lose_variables()
         self.may_have_jumped.add("exit")
-        self.strangers.append(self._place(node))
+        self.strangers.append(place)
 
     def _visible_path(self, name: str) -> str | None:
-        path = os.path.normpath(os.path.join(self.state.cwd, name))
+        """The whole path, or None if the file may be otherwise by the time of this line."""
+        path = os.path.join(self.state.cwd, name)  # not normalised: after a link, .. is the parent of its target
         if "waiting" in self.around:  # for another process to make it
             self._write(name)
-        return path if self.sees_files and not self._is_written(path) else None
+        return path if self.sees_files and not self._is_written(os.path.normpath(path)) else None
+
+    def _is_missing(self, name: str) -> bool:
+        """Whether this line is sure not to find that file."""
+        path = os.path.join(self.state.cwd, name)
+        may_be_there = os.path.lexists(path) or self._is_written(os.path.normpath(path)) or UNKNOWN in path
+        return self.sees_files and not may_be_there
 
     def _is_written(self, path: str) -> bool:
         return any(each == path or each.startswith(path + "/") for each in self._written)
@@ -65,7 +75,7 @@ class Effects(Builtins):
 
     def _light_context(self) -> Context:
         """Enough to find commands and files, and cheap to make."""
-        env = {"PATH": self.state.lookup("PATH") or ""}
+        env = {name: self.state.lookup(name) or "" for name in ("PATH", "HOME")}
         context = self.state.context
         is_opaque = context.opaque or bool(self._unknown_env) or UNKNOWN in env["PATH"]
         return replace(context, env=env, cwd=self.state.cwd, opaque=is_opaque, written=self._written)

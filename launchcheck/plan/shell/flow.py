@@ -2,10 +2,10 @@
 
 import abc
 import contextlib
-import fnmatch
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from launchcheck.plan.shell import patterns
 from launchcheck.model.plan import UNKNOWN
 from launchcheck.plan.context import Context, unknown
 from launchcheck.plan.shell.arithmetic import calculate
@@ -204,12 +204,11 @@ class Flow(Words):
     def _case(self, subject: str, items: Sequence[Node]) -> Status:
         ways: list[Callable[[], object]] = []
         for item in items:
-            patterns = [self.pattern(each) for each in item.children_by_field_name("value")]
+            outcomes = [patterns.matches(subject, self.pattern(each)) for each in item.children_by_field_name("value")]
             body = item.children[next((at for at, each in enumerate(item.children) if each.type == ")"), 0) :]
             if any(each.type in (";&", ";;&") for each in body):
                 self._not_followed(item)
-            is_open = UNKNOWN in subject + "".join(patterns) or "(" in "".join(patterns)
-            matches = "*" in patterns or (not is_open and any(fnmatch.fnmatchcase(subject, each) for each in patterns))
+            matches, is_open = True in outcomes, None in outcomes
             if matches and not ways:
                 return self.block(body)
             if matches or is_open:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from launchcheck.plan.shell.options import flags_are_harmless, shopt_is_harmless
 from launchcheck.model.plan import UNKNOWN, ScriptLaunch
 from launchcheck.plan.context import Context, Refused
 from launchcheck.plan.interpreter import is_python
@@ -27,18 +28,6 @@ _ENDS_THE_HOOK = re.compile(
     r"^(builtin )?trap .* (?i:debug|return)$|^hash -p|^set (-\w*v|-o verbose)|^ulimit (.*-\w*f|-\w*n \d{1,3}$)"
     r"|^(export -n|unset) (.* )?PATH$|^export .*SHELLOPTS|BASH_XTRACEFD"
 )
-_HARMLESS_SHOPTS = {
-    "-s",
-    "-u",
-    "-q",
-    "-oq",
-    "posix",
-    "extglob",
-    "nullglob",
-    "inherit_errexit",
-    "checkwinsize",
-    "histappend",
-}
 _MAKE_THEIR_OPERANDS = ("mkdir", "touch", "tee")
 _EXPRESSIONS = ("binary_expression", "unary_expression", "parenthesized_expression")
 
@@ -72,6 +61,8 @@ class Reader(Sourcing):
         self.state.put(ARGUMENTS, script.arguments)
         if script.login:
             self._lose_environment("the login files of bash -l")
+        if not flags_are_harmless(script.options):
+            self._lose_track(f"the shell's {' '.join(script.options)}")
         outer = self._out_of_reach
         self._out_of_reach = outer or (None if script.reads_bash_env else "no plain bash runs that script")
         try:
@@ -207,6 +198,8 @@ class Reader(Sourcing):
             case "test" | "[":
                 return holds(words[:-1] if name == "[" else words, False, self._visible_path)
             case "set":
+                if not flags_are_harmless(words):
+                    self._not_followed(node)
                 return self.set_options(words)
             case "shift":
                 return self.shift(words)
@@ -231,7 +224,7 @@ class Reader(Sourcing):
             case "export" | "declare" | "local" | "alias" | "enable" | "coproc":
                 self._not_followed(node)
                 return None
-            case "shopt" if not set(words) <= _HARMLESS_SHOPTS:
+            case "shopt" if not shopt_is_harmless(words):
                 self._not_followed(node)
             case "conda" | "mamba" | "micromamba" if list(words[:1]) == ["activate"]:
                 return self._activate_conda(node, words[-1] if words[1:] else "base")

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from launchcheck.model.plan import UNKNOWN
 from launchcheck.plan.context import Context, Refused
@@ -12,6 +13,15 @@ from launchcheck.plan.shell.effects import Effects
 from launchcheck.plan.shell.flow import Status
 from launchcheck.plan.shell.state import ARGUMENTS, FUNCTION, VALUE
 from launchcheck.plan.shell.syntax import Node, first_misread_line, line_of, parse
+
+_BASH_SOURCE = (VALUE, "BASH_SOURCE")
+
+
+class Function(NamedTuple):
+    body: Node
+    script: str  # the name of the text that defines it
+    line_shift: int
+    bash_source: str | None
 
 
 class Sourcing(Effects):
@@ -23,34 +33,35 @@ class Sourcing(Effects):
         self._conda_roots: list[str] = []
 
     def _text(self, name: str, text: str, path: str | None, line_shift: int = 0) -> Status:
-        outer = (self._name, self._line_shift, self._misread, self.state.get((VALUE, "BASH_SOURCE")))
+        outer = (self._name, self._line_shift, self._misread, self.state.get(_BASH_SOURCE))
         line = first_misread_line(text)
         self._name, self._line_shift = name, line_shift
         self._misread = (line, f"the shell syntax on line {line + line_shift} of {name}") if line else None
         self.looks_at_status |= bool(re.search(r"\$\{?\?|PIPESTATUS", text))
-        self.state.put((VALUE, "BASH_SOURCE"), path or outer[3])
+        self.state.put(_BASH_SOURCE, path or outer[3])
         try:
             with self.within("text"):
                 return self.block(parse(text).children)
         finally:
             self._misread_before = self._misread_before or (self._misread[1] if self._misread else None)
             self._name, self._line_shift, self._misread = outer[:3]
-            self.state.put((VALUE, "BASH_SOURCE"), outer[3])
+            self.state.put(_BASH_SOURCE, outer[3])
 
     def define(self, name: str, body: Node) -> None:
-        self.state.put((FUNCTION, name), (body, self._name, self._line_shift))
+        self.state.put((FUNCTION, name), Function(body, self._name, self._line_shift, self.state.get(_BASH_SOURCE)))
 
-    def _call(self, node: Node, function: tuple[Node, str, int], words: Sequence[str]) -> Status:
+    def _call(self, node: Node, function: Function, words: Sequence[str]) -> Status:
         if not self.may_call:
             self._not_followed(node)
             return None
         outer = (self._name, self._line_shift)
-        body, self._name, self._line_shift = function
-        self.locals.append({ARGUMENTS: self.state.arguments})
+        self._name, self._line_shift = function.script, function.line_shift
+        self.locals.append({ARGUMENTS: self.state.arguments, _BASH_SOURCE: self.state.get(_BASH_SOURCE)})
+        self.state.put(_BASH_SOURCE, function.bash_source)
         self.state.put(ARGUMENTS, (self.state.arguments[0], *words))
         try:
             with self.within("call"):
-                return self.until(("return",), lambda: self.statement(body))[0]
+                return self.until(("return",), lambda: self.statement(function.body))[0]
         finally:
             self._name, self._line_shift = outer
             self.restore(self.locals.pop())
@@ -72,7 +83,7 @@ class Sourcing(Effects):
             return self._activate_conda(node, words[1] if words[1:] else root or "base")
         if activation := environments.of_venv(path, self.state):
             return self._activate(activation)
-        if "/" in words[0] and self.sees_files and not (os.path.lexists(path) or self._is_written(path) or UNKNOWN in path):  # fmt: skip
+        if "/" in words[0] and self._is_missing(words[0]):
             return False
         try:
             text = read_launcher_file(words[0], self._light_context()) if self.may_call else None

@@ -1,16 +1,16 @@
 """Expands words. Nothing is run: what that would take becomes an `unknown` value."""
 
 import abc
-import fnmatch
 import glob
 import itertools
 import os
 import re
 
+from launchcheck.plan.shell import patterns
 from launchcheck.model.plan import UNKNOWN
 from launchcheck.plan.context import unknown
 from launchcheck.plan.shell.arithmetic import calculate
-from launchcheck.plan.shell.state import ARRAY, State, any_words
+from launchcheck.plan.shell.state import ARRAY, VALUE, State, any_words
 from launchcheck.plan.shell.syntax import Node, parse, text_of
 
 # While a word is put together, private-use characters stand for a break between fields, for a pair of quotes, and for
@@ -21,8 +21,10 @@ _PLAIN = "".join(chr(0xE002 + place) for place in range(len(_SPECIAL)))
 _QUOTE = str.maketrans(_SPECIAL, _PLAIN)
 _QUOTE_BRACES = str.maketrans(_SPECIAL[3:], _PLAIN[3:])
 _UNQUOTE = str.maketrans(_PLAIN, _SPECIAL, _QUOTES)
+_EXPANSIONS = ("simple_expansion", "expansion", "command_substitution")
 _MOST_WORDS = 256
 _LONGEST_TRIMMED = 1024
+_TILDE = re.compile(r"~[^/:]*")
 _PARAMETER = re.compile(r"([#!]?)(\w+|[-@*#?$!])(?:\[([^\]]*)\])?(:?[-=+?]|##?|%%?|//?|:|\^\^|,,)?(.*)", re.ASCII | re.DOTALL)  # fmt: skip
 
 
@@ -47,9 +49,13 @@ class Words(abc.ABC):
         return self._expand(node, quoted=True).replace(_BREAK, " ").translate(_UNQUOTE) if node else ""
 
     def pattern(self, node: Node) -> str:
-        """For fnmatch. A variable's value counts as plain text."""
-        text = self._expand(node, quoted=True).replace(_QUOTES, "")
-        return re.sub(f"[{_PLAIN}]", lambda match: glob.escape(match[0].translate(_UNQUOTE)), text)
+        """For patterns.py. It is unknown if a variable without quotes brings wildcards of its own."""
+        texts = []
+        for part in node.children if node.type == "concatenation" else [node]:
+            texts.append(self._expand(part, quoted=True))
+            if part.type in _EXPANSIONS and re.search(r"[*?\[]", texts[-1].translate(_UNQUOTE)):
+                return unknown("pattern")
+        return _as_pattern("".join(texts))
 
     def in_quotes(self, text: str) -> str:
         """The value of a text that stands inside ${…}, $((…)) or a here-document."""
@@ -68,7 +74,10 @@ class Words(abc.ABC):
             return [word]
         if not self.sees_files:
             return [any_words() if re.search("[*?]", piece) else word]
-        found = list(itertools.islice(glob.iglob(word, root_dir=self.state.cwd), _MOST_WORDS))
+        pattern = _as_pattern(piece)
+        if not patterns.is_understood(pattern) or any(self.state.get((VALUE, name)) for name in ("GLOBIGNORE", "BASHOPTS")):
+            return [any_words()]
+        found = list(itertools.islice(glob.iglob(pattern, root_dir=self.state.cwd), _MOST_WORDS))
         return [any_words()] if len(found) == _MOST_WORDS else sorted(found) or [word]
 
     def _expand(self, node: Node, quoted: bool) -> str:
@@ -80,7 +89,7 @@ class Words(abc.ABC):
             return self._string(node)
         if kind in ("concatenation", "command_name") and node.children:
             return "".join(self._expand(part, quoted) for part in node.children)
-        if kind in ("simple_expansion", "expansion", "command_substitution"):
+        if kind in _EXPANSIONS:
             value = self.output_of(node) if kind == "command_substitution" else self._parameter(text.strip())
             if quoted:
                 return value.translate(_QUOTE)
@@ -95,10 +104,21 @@ class Words(abc.ABC):
             return unknown("a-pipe")
         if kind != "brace_expression" and re.search(r"(?<!\\)[$`].", text):
             return unknown(text)
-        is_first = node.prev_sibling is None or node.parent.type != "concatenation"
-        home = (self.state.lookup("HOME") or "~") if is_first else "~"
-        text = re.sub(r"^~(?=/|$)", lambda _: home, text)
+        text = _TILDE.sub(lambda match: self._tilde(node, match), text)
         return re.sub(r"\\(.)", lambda match: match[1].strip("\n").translate(_QUOTE), text, flags=re.DOTALL)
+
+    def _tilde(self, node: Node, match: re.Match[str]) -> str:
+        """bash expands it at the start of a word, and after the = and each : of what looks like an assignment."""
+        word = node.parent if node.parent.type == "concatenation" else node
+        before = os.fsdecode(word.text[: node.start_byte - word.start_byte]) + match.string[: match.start()]
+        if word.parent.type == "variable_assignment":
+            before = "name=" + before
+        starts_a_path = re.fullmatch(r"([A-Za-z_]\w*\+?=(.*:)?)?", before, re.DOTALL)
+        runs_into_next_part = match.end() == len(match.string) and node.end_byte < word.end_byte
+        if not starts_a_path or runs_into_next_part:
+            return match[0]
+        home = self.state.lookup("HOME") if match[0] == "~" else None  # ~user and ~+ are not followed
+        return home.translate(_QUOTE) if home else unknown("HOME")
 
     def _string(self, node: Node) -> str:
         source, at, parts = node.text, node.text.index(b'"') + 1, []
@@ -150,18 +170,38 @@ class Words(abc.ABC):
         return str(words[number]) if -len(words) <= number < len(words) else None
 
     def _changed(self, name: str, value: str | None, operator: str, operand: str) -> str:
-        if operator.lstrip(":") not in ("-", "=", "+", "?"):
-            edited = _edited(value or "", operator, self.in_quotes(operand))
-            return unknown(name) if edited is None else edited
-        is_set = value is not None and (bool(value) or not operator.startswith(":"))
+        if operator.lstrip(":") in ("-", "=", "+", "?"):
+            return self._by_whether_set(name, value, operator, operand)
+        text = self.in_quotes(operand)
+        may_quote_a_wildcard = re.search("[\"']", operand) and re.search(r"[*?\[]", text)
+        edited = None if may_quote_a_wildcard else _edited(value or "", operator, text)
+        return unknown(name) if edited is None else edited
+
+    def _by_whether_set(self, name: str, value: str | None, operator: str, operand: str) -> str:
+        """${name-…}, ${name=…}, ${name+…} and ${name?…}. With a colon, an empty value counts as unset."""
+        if operator.startswith(":") and not value:
+            value = None
         if operator[-1] == "+":
-            return unknown(name) if (value or "").startswith(UNKNOWN) else self.in_quotes(operand) if is_set else ""
-        if is_set or operator[-1] == "?":
-            return value if is_set and value is not None else unknown(name)
-        default = self.in_quotes(operand)
+            if value is None:
+                return ""
+            return unknown(name) if value.startswith(UNKNOWN) else self._alternative(name, operand)
+        if value is not None:
+            return value
+        if operator[-1] == "?":
+            return unknown(name)
+        default = self._alternative(name, operand)
         if operator[-1] == "=":
             self.state.assign(name, default)
         return default
+
+    def _alternative(self, name: str, operand: str) -> str:
+        """Whether a ~ in it is expanded depends on the quotes around the whole, which are not followed."""
+        return unknown(name) if re.search("(^|:)~", operand) else self.in_quotes(operand)
+
+
+def _as_pattern(text: str) -> str:
+    """Escapes the wildcards that were quoted."""
+    return re.sub(f"[{_PLAIN}]", lambda match: glob.escape(match[0].translate(_UNQUOTE)), text.replace(_QUOTES, ""))
 
 
 def _edited(value: str, operator: str, operand: str) -> str | None:
@@ -177,13 +217,7 @@ def _edited(value: str, operator: str, operand: str) -> str | None:
         old, _, new = operand.partition("/")
         is_plain = old and not re.search(r"[*?\[#%\\&]", operand)
         return value.replace(old, new, -1 if operator == "//" else 1) if is_plain else None
-    lengths = range(len(value), -1, -1) if len(operator) == 2 else range(len(value) + 1)
-    for length in lengths:
-        cut = length if operator[0] == "#" else len(value) - length
-        trimmed, rest = (value[:cut], value[cut:]) if operator[0] == "#" else (value[cut:], value[:cut])
-        if fnmatch.fnmatchcase(trimmed, operand):
-            return rest
-    return value
+    return patterns.trimmed(value, operator, operand)
 
 
 def _braces(text: str) -> list[str]:

@@ -3,7 +3,8 @@
 
 if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
   {
-    # The hook. It must leave no variable behind, never fail under `set -eu`, and change neither $? nor $_.
+    # The hook. It must never fail under `set -eu`, and change neither $? nor $_. Its one lasting variable,
+    # __launchcheck_last, exists only in a script that sets a trap.
     __launchcheck_restore() { if [[ ${BASH_ENV-} == /proc/self/fd/@FILE@ ]]; then @RESTORE_BASH_ENV@; fi; }
     __launchcheck_unhash() { [[ -z ${BASH_CMDS[__launchcheck]-} ]] || builtin hash -d -- __launchcheck @NAMES@ 2>/dev/null || builtin :; }
     __launchcheck_hash() {
@@ -11,17 +12,50 @@ if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
       { @HASH_LAUNCHERS@; } >/dev/null 2>&1
       builtin hash -p /proc/self/fd/@FILE@ __launchcheck || builtin : # a change of PATH empties the table, this mark too
     }
-    __launchcheck_stop() { if [[ $(</proc/self/fd/@FILE@) == *$'\n#'stop* ]]; then builtin trap - DEBUG; builtin exit 125; fi; }
-    __launchcheck_leave() { __launchcheck_unhash; builtin set +T; builtin trap - DEBUG; }
+    __launchcheck_stop() { if [[ $(</proc/self/fd/@FILE@) == *$'\n#'stop* ]]; then __launchcheck_unhash; builtin trap - DEBUG; builtin exit 125; fi; }
+    __launchcheck_leave() { __launchcheck_unhash; builtin unset __launchcheck_last; builtin set +T; builtin trap - DEBUG; }
     # Its arguments are the last status and the script's $1. bash copies a function to call it, so this one is small.
     # A $(…) inside a command that is passed over meets the trap by itself.
     __launchcheck() {
+      if [[ -n ${__launchcheck_last-} ]] && __launchcheck_is_stale; then return 0; fi
       case ${1-}$BASH_COMMAND in
         [01]read\ *-*t* | *XTRACEFD*) __launchcheck_look "$@" ;;
         [01][\(\[:]* | [01]echo\ * | [01]printf\ * | [01]read\ * | [01]for\ * | [01]case\ *) ;;
         *\ * | [!01]* | ?[0-9]*) __launchcheck_look "$@" ;;
         *=*) ;;
         *) __launchcheck_look "$@" ;;
+      esac
+    }
+    # While one of the script's traps runs, BASH_COMMAND stays as it was. The trap's commands cannot be seen, so they get
+    # no gate. BASH_COMMAND also repeats on entry to a function, but then the stack is deeper than before.
+    __launchcheck_is_stale() {
+      [[ -n ${__launchcheck_last-} ]] || return 0
+      builtin local lc_depth="${__launchcheck_last%% *}" lc_command="${__launchcheck_last#* }"
+      __launchcheck_last="${#FUNCNAME[@]} $BASH_COMMAND"
+      builtin export -n __launchcheck_last
+      if [[ $BASH_COMMAND == "$lc_command" ]]; then
+        [[ ${#FUNCNAME[@]} -le $lc_depth ]] || return 0
+      elif [[ $BASH_COMMAND != '( '* ]]; then # only a trap that follows a subshell sees its text
+        return 1
+      fi
+      __launchcheck_restore
+      __launchcheck_unhash
+    }
+    # Gives way unless the signals are spelled out, and are neither DEBUG nor RETURN. plan/shell/hook_limits.py agrees.
+    __launchcheck_trap() {
+      [[ $# -gt 0 ]] || return 0
+      builtin local lc_rest="${1#*trap }"
+      lc_rest=${lc_rest#-- }
+      lc_rest=${lc_rest//\\\"/}
+      case $lc_rest in # drops the action, where that is one word
+        [\$\`]* | \"\$@* | \"\$\{@* | \"\$*\[@\]*) ;;
+        \'*) lc_rest=${lc_rest#\'*\'} ;;
+        \"*) lc_rest=${lc_rest#\"*\"} ;;
+        *) lc_rest=${lc_rest#* } ;;
+      esac
+      case $lc_rest in
+        *[\$\`]* | *[Dd][Ee][Bb][Uu][Gg]* | *[Rr][Ee][Tt][Uu][Rr][Nn]*) __launchcheck_leave ;;
+        *) __launchcheck_last="${#FUNCNAME[@]} $BASH_COMMAND"; builtin export -n __launchcheck_last ;;
       esac
     }
     __launchcheck_look() {
@@ -32,12 +66,18 @@ if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
       lc_first=${lc_first//[\"\{\}]/}
       case $lc_first in # a command that comes from a variable
         \$[@1]) lc_words="${2-} ${lc_words#* }" ;;
-        \$[A-Za-z_]*) lc_first=${lc_first:1}; if [[ $lc_first != *[!A-Za-z0-9_]* ]]; then lc_words="${!lc_first-} ${lc_words#* }"; fi ;;
+        \$[A-Za-z_]*)
+          lc_first=${lc_first:1}
+          if [[ ${lc_first%\[[@*0-9]\]} != *[!A-Za-z0-9_]* ]]; then
+            lc_words="${!lc_first-} ${lc_words#* }"
+            lc_words=${lc_words# }
+            lc_words=${lc_words#builtin }
+          fi ;;
       esac
       case $lc_words in
+        trap\ * | \\trap\ * | command\ trap\ *) __launchcheck_trap "$lc_words" ;;
         # The script wants for itself what the hook leans on, or would be handed the hook's traces.
-        trap\ *\ [Dd][Ee][Bb][Uu][Gg] | trap\ *\ [Rr][Ee][Tt][Uu][Rr][Nn] | trap\ *\ DEBUG\ [A-Z]* | trap\ *\ RETURN\ [A-Z]* | \
-          trap\ \"\$@\" | hash\ -p* | *BASH_XTRACEFD* | export\ *SHELLOPTS* | export\ -n\ PATH | unset\ PATH | unset\ *\ PATH | \
+        hash\ -p* | *BASH_XTRACEFD* | export\ *SHELLOPTS* | export\ -n\ PATH | unset\ PATH | unset\ *\ PATH | \
           set\ -v* | set\ -[a-z]v* | set\ -[a-z][a-z]v* | set\ -[a-z][a-z][a-z]v* | set\ -o\ verbose | \
           ulimit\ *-*f* | ulimit\ -*n\ ? | ulimit\ -*n\ ?? | ulimit\ -*n\ ???)
           __launchcheck_leave ;;
@@ -62,7 +102,7 @@ if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
       esac
       return 0
     }
-    builtin export -fn __launchcheck __launchcheck_{restore,unhash,hash,stop,leave,look}
+    builtin export -fn __launchcheck __launchcheck_{restore,unhash,hash,stop,leave,is_stale,trap,look}
     __launchcheck_restore
     @TRAP_FOR_THE_SIGNAL@
   } 2>/dev/null
@@ -138,10 +178,26 @@ elif lc_wants_check "$@"; then
   case $lc_status in @STOP@) exit 125 ;; @HOOK@) lc_hooks=1 ;; esac
 fi
 
-# bash itself runs a script that has no #! line, where env would give it to sh.
+# env starts the job, since it can restore every variable. But it keeps argv[0] only by searching PATH itself, and it
+# searches otherwise than bash: it expands no ~, for one.
+lc_env_finds_the_same() {
+  local rest=$PATH: file
+  while [[ -n $rest ]]; do
+    file=${rest%%:*}
+    file=${file:-.}
+    file=${file%/}/$lc_name
+    if [[ -f $file && -x $file ]]; then [[ $file == "$lc_path" ]]; return; fi
+    rest=${rest#*:}
+  done
+  return 1
+}
+
 if [[ -r $lc_path ]] && LC_ALL=C read -r -n 2 lc_magic <"$lc_path" && [[ $lc_magic != '#!' && $lc_magic != $'\x7fE' ]]; then
-  set -- "$lc_path" "$@"
-  lc_name=$BASH
+  set -- "$BASH" "$lc_path" "$@" # bash itself runs a script that has no #! line, where env would give it to sh
+elif lc_env_finds_the_same; then
+  set -- "$lc_name" "$@"
+else
+  set -- "$BASH" -p -c 'exec -a "$0" -- "$@"' "$lc_name" "$lc_path" "$@"
 fi 2>/dev/null
 
 # This bash has set some variables of its own. The job gets them as the script gave them.
@@ -156,7 +212,7 @@ while IFS= read -r -d '' lc_entry; do
   esac
 done </proc/$$/environ
 if [[ -n $lc_hooks ]]; then
-  exec /usr/bin/env "${lc_unset[@]}" "${lc_set[@]}" BASH_ENV=/proc/self/fd/@FILE@ "$lc_name" "$@"
+  exec /usr/bin/env "${lc_unset[@]}" "${lc_set[@]}" BASH_ENV=/proc/self/fd/@FILE@ "$@"
 fi
-exec /usr/bin/env "${lc_unset[@]}" "${lc_set[@]}" "$lc_name" "$@" @FILE@>&- @REPORTS@>&-
+exec /usr/bin/env "${lc_unset[@]}" "${lc_set[@]}" "$@" @FILE@>&- @REPORTS@>&-
 exit

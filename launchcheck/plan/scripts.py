@@ -69,7 +69,16 @@ def as_script(command: Sequence[str], context: Context) -> Script | None:
             )
     shell = os.path.basename(argv[0])
     is_plain = shell == "bash" and set(flags) <= set("euxlcsoOEf") and not _UNFIT_FOR_THE_HOOK & context.env.keys()
-    script = Script(f"{shell}'s input", "", (argv[0],), "l" in flags, shell == "bash", is_plain, was_read=False, options=tuple(argv[1:at]))
+    script = Script(
+        f"{shell}'s input",
+        "",
+        (argv[0],),
+        "l" in flags,
+        shell == "bash",
+        is_plain,
+        was_read=False,
+        options=tuple(argv[1:at]),
+    )
     if at >= len(argv) or "s" in flags:
         return script
     if "c" in flags:

@@ -87,6 +87,15 @@ def test_the_job_sees_nothing_of_the_hook(job, script):
         "mkdir -p own; echo 'a=(1); echo ${a[0]}' >own/nice; chmod +x own/nice; PATH=$PWD/own:$PATH; nice",
         "set -eu; one() { echo 1; }; for each in $(declare -F | cut -d' ' -f3); do $each; done",
         "exit 125",
+        "end() { echo $(command -v python); }; trap end EXIT; python -V",
+        "trap 'type python' EXIT; ls >/dev/null; echo last",
+        "trap 'type python' EXIT; ls >/dev/null; (ls >/dev/null)",
+        "set -aE; why() { PATH=$PATH:/none; type python; }; trap why ERR; f() { ls absent; }; f; env | grep -c _launchcheck",
+        "trap 'command -v python' USR1; kill -USR1 $$; echo went on",
+        'look=(command -v python); "${look[@]}"; ${look[*]}; none=; $none type python',
+        "f() { trap 'echo returned' RETURN 2>/dev/null; g; }; g() { :; }; f",
+        'add() { trap "$1" "$2"; }; g() { :; }; add \'echo before\' DEBUG; g',
+        "both=('echo returned' RETURN); f() { trap \"${both[@]}\"; g; }; g() { :; }; f",
         "(exit 125); echo went on",
     ],
 )
@@ -94,6 +103,30 @@ def test_the_script_goes_as_it_would(job, script):
     bare, checked = both_ways(job, script + "\n")
     own = checked.stderr.rpartition("Starting the job anyway.\n")[2]  # none of these has a launch
     assert sorted(own.splitlines()) == sorted(bare.stderr.splitlines())  # the parts of a pipe trace in any order
+
+
+@pytest.mark.parametrize("path", ["~/a=b:$PATH", "$PATH:~/a=b"])
+def test_the_gate_runs_the_file_that_bash_finds(job, path):
+    for name in ("torchrun", "accelerate"):
+        job.write(f"home/a=b/{name}", '#!/bin/sh\necho own "$@"', executable=True)
+    job.write("other/torchrun", "#!/bin/sh\necho other", executable=True)
+    os.symlink("/bin/cat", job.folder / "home/a=b/poetry")
+    script = f'export HOME=$PWD/home PATH=$PWD/other:$PATH; PATH="{path}"\n'
+    bare, _ = both_ways(job, script + "torchrun train.py; accelerate launch train.py; poetry /proc/self/cmdline\n")
+    assert "own launch" in bare.stdout and "poetry\0" in bare.stdout
+
+
+def test_launches_are_still_checked_beside_a_trap(job):
+    job.write(
+        "job.sh",
+        'trap "echo \\"return $PWD\\" >&2" EXIT INT\nf() { python $1; }\nfor n in 1 2; do f faulty.py; echo $?; done\n',
+    )
+    assert run(job, "LC bash job.sh").stdout == "125\n125\n"
+
+
+def test_a_launch_after_a_trap_on_an_unknown_signal_is_named(job):
+    job.write("job.sh", "trap : $1\npython train.py\n")
+    assert "the hook gives way to line 1 of job.sh" in run(job, "LC bash job.sh INT").stderr
 
 
 def test_the_scripts_own_bash_env_is_read_once_and_handed_on(job):

@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
-from launchcheck.plan.shell import patterns
 from launchcheck.model.plan import UNKNOWN
+from launchcheck.plan.shell import patterns
 
 _NUMBERS = {"-eq": operator.eq, "-ne": operator.ne, "-lt": operator.lt, "-le": operator.le, "-gt": operator.gt, "-ge": operator.ge}  # fmt: skip
 _FILES: dict[str, Callable[[str], bool]] = {

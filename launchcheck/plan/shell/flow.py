@@ -5,9 +5,9 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from launchcheck.plan.shell import patterns
 from launchcheck.model.plan import UNKNOWN
 from launchcheck.plan.context import Context, unknown
+from launchcheck.plan.shell import patterns
 from launchcheck.plan.shell.arithmetic import calculate
 from launchcheck.plan.shell.conditions import negated
 from launchcheck.plan.shell.state import FUNCTION, State, any_words

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from launchcheck.plan.shell.options import flags_are_harmless, shopt_is_harmless
 from launchcheck.model.plan import UNKNOWN, ScriptLaunch
 from launchcheck.plan.context import Context, Refused
 from launchcheck.plan.interpreter import is_python
@@ -16,6 +15,8 @@ from launchcheck.plan.shell import environments
 from launchcheck.plan.shell.commands import Likeness, is_a_tool, likeness, may_run_a_program, names_a_launch, only_looks
 from launchcheck.plan.shell.conditions import holds
 from launchcheck.plan.shell.flow import Jump, Status
+from launchcheck.plan.shell.hook_limits import ends_the_hook
+from launchcheck.plan.shell.options import flags_are_harmless, shopt_is_harmless
 from launchcheck.plan.shell.sourcing import Sourcing
 from launchcheck.plan.shell.state import ARGUMENTS, FUNCTION, VALUE, Key
 from launchcheck.plan.shell.syntax import Node, descendants, line_of, text_of
@@ -23,11 +24,6 @@ from launchcheck.plan.wrappers import unwrap
 
 _LOADS_A_MODULE = re.compile(r"(module|ml|workon|deactivate)( |$)|(conda|mamba|micromamba|pyenv) (de)?activate|spack (load|env)")  # fmt: skip
 _CONDAS_HOOK = re.compile(r"""eval\s+"?\$\(\s*'?(\S*?(conda|mamba))'?\s+'?shell[. ]""")
-# As in hook.bash.
-_ENDS_THE_HOOK = re.compile(
-    r"^(builtin )?trap .* (?i:debug|return)$|^hash -p|^set (-\w*v|-o verbose)|^ulimit (.*-\w*f|-\w*n \d{1,3}$)"
-    r"|^(export -n|unset) (.* )?PATH$|^export .*SHELLOPTS|BASH_XTRACEFD"
-)
 _MAKE_THEIR_OPERANDS = ("mkdir", "touch", "tee")
 _EXPRESSIONS = ("binary_expression", "unary_expression", "parenthesized_expression")
 
@@ -85,7 +81,7 @@ class Reader(Sourcing):
     def _simple(self, node: Node) -> Status:
         if self._misread and line_of(node) >= self._misread[0]:
             self._misread_before = self._misread_before or self._misread[1]
-        if node.type != "redirected_statement" and _ENDS_THE_HOOK.search(os.fsdecode(node.text[:1000])):
+        if node.type != "redirected_statement" and ends_the_hook(os.fsdecode(node.text[:1000])):
             self._out_of_reach = self._out_of_reach or f"the hook gives way to {self._place(node)}"
         match node.type:
             case "command":

@@ -6,9 +6,9 @@ import itertools
 import os
 import re
 
-from launchcheck.plan.shell import patterns
 from launchcheck.model.plan import UNKNOWN
 from launchcheck.plan.context import unknown
+from launchcheck.plan.shell import patterns
 from launchcheck.plan.shell.arithmetic import calculate
 from launchcheck.plan.shell.state import ARRAY, VALUE, State, any_words
 from launchcheck.plan.shell.syntax import Node, parse, text_of
@@ -75,7 +75,9 @@ class Words(abc.ABC):
         if not self.sees_files:
             return [any_words() if re.search("[*?]", piece) else word]
         pattern = _as_pattern(piece)
-        if not patterns.is_understood(pattern) or any(self.state.get((VALUE, name)) for name in ("GLOBIGNORE", "BASHOPTS")):
+        if not patterns.is_understood(pattern) or any(
+            self.state.get((VALUE, name)) for name in ("GLOBIGNORE", "BASHOPTS")
+        ):
             return [any_words()]
         found = list(itertools.islice(glob.iglob(pattern, root_dir=self.state.cwd), _MOST_WORDS))
         return [any_words()] if len(found) == _MOST_WORDS else sorted(found) or [word]

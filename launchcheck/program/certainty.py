@@ -32,6 +32,7 @@ class Certainty:
         self.import_gap: str | None = None  # the first change to where modules are found
         self.is_stale = False  # something that runs before the program may rewrite it
         self.may_have_ended = False
+        self.branched_on_input = False  # an argument or a variable has decided a condition
         self.out_of_order = False  # in a loop or a callback, where the values seen need not be those of every run
         self.callbacks: list[Own] = []  # functions that may be called at any time, and have yet to be walked
         self._branches: list[Changes] = []

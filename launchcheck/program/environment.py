@@ -79,6 +79,9 @@ class Environment:
             return None
         return Known(name in self._scope.names, name in self._is_everywhere and not self._scope.exposed)
 
+    def may_have(self, name: str) -> bool:
+        return name in self._scope.names or self._scope.exposed
+
     def set(self, key: Any, value: Any) -> None:
         name = text_of(key)
         if name is None or not key.certain:

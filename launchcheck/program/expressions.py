@@ -148,7 +148,10 @@ class Expressions(Certainty, abc.ABC):
 
     def decide(self, test: ast.expr, value: Any) -> bool | None:
         """Which way a condition goes, if that is certain."""
-        return decided(value) if not self.out_of_order or never_changes(test) else None
+        truth = decided(value) if not self.out_of_order or never_changes(test) else None
+        if truth is not None and isinstance(value, Known) and value.origin:
+            self.branched_on_input = True
+        return truth
 
     def _either(self, node: ast.IfExp, scope: Scope) -> Any:
         truth = self.decide(node.test, self._value(node.test, scope))

@@ -18,6 +18,7 @@ from launchcheck.program.functions import UNKNOWN_ARGUMENTS
 from launchcheck.program.harmless import Touches, only_looks, touched_by, touched_by_method
 from launchcheck.program.parallel import SPAWN, Parallel
 from launchcheck.program.paths import Paths
+from launchcheck.program.peers import Peers
 from launchcheck.program.values import Box, ByRank, Known, Made, Member, Outside, Own, OwnClass, Scope, text_of
 from launchcheck.program.walk import Walk
 
@@ -42,6 +43,7 @@ class Observer:
         self.command_line = CommandLine(walk, self._note, program, self.env.local_rank)
         self.devices = Devices(walk, self._note, self.env.local_rank)
         self.parallel = Parallel(walk, self._note, self.env)
+        self._peers = Peers(walk, plan, self.env)
 
     def _note(self, kind: UseKind, value: str, known: Known = _NO_VALUE, certain: bool = True, **more: Any) -> None:
         walk, is_path = self._walk, kind in PATH_KINDS
@@ -104,6 +106,7 @@ class Observer:
             self.env.lose()
         self.devices.see(call)
         self.parallel.see(call)
+        self._peers.see(call, in_spawned_worker=self.parallel.workers is not None)
         self.command_line.see(call)
         if SPAWN.fullmatch(call.name) and isinstance(call.first("fn"), Own):
             return self._spawn(call)

@@ -187,3 +187,30 @@ def test_reading_ends_at_the_deadline(job):
 def test_calls_that_branch_out_are_not_followed_without_end(job):
     calls = "".join(f"def f{n}():\n f{n + 1}(); f{n + 1}(); f{n + 1}()\n" for n in range(200))
     assert read(job, calls + "def f200(): pass\nf0()").source_read
+
+
+ONE_OF_TWO_HOSTS = "torchrun --nnodes 2 --node-rank 1 --master-addr head --nproc-per-node 1 train.py"
+FIRST_RANK_WRITES = "if os.environ['RANK'] == '0':\n open('rows.csv', 'w')\n"
+FIRST_HOST_WRITES = "if sys.argv[1] == 'first':\n open('rows.csv', 'w')\n"
+MEET = "dist.init_process_group('gloo')"
+
+
+@pytest.mark.parametrize(
+    ("source", "command", "env", "is_certain"),
+    [
+        (FIRST_RANK_WRITES + MEET, "python train.py", {"RANK": "1", "WORLD_SIZE": "2"}, False),
+        ("import horovod.torch as hvd\nhvd.init()", "python train.py", {"HOROVOD_RANK": "1"}, False),
+        ("dist.init_process_group('gloo', 'tcp://head:1', rank=1, world_size=2)", "python train.py", {}, False),
+        (FIRST_HOST_WRITES + MEET, ONE_OF_TWO_HOSTS + " second", {}, False),
+        (FIRST_RANK_WRITES + MEET, ONE_OF_TWO_HOSTS, {}, False),
+        (MEET, ONE_OF_TWO_HOSTS, {}, True),
+        (FIRST_HOST_WRITES + MEET, "torchrun --standalone --nproc-per-node 2 train.py second", {}, True),
+        (MEET, "python train.py", {"RANK": "0", "WORLD_SIZE": "1"}, True),
+        ("dist.init_process_group('gloo', 'tcp://head:1', rank=0, world_size=1)", "python train.py", {}, True),
+        ("", "python train.py", {"RANK": "1", "WORLD_SIZE": "2"}, True),
+    ],
+)
+def test_a_rank_that_another_command_starts_may_write_the_file(job, source, command, env, is_certain):
+    job.using("torch").write("train.py", f"{HEAD}{source}\nopen('rows.csv')")
+    errors = [each["code"] for each in job.plan(command, **env).findings if each["severity"] == "error"]
+    assert errors == (["data-path-missing"] if is_certain else [])

@@ -66,6 +66,13 @@ _ONLY_IMPORT = """
     lightning.pytorch.cli pytorch_lightning.cli wandb.agent horovod.run mpi4py.MPI.COMM_WORLD.Abort
     operator.attrgetter operator.methodcaller operator.setitem operator.delitem psutil.Process
 """
+# Importing these packages puts their bundled copies of other modules on sys.path.
+# Sources: setuptools/_vendor in releases 71 to 80, and ray/thirdparty_files.
+_VENDORED_BY_SETUPTOOLS = frozenset({
+    "autocommand", "backports", "importlib_metadata", "importlib_resources", "inflect", "jaraco", "more_itertools",
+    "ordered_set", "packaging", "platformdirs", "tomli", "typeguard", "typing_extensions", "wheel", "zipp",
+})  # fmt: skip
+_VENDORED_BY_RAY = frozenset({"colorama", "psutil", "setproctitle"})
 _UNSAFE_BUILTINS = "exec eval compile __import__ globals locals vars breakpoint exit quit SystemExit help open input"
 
 _TABLE = {
@@ -109,6 +116,13 @@ _ONLY_LOOKS = re.compile(
 def is_known_package(top: str) -> bool:
     """Whether importing it is harmless."""
     return top in _PACKAGES or top in sys.stdlib_module_names
+
+
+def may_supply(package: str, module: str) -> bool:
+    """Whether importing an installed package may make a missing module importable. Any of them may import setuptools."""
+    if package == module or package in sys.stdlib_module_names:
+        return False
+    return module in _VENDORED_BY_SETUPTOOLS or (package == "ray" and module in _VENDORED_BY_RAY)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -11,7 +11,7 @@ from launchcheck.model.program import Import, Use, UseKind
 from launchcheck.program.certainty import Ended
 from launchcheck.program.expressions import UNREAD
 from launchcheck.program.functions import Functions
-from launchcheck.program.harmless import Touches
+from launchcheck.program.harmless import Touches, may_supply
 from launchcheck.program.import_path import ImportPath
 from launchcheck.program.sources import Source, Sources
 from launchcheck.program.values import Known, Outside, Own, OwnClass, Scope
@@ -35,6 +35,7 @@ class Walk(Functions):
         self._main, self._sources = main, sources
         self._modules: dict[str, Scope] = {}
         self._steps = 0
+        self._known_packages: dict[str, None] = {}  # the installed ones that have been imported, in order
 
     def spend(self, steps: int) -> bool:
         self._steps += steps
@@ -152,7 +153,9 @@ class Walk(Functions):
     def _import_installed(self, module: str, names: Sequence[str] = ()) -> None:
         self._note_import(module, names)
         top = module.partition(".")[0]
-        if not self.path.is_trusted(top):
+        if self.path.is_trusted(top):
+            self._known_packages[top] = None
+        else:
             self.touch(Touches.ANYTHING, f"import {module}")
             if self.path.may_set_variables(top):
                 self.observer.lose_variables()
@@ -164,9 +167,14 @@ class Walk(Functions):
             if name.startswith("__"):  # __main__, or an alias that a package has made
                 continue
             if name not in self.imports or self.on_main_way > self.imports[name].certain:
-                self.imports[name] = Import(
-                    name, self.on_main_way, file, self.place(), self.files_gap or self.import_gap
-                )
+                after = self.files_gap or self.import_gap or self._supplier_of(parts[0])
+                self.imports[name] = Import(name, self.on_main_way, file, self.place(), after)
+
+    def _supplier_of(self, module: str) -> str | None:
+        for package in self._known_packages:
+            if may_supply(package, module):
+                return f"import {package}, which may bring a copy of {module}"
+        return None
 
     def _package(self, folder: str) -> Any:
         return self._load([os.path.basename(folder)], [os.path.dirname(folder)])

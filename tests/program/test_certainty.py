@@ -214,3 +214,19 @@ def test_a_rank_that_another_command_starts_may_write_the_file(job, source, comm
     job.using("torch").write("train.py", f"{HEAD}{source}\nopen('rows.csv')")
     errors = [each["code"] for each in job.plan(command, **env).findings if each["severity"] == "error"]
     assert errors == (["data-path-missing"] if is_certain else [])
+
+
+@pytest.mark.parametrize(
+    ("source", "module", "may_be_supplied"),
+    [
+        ("import torch.utils.cpp_extension", "packaging", True),
+        ("import deepspeed", "more_itertools", True),
+        ("import ray", "psutil", True),
+        ("import torch", "psutil", False),
+        ("import json", "packaging", False),
+    ],
+)
+def test_a_package_may_supply_a_vendored_module(job, source, module, may_be_supplied):
+    program = Program("script", str(job.write("train.py", f"{source}\nimport {module}")))
+    imports = read_program(Plan((), program=program), {}, str(job.folder)).imports
+    assert [bool(each.after) for each in imports if each.module == module] == [may_be_supplied]

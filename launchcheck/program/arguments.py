@@ -50,7 +50,6 @@ class Parser:
         self._real = _Quiet(add_help=False, allow_abbrev=abbreviates != Known(False), conflict_handler="resolve")
         if keywords.get("add_help") != Known(False):
             self._add_help(["-h", "--help"])
-        self._keeps_given_values = True
         self._places: dict[str, str] = {}
         self._opaque: set[str] = set()  # those whose type is not followed
         self._unknown_defaults: set[str] = set()
@@ -76,7 +75,6 @@ class Parser:
                     self._set_default(dest, value if is_sure else None)
             elif name not in _HARMLESS:
                 self.whole = False
-                self._keeps_given_values &= name == "add_subparsers"
         except (TypeError, ValueError, IndexError, argparse.ArgumentError):
             self.whole = False
         return None
@@ -156,7 +154,7 @@ class Parser:
                 names[dest] = None
             elif any(other.get(dest) != value for other in each_rank):
                 is_plain = not isinstance(each_rank[0][dest], list)
-                names[dest] = by_rank([other[dest] for other in each_rank]) if is_plain else None
+                names[dest] = by_rank([other[dest] for other in each_rank], self.whole) if is_plain else None
             else:
                 names[dest] = self._value(dest, value, flags, spelled)
         return Scope(names), left_over
@@ -170,7 +168,5 @@ class Parser:
             origin = f"the default of {flag} ({self._places.get(dest, self.place)})"
         else:
             origin = f"{flag} {value}" if flags else f"the argument {value}"
-        found: Known | Box | None = boxed(
-            Known(value, self.whole or (given and bool(flags) and self._keeps_given_values), origin, flag)
-        )
+        found: Known | Box | None = boxed(Known(value, self.whole, origin, flag))
         return found

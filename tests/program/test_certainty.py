@@ -230,3 +230,16 @@ def test_a_package_may_supply_a_vendored_module(job, source, module, may_be_supp
     program = Program("script", str(job.write("train.py", f"{source}\nimport {module}")))
     imports = read_program(Plan((), program=program), {}, str(job.folder)).imports
     assert [bool(each.after) for each in imports if each.module == module] == [may_be_supplied]
+
+
+@pytest.mark.parametrize(
+    ("options", "more", "kinds"),
+    [
+        ("fromfile_prefix_chars='@'", "", set()),
+        ("", "p.add_argument('--fast', dest=str(torch.rand(1)))", set()),
+        ("description='trains'", "", {"read"}),
+    ],
+)
+def test_a_parser_that_is_followed_in_part_gives_no_certain_value(job, options, more, kinds):
+    source = f"p = argparse.ArgumentParser({options})\np.add_argument('--data')\n{more}\nopen(p.parse_args().data)"
+    assert certain(read(job, source, "--data", "@rows.csv")) == kinds

@@ -38,6 +38,7 @@ class Certainty:
         self._branches: list[Changes] = []
         self._expected = 0
         self.skips_asserts = False
+        self.iterated: set[ast.AST] = set()  # expressions whose value is looped over at once
         self.asserted: ast.AST | None = None  # the test of the `assert` that is being walked
 
     def place(self, node: ast.AST | None = None) -> str:

@@ -195,6 +195,8 @@ class Expressions(Certainty, abc.ABC):
 
     def _comprehension(self, node: _Comprehension, scope: Scope) -> Any:
         first = node.generators[0]
+        if not isinstance(node, ast.GeneratorExp):
+            self.iterated.add(first.iter)
         is_plain = isinstance(node, ast.ListComp) and len(node.generators) == 1 and not first.ifs
         items = self._items(self._value(first.iter, scope), MOST_ITEMS if is_plain and not self.out_of_order else -1)
         inner = self.new_scope({}, scope)

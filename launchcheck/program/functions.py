@@ -25,6 +25,7 @@ _TRANSPARENT = frozenset({
 })  # fmt: skip
 _PLAIN_BASES = ("object", "abc.ABC")
 _CALL_FEW_METHODS = ("torch.nn.", "torch.utils.data.")  # bases that call only `forward` and the __special__ ones
+_CONSUME_AN_ITERATOR = tuple(map(Outside, ("list", "tuple", "set", "sorted", "next")))
 UNKNOWN_ARGUMENTS = {"**": None}
 
 
@@ -89,6 +90,8 @@ class Functions(Statements):
 
     def _call(self, node: ast.Call, scope: Scope) -> Any:
         callee = self._callee(node.func, scope)
+        if callee in _CONSUME_AN_ITERATOR:
+            self.iterated.update(node.args[:1])
         arguments, complete = self._spread(node.args, scope)
         keywords = {each.arg: self._value(each.value, scope) for each in node.keywords if each.arg}
         for each in (each for each in node.keywords if not each.arg):

@@ -104,6 +104,8 @@ class Paths:
         kind, value = _read_by(call)
         if call.node is self._walk.asserted and re.fullmatch("exists|is_?(file|dir)", call.last_word):
             kind, value = "read", call.first() if call.name else call.owner
+        if kind and call.method == "iterdir" and call.node not in self._walk.iterated:
+            kind = "search"  # before Python 3.13 it is a generator, which reads nothing until it is looped over
         if kind:
             self._read(kind, value)
             return not re.fullmatch(r"[0-9]+|/dev/.*", str(getattr(value, "value", "")))  # there it may wait

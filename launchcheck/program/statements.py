@@ -146,6 +146,7 @@ class Statements(Expressions):
         return self._one_of_the_blocks([*(case.body for case in node.cases), []], scope)
 
     def _for(self, node: ast.For | ast.AsyncFor, scope: Scope) -> Flow:
+        self.iterated.add(node.iter)
         over = self._value(node.iter, scope)
         items = self._items(over, -1 if self.out_of_order else _MOST_ROUNDS)
         jumps = items and any(isinstance(each, ast.Break | ast.Continue | ast.Return) for each in own_nodes(node.body))

@@ -243,3 +243,18 @@ def test_a_package_may_supply_a_vendored_module(job, source, module, may_be_supp
 def test_a_parser_that_is_followed_in_part_gives_no_certain_value(job, options, more, kinds):
     source = f"p = argparse.ArgumentParser({options})\np.add_argument('--data')\n{more}\nopen(p.parse_args().data)"
     assert certain(read(job, source, "--data", "@rows.csv")) == kinds
+
+
+@pytest.mark.parametrize(
+    ("source", "kinds"),
+    [
+        ("later = {}", set()),
+        ("later = (each.name for each in {})", set()),
+        ("later = map(str, {})", set()),
+        ("for each in {}: pass", {"list"}),
+        ("names = [each.name for each in {}]", {"list"}),
+        ("sorted({})", {"list"}),
+    ],
+)
+def test_a_lazy_listing_reads_only_when_it_is_looped_over(job, source, kinds):
+    assert certain(read(job, "import pathlib\n" + source.format("pathlib.Path('part5').iterdir()"))) == kinds

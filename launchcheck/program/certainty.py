@@ -35,6 +35,7 @@ class Certainty:
         self.branched_on_input = False  # an argument or a variable has decided a condition
         self.out_of_order = False  # in a loop or a callback, where the values seen need not be those of every run
         self.callbacks: list[Own] = []  # functions that may be called at any time, and have yet to be walked
+        self.escaped_names: set[str] = set()  # installed functions and methods that were handed on as values
         self._branches: list[Changes] = []
         self._expected = 0
         self.skips_asserts = False
@@ -145,7 +146,10 @@ class Certainty:
         """Code that is not followed has these. It may change the objects, and call the functions."""
         waiting = list(values)
         while waiting:
-            match value := waiting.pop():
+            value = waiting.pop()
+            if isinstance(value, Outside | Member):
+                self.escaped_names.add(value.name)
+            match value:
                 case Own():
                     self.callbacks.append(value)
                 case Outside():

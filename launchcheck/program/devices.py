@@ -7,6 +7,7 @@ from typing import Any
 
 from launchcheck.model.program import DeviceChoice, TrainerSize, UseKind
 from launchcheck.program.calls import Call, Note
+from launchcheck.program.harmless import may_pick_the_device
 from launchcheck.program.values import Box, ByRank, Known, Made, Member, Outside, Scope, doubted
 from launchcheck.program.walk import Walk
 
@@ -40,6 +41,7 @@ class Devices:
     def __init__(self, walk: Walk, note: Note, local_rank: Known | ByRank) -> None:
         self._walk, self._note, self._local_rank = walk, note, local_rank
         self.lost_one = False  # some call was given a device that could not be followed
+        self.may_be_set_unseen = False  # a call may have picked the current GPU by itself
         self._choices: dict[bool, DeviceChoice] = {}
         self._ordinals: set[tuple[int | None, ...]] = set()  # of each local rank, for each line that picks one
 
@@ -52,12 +54,20 @@ class Devices:
         known = tuple(each for each in ordinals if each is not None)
         return replace(choice, ordinals=known) if known == ordinals else choice
 
+    @property
+    def are_all_followed(self) -> bool:
+        """Whether every line that picks a device has been noted."""
+        setter_escaped = any(map(may_pick_the_device, self._walk.escaped_names))
+        return not (self.lost_one or self.may_be_set_unseen or setter_escaped)
+
     def see(self, call: Call) -> None:
         if TRAINER.fullmatch(call.name):
             self._trainer(call)
         maker = _maker(call.owner)
         moves = call.method in ("to", "cuda") and (maker is None or maker.startswith(("torch", "transformers", "timm")))
         sets = bool(_SETS_THE_DEVICE.fullmatch(call.name))
+        if not sets and may_pick_the_device(call.name or call.method):
+            self.may_be_set_unseen = True
         may_move_nothing = bool(_HOLDS_NO_TENSOR.search(maker)) if maker else self._walk.defines(call.method)
         if isinstance(call.owner, Scope):
             may_move_nothing = all(isinstance(each, Known) for each in call.owner.names.values())

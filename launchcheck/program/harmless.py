@@ -111,6 +111,24 @@ _ONLY_LOOKS = re.compile(
     r"|(json|yaml|pprint)\.(\w*dumps?|pprint|pformat|pp)|torch\.save|os\.path\.\w+|subprocess\.\w+"
     r"|((logging|loguru\.logger)\.|\.)(debug|info|warning|warn|error|critical|format|join)"
 )
+# The parts of torch.distributed that leave the current GPU as it is. Others, such as a device mesh, set it by local rank.
+_KEEPS_THE_DEVICE = re.compile(
+    r"torch\.distributed\.(distributed_c10d\.)?("
+    r"(init|destroy)_process_group|new_(group|subgroups\w*)|(get|is)_\w+|(monitored_)?barrier|P2POp|batch_isend_irecv"
+    r"|(all_reduce|all_gather|all_to_all|broadcast|gather|scatter|reduce|i?send|i?recv)\w*|\w*Store"
+    r"|(ReduceOp|reduce_op|group|GroupMember|Backend|ProcessGroup\w*|elastic|nn|optim|algorithms)(\..+)?)"
+)
+_SETS_THE_DEVICE = re.compile(
+    r"(.*[._])?(set_?[dD]evice\w*|set_default_device|set_stream)"
+    r"|torch\.(cuda|accelerator)(\.(device|device_index|device_of|stream|StreamContext))?"
+)
+
+
+def may_pick_the_device(name: str) -> bool:
+    """Whether this function or method may change the current GPU."""
+    if name.startswith("torch.distributed."):
+        return not _KEEPS_THE_DEVICE.fullmatch(name)
+    return bool(_SETS_THE_DEVICE.fullmatch(name))
 
 
 def is_known_package(top: str) -> bool:

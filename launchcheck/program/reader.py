@@ -118,7 +118,7 @@ def _read(plan: Plan, program: Program, env: Mapping[str, str], cwd: str, source
         source_read=True,
         gap=gap,
         device_choice=observer.devices.choice,
-        follows_devices=not observer.devices.lost_one and not (gap and "set_device" in sources.words),
+        follows_devices=observer.devices.are_all_followed and not (gap and "set_device" in sources.words),
         changes_import_path=observer.changes_import_path,
         group=_group(program, observer, sources, gap),
         workers=observer.parallel.workers,

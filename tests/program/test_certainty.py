@@ -258,3 +258,22 @@ def test_a_parser_that_is_followed_in_part_gives_no_certain_value(job, options, 
 )
 def test_a_lazy_listing_reads_only_when_it_is_looped_over(job, source, kinds):
     assert certain(read(job, "import pathlib\n" + source.format("pathlib.Path('part5').iterdir()"))) == kinds
+
+
+@pytest.mark.parametrize(
+    ("source", "is_followed"),
+    [
+        ("dist.init_device_mesh('cuda', (2,))", False),
+        ("dist.fsdp.fully_shard(torch.nn.Linear(1, 1))", False),
+        ("from torch.distributed import DeviceMesh as Mesh\nMesh('cuda', [0, 1])", False),
+        ("from torch.distributed._composable.fsdp import fully_shard\nfully_shard(torch.nn.Linear(1, 1))", False),
+        ("from torch.cuda import set_device as pick\nlist(map(pick, [dist.get_node_local_rank()]))", False),
+        ("functools.partial(torch.cuda.set_device, dist.get_node_local_rank())()", False),
+        ("torch.get_device_module().set_device(dist.get_node_local_rank())", False),
+        ("dist.all_reduce(torch.ones(1), op=dist.ReduceOp.SUM, group=dist.group.WORLD)\ndist.barrier()", True),
+        ("torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(dist.get_world_size(), 1))", True),
+    ],
+)
+def test_a_call_that_may_pick_the_gpu_by_itself(job, source, is_followed):
+    program = read(job, f"dist.init_process_group('nccl')\n{source}\ntorch.ones(1).cuda()")
+    assert program.follows_devices == is_followed

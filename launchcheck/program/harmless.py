@@ -122,6 +122,17 @@ _SETS_THE_DEVICE = re.compile(
     r"(.*[._])?(set_?[dD]evice\w*|set_default_device|set_stream)"
     r"|torch\.(cuda|accelerator)(\.(device|device_index|device_of|stream|StreamContext))?"
 )
+# Context managers that let an error through, and under which a call still does what it says. FakeTensorMode is not one.
+_HARMLESS_MANAGERS = re.compile(
+    r"open|(tempfile|tqdm|filelock|gzip|h5py|tarfile|zipfile)\..+"
+    r"|torch\.(\w+\.)*(no_grad|enable_grad|set_grad_enabled|inference_mode|autocast|(set_)?detect_anomaly|fork_rng"
+    r"|profile|record_function|emit_nvtx|sdpa?_kernel|SummaryWriter|DistributedDataParallel)"
+    r"|torch\.cuda\.(device|stream|nvtx\.range)|torch\.backends\.\w+\.flags"
+)
+
+
+def is_harmless_manager(maker: str) -> bool:
+    return bool(_HARMLESS_MANAGERS.fullmatch(maker))
 
 
 def may_pick_the_device(name: str) -> bool:

@@ -15,7 +15,7 @@ from launchcheck.program.command_line import CommandLine
 from launchcheck.program.devices import Devices, count_in
 from launchcheck.program.environment import Environment
 from launchcheck.program.functions import UNKNOWN_ARGUMENTS
-from launchcheck.program.harmless import Touches, only_looks, touched_by, touched_by_method
+from launchcheck.program.harmless import Touches, is_harmless_manager, only_looks, touched_by, touched_by_method
 from launchcheck.program.parallel import SPAWN, Parallel
 from launchcheck.program.paths import Paths
 from launchcheck.program.peers import Peers
@@ -169,6 +169,14 @@ class Observer:
             return Touches.ANYTHING if isinstance(call.first(), Outside) else Touches.NOTHING
         if call.name:
             return touched_by(call.name)
+        if call.method in ("__enter__", "enter_context"):
+            manager = call.first("cm") or call.owner
+            if (
+                isinstance(manager, Made)
+                and manager.maker.startswith("torch.")
+                and not is_harmless_manager(manager.maker)
+            ):
+                return Touches.ANYTHING  # where it ends is not followed
         if not call.method or isinstance(call.owner, Box | ByRank) or text_of(call.owner) is not None:
             return Touches.NOTHING
         return touched_by_method(call.owner.maker if isinstance(call.owner, Made) else None, call.method)

@@ -9,12 +9,11 @@ from typing import Any
 
 from launchcheck.program.certainty import Ended
 from launchcheck.program.expressions import Expressions
-from launchcheck.program.harmless import Touches
+from launchcheck.program.harmless import Touches, is_harmless_manager
 from launchcheck.program.syntax import is_for_ctrl_c, lets_errors_through, never_changes, own_nodes
 from launchcheck.program.values import Box, Made, Scope
 
 _MOST_ROUNDS = 4  # of a loop that is walked round by round
-_KEEP_ERRORS = ("open", "torch.", "tempfile.", "tqdm.", "filelock.", "gzip.", "h5py.", "tarfile.", "zipfile.")
 
 
 class Flow(Enum):
@@ -182,8 +181,8 @@ class Statements(Expressions):
         for place, item in enumerate(node.items):
             manager = self._value(item.context_expr, scope)
             self._assign(item.optional_vars, manager if isinstance(manager, Made) else self._lose(manager), scope)
-            if not (isinstance(manager, Made) and manager.maker.startswith(_KEEP_ERRORS)):
-                # It may swallow an error of the body's, or of the managers after it.
+            if not (isinstance(manager, Made) and is_harmless_manager(manager.maker)):
+                # It may swallow or prevent an error in the body, or in the managers after it.
                 rest = ast.copy_location(ast.With(node.items[place + 1 :], node.body), node)
                 return self._one_of_the_blocks([[rest], []], scope)
         return self._block(node.body, scope)

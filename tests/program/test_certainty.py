@@ -277,3 +277,19 @@ def test_a_lazy_listing_reads_only_when_it_is_looped_over(job, source, kinds):
 def test_a_call_that_may_pick_the_gpu_by_itself(job, source, is_followed):
     program = read(job, f"dist.init_process_group('nccl')\n{source}\ntorch.ones(1).cuda()")
     assert program.follows_devices == is_followed
+
+
+@pytest.mark.parametrize(
+    ("manager", "kinds"),
+    [
+        ("torch._subclasses.FakeTensorMode()", set()),
+        ("torch.overrides.TorchFunctionMode()", set()),
+        ("torch.no_grad()", {"device"}),
+        ("torch.cuda.amp.autocast()", {"device"}),
+    ],
+)
+def test_only_a_harmless_context_manager_keeps_it_inside(job, manager, kinds):
+    use = "torch.empty(1, device='cuda:5')"
+    assert certain(read(job, f"with {manager}:\n {use}")) == kinds
+    assert certain(read(job, f"import contextlib\ncontextlib.ExitStack().enter_context({manager})\n{use}")) == kinds
+    assert certain(read(job, f"with {manager}:\n pass\n{use}")) == {"device"}

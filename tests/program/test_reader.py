@@ -1,6 +1,6 @@
 import pytest
 
-from launchcheck.model.plan import Plan, Rank
+from launchcheck.model.plan import Plan, Rank, Traits
 from launchcheck.model.program import Program
 from launchcheck.program.reader import read_program
 
@@ -10,7 +10,8 @@ def read(job, source, **others):
         job.write(name.replace("__", "/", 1) + ".py", text)
     program = Program("script", str(job.write("train.py", source)), search_path=str(job.folder))
     ranks = tuple(Rank(each, each, "node1", {"LOCAL_RANK": str(each)}) for each in range(4))
-    return read_program(Plan((), "horovodrun", 4, ranks, program), {}, str(job.folder))
+    plan = Plan((), "horovodrun", 4, ranks, program, traits=Traits(serves_horovod=True))
+    return read_program(plan, {}, str(job.folder))
 
 
 @pytest.mark.parametrize(

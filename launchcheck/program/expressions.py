@@ -148,7 +148,10 @@ class Expressions(Certainty, abc.ABC):
 
     def decide(self, test: ast.expr, value: Any) -> bool | None:
         """Which way a condition goes, if that is certain."""
-        return decided(value) if not self.out_of_order or never_changes(test) else None
+        truth = decided(value) if not self.out_of_order or never_changes(test) else None
+        if truth is not None and isinstance(value, Known) and value.origin:
+            self.branched_on_input = True
+        return truth
 
     def _either(self, node: ast.IfExp, scope: Scope) -> Any:
         truth = self.decide(node.test, self._value(node.test, scope))
@@ -192,6 +195,8 @@ class Expressions(Certainty, abc.ABC):
 
     def _comprehension(self, node: _Comprehension, scope: Scope) -> Any:
         first = node.generators[0]
+        if not isinstance(node, ast.GeneratorExp):
+            self.iterated.add(first.iter)
         is_plain = isinstance(node, ast.ListComp) and len(node.generators) == 1 and not first.ifs
         items = self._items(self._value(first.iter, scope), MOST_ITEMS if is_plain and not self.out_of_order else -1)
         inner = self.new_scope({}, scope)

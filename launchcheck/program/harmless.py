@@ -66,6 +66,13 @@ _ONLY_IMPORT = """
     lightning.pytorch.cli pytorch_lightning.cli wandb.agent horovod.run mpi4py.MPI.COMM_WORLD.Abort
     operator.attrgetter operator.methodcaller operator.setitem operator.delitem psutil.Process
 """
+# Importing these packages puts their bundled copies of other modules on sys.path.
+# Sources: setuptools/_vendor in releases 71 to 80, and ray/thirdparty_files.
+_VENDORED_BY_SETUPTOOLS = frozenset({
+    "autocommand", "backports", "importlib_metadata", "importlib_resources", "inflect", "jaraco", "more_itertools",
+    "ordered_set", "packaging", "platformdirs", "tomli", "typeguard", "typing_extensions", "wheel", "zipp",
+})  # fmt: skip
+_VENDORED_BY_RAY = frozenset({"colorama", "psutil", "setproctitle"})
 _UNSAFE_BUILTINS = "exec eval compile __import__ globals locals vars breakpoint exit quit SystemExit help open input"
 
 _TABLE = {
@@ -104,11 +111,47 @@ _ONLY_LOOKS = re.compile(
     r"|(json|yaml|pprint)\.(\w*dumps?|pprint|pformat|pp)|torch\.save|os\.path\.\w+|subprocess\.\w+"
     r"|((logging|loguru\.logger)\.|\.)(debug|info|warning|warn|error|critical|format|join)"
 )
+# The parts of torch.distributed that leave the current GPU as it is. Others, such as a device mesh, set it by local rank.
+_KEEPS_THE_DEVICE = re.compile(
+    r"torch\.distributed\.(distributed_c10d\.)?("
+    r"(init|destroy)_process_group|new_(group|subgroups\w*)|(get|is)_\w+|(monitored_)?barrier|P2POp|batch_isend_irecv"
+    r"|(all_reduce|all_gather|all_to_all|broadcast|gather|scatter|reduce|i?send|i?recv)\w*|\w*Store"
+    r"|(ReduceOp|reduce_op|group|GroupMember|Backend|ProcessGroup\w*|elastic|nn|optim|algorithms)(\..+)?)"
+)
+_SETS_THE_DEVICE = re.compile(
+    r"(.*[._])?(set_?[dD]evice\w*|set_default_device|set_stream)"
+    r"|torch\.(cuda|accelerator)(\.(device|device_index|device_of|stream|StreamContext))?"
+)
+# Context managers that let an error through, and under which a call still does what it says. FakeTensorMode is not one.
+_HARMLESS_MANAGERS = re.compile(
+    r"open|(tempfile|tqdm|filelock|gzip|h5py|tarfile|zipfile)\..+"
+    r"|torch\.(\w+\.)*(no_grad|enable_grad|set_grad_enabled|inference_mode|autocast|(set_)?detect_anomaly|fork_rng"
+    r"|profile|record_function|emit_nvtx|sdpa?_kernel|SummaryWriter|DistributedDataParallel)"
+    r"|torch\.cuda\.(device|stream|nvtx\.range)|torch\.backends\.\w+\.flags"
+)
+
+
+def is_harmless_manager(maker: str) -> bool:
+    return bool(_HARMLESS_MANAGERS.fullmatch(maker))
+
+
+def may_pick_the_device(name: str) -> bool:
+    """Whether this function or method may change the current GPU."""
+    if name.startswith("torch.distributed."):
+        return not _KEEPS_THE_DEVICE.fullmatch(name)
+    return bool(_SETS_THE_DEVICE.fullmatch(name))
 
 
 def is_known_package(top: str) -> bool:
     """Whether importing it is harmless."""
     return top in _PACKAGES or top in sys.stdlib_module_names
+
+
+def may_supply(package: str, module: str) -> bool:
+    """Whether importing an installed package may make a missing module importable. Any of them may import setuptools."""
+    if package == module or package in sys.stdlib_module_names:
+        return False
+    return module in _VENDORED_BY_SETUPTOOLS or (package == "ray" and module in _VENDORED_BY_RAY)
 
 
 @functools.lru_cache(maxsize=4096)

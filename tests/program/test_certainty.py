@@ -187,3 +187,109 @@ def test_reading_ends_at_the_deadline(job):
 def test_calls_that_branch_out_are_not_followed_without_end(job):
     calls = "".join(f"def f{n}():\n f{n + 1}(); f{n + 1}(); f{n + 1}()\n" for n in range(200))
     assert read(job, calls + "def f200(): pass\nf0()").source_read
+
+
+ONE_OF_TWO_HOSTS = "torchrun --nnodes 2 --node-rank 1 --master-addr head --nproc-per-node 1 train.py"
+FIRST_RANK_WRITES = "if os.environ['RANK'] == '0':\n open('rows.csv', 'w')\n"
+FIRST_HOST_WRITES = "if sys.argv[1] == 'first':\n open('rows.csv', 'w')\n"
+MEET = "dist.init_process_group('gloo')"
+
+
+@pytest.mark.parametrize(
+    ("source", "command", "env", "is_certain"),
+    [
+        (FIRST_RANK_WRITES + MEET, "python train.py", {"RANK": "1", "WORLD_SIZE": "2"}, False),
+        ("import horovod.torch as hvd\nhvd.init()", "python train.py", {"HOROVOD_RANK": "1"}, False),
+        ("dist.init_process_group('gloo', 'tcp://head:1', rank=1, world_size=2)", "python train.py", {}, False),
+        (FIRST_HOST_WRITES + MEET, ONE_OF_TWO_HOSTS + " second", {}, False),
+        (FIRST_RANK_WRITES + MEET, ONE_OF_TWO_HOSTS, {}, False),
+        (MEET, ONE_OF_TWO_HOSTS, {}, True),
+        (FIRST_HOST_WRITES + MEET, "torchrun --standalone --nproc-per-node 2 train.py second", {}, True),
+        (MEET, "python train.py", {"RANK": "0", "WORLD_SIZE": "1"}, True),
+        ("dist.init_process_group('gloo', 'tcp://head:1', rank=0, world_size=1)", "python train.py", {}, True),
+        ("", "python train.py", {"RANK": "1", "WORLD_SIZE": "2"}, True),
+    ],
+)
+def test_a_rank_that_another_command_starts_may_write_the_file(job, source, command, env, is_certain):
+    job.using("torch").write("train.py", f"{HEAD}{source}\nopen('rows.csv')")
+    errors = [each["code"] for each in job.plan(command, **env).findings if each["severity"] == "error"]
+    assert errors == (["data-path-missing"] if is_certain else [])
+
+
+@pytest.mark.parametrize(
+    ("source", "module", "may_be_supplied"),
+    [
+        ("import torch.utils.cpp_extension", "packaging", True),
+        ("import deepspeed", "more_itertools", True),
+        ("import ray", "psutil", True),
+        ("import torch", "psutil", False),
+        ("import json", "packaging", False),
+    ],
+)
+def test_a_package_may_supply_a_vendored_module(job, source, module, may_be_supplied):
+    program = Program("script", str(job.write("train.py", f"{source}\nimport {module}")))
+    imports = read_program(Plan((), program=program), {}, str(job.folder)).imports
+    assert [bool(each.after) for each in imports if each.module == module] == [may_be_supplied]
+
+
+@pytest.mark.parametrize(
+    ("options", "more", "kinds"),
+    [
+        ("fromfile_prefix_chars='@'", "", set()),
+        ("", "p.add_argument('--fast', dest=str(torch.rand(1)))", set()),
+        ("description='trains'", "", {"read"}),
+    ],
+)
+def test_a_parser_that_is_followed_in_part_gives_no_certain_value(job, options, more, kinds):
+    source = f"p = argparse.ArgumentParser({options})\np.add_argument('--data')\n{more}\nopen(p.parse_args().data)"
+    assert certain(read(job, source, "--data", "@rows.csv")) == kinds
+
+
+@pytest.mark.parametrize(
+    ("source", "kinds"),
+    [
+        ("later = {}", set()),
+        ("later = (each.name for each in {})", set()),
+        ("later = map(str, {})", set()),
+        ("for each in {}: pass", {"list"}),
+        ("names = [each.name for each in {}]", {"list"}),
+        ("sorted({})", {"list"}),
+    ],
+)
+def test_a_lazy_listing_reads_only_when_it_is_looped_over(job, source, kinds):
+    assert certain(read(job, "import pathlib\n" + source.format("pathlib.Path('part5').iterdir()"))) == kinds
+
+
+@pytest.mark.parametrize(
+    ("source", "is_followed"),
+    [
+        ("dist.init_device_mesh('cuda', (2,))", False),
+        ("dist.fsdp.fully_shard(torch.nn.Linear(1, 1))", False),
+        ("from torch.distributed import DeviceMesh as Mesh\nMesh('cuda', [0, 1])", False),
+        ("from torch.distributed._composable.fsdp import fully_shard\nfully_shard(torch.nn.Linear(1, 1))", False),
+        ("from torch.cuda import set_device as pick\nlist(map(pick, [dist.get_node_local_rank()]))", False),
+        ("functools.partial(torch.cuda.set_device, dist.get_node_local_rank())()", False),
+        ("torch.get_device_module().set_device(dist.get_node_local_rank())", False),
+        ("dist.all_reduce(torch.ones(1), op=dist.ReduceOp.SUM, group=dist.group.WORLD)\ndist.barrier()", True),
+        ("torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(dist.get_world_size(), 1))", True),
+    ],
+)
+def test_a_call_that_may_pick_the_gpu_by_itself(job, source, is_followed):
+    program = read(job, f"dist.init_process_group('nccl')\n{source}\ntorch.ones(1).cuda()")
+    assert program.follows_devices == is_followed
+
+
+@pytest.mark.parametrize(
+    ("manager", "kinds"),
+    [
+        ("torch._subclasses.FakeTensorMode()", set()),
+        ("torch.overrides.TorchFunctionMode()", set()),
+        ("torch.no_grad()", {"device"}),
+        ("torch.cuda.amp.autocast()", {"device"}),
+    ],
+)
+def test_only_a_harmless_context_manager_keeps_it_inside(job, manager, kinds):
+    use = "torch.empty(1, device='cuda:5')"
+    assert certain(read(job, f"with {manager}:\n {use}")) == kinds
+    assert certain(read(job, f"import contextlib\ncontextlib.ExitStack().enter_context({manager})\n{use}")) == kinds
+    assert certain(read(job, f"with {manager}:\n pass\n{use}")) == {"device"}

@@ -2,32 +2,47 @@
 
 import argparse
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from launchcheck.model.plan import UNKNOWN
-from launchcheck.program.values import Box, ByRank, Known, Outside, Scope, boxed, by_rank, computed
+from launchcheck.program.calls import MORE_ARGUMENTS
+from launchcheck.program.folding import computed, from_constant
+from launchcheck.program.values import ByRank, External, Known, Scope, by_rank
 
 _TYPES = {"int": int, "float": float, "str": str, "pathlib.Path": PurePosixPath}
 _SHAPE = ("nargs", "dest", "const")  # without these it is not known which words an argument takes
 _GROUPS = ("add_argument_group", "add_mutually_exclusive_group")
 _HARMLESS = ("print_help", "print_usage", "format_help", "get_default")
-_CHANGE_THE_PARSING = {"parents", "fromfile_prefix_chars", "prefix_chars", "argument_default", "exit_on_error", "**"}
-_YES_OR_NO = Outside("argparse.BooleanOptionalAction")
+_CHANGE_THE_PARSING = {
+    "parents",
+    "fromfile_prefix_chars",
+    "prefix_chars",
+    "argument_default",
+    "exit_on_error",
+    MORE_ARGUMENTS,
+}
+_BOOLEAN_ACTION = External("argparse.BooleanOptionalAction")
 
 
 class AskedForHelp(Exception):
     """Or for the version. The program prints it and exits."""
 
 
-class _Refusal(Exception):
+class Parsed(NamedTuple):
+    namespace: Scope | None  # None if argparse refuses the words
+    left_over: list[str]
+    positionals: list[Known]  # the values of positional arguments that the command gives
+
+
+class _ParseError(Exception):
     pass
 
 
-class _Quiet(argparse.ArgumentParser):
+class _QuietParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise _Refusal(message)
+        raise _ParseError(message)
 
 
 class _Help(argparse.Action):
@@ -44,10 +59,29 @@ def _plain(value: Any) -> Any:
     return found[0]
 
 
+def _shape_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of add_argument that decide which words it takes. Raises ValueError if one is not certain."""
+    options = {name: _plain(keywords[name]) for name in _SHAPE if name in keywords}
+    if "action" in keywords:
+        is_switch = keywords["action"] == _BOOLEAN_ACTION
+        options["action"] = argparse.BooleanOptionalAction if is_switch else _plain(keywords["action"])
+    return options
+
+
+def _value_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Its `type` and `default`, each where it is known."""
+    options: dict[str, Any] = {}
+    if Parser.follows(keywords.get("type")):
+        options["type"] = _TYPES[keywords["type"].name]
+    with contextlib.suppress(KeyError, ValueError):
+        options["default"] = _plain(keywords["default"])
+    return options
+
+
 class Parser:
     def __init__(self, keywords: Mapping[str, Any], place: str, branch: object) -> None:
         abbreviates = keywords.get("allow_abbrev", Known(True))
-        self._real = _Quiet(add_help=False, allow_abbrev=abbreviates != Known(False), conflict_handler="resolve")
+        self._real = _QuietParser(add_help=False, allow_abbrev=abbreviates != Known(False), conflict_handler="resolve")
         if keywords.get("add_help") != Known(False):
             self._add_help(["-h", "--help"])
         self._places: dict[str, str] = {}
@@ -55,28 +89,28 @@ class Parser:
         self._unknown_defaults: set[str] = set()
         self.place, self.branch = place, branch
         # Whether every argument that it takes has been seen.
-        self.whole = not keywords.keys() & _CHANGE_THE_PARSING and isinstance(abbreviates, Known)
+        self.is_complete = not keywords.keys() & _CHANGE_THE_PARSING and isinstance(abbreviates, Known)
 
     @staticmethod
     def follows(value: Any) -> bool:
-        return value == _YES_OR_NO or (isinstance(value, Outside) and value.name in _TYPES)
+        return value == _BOOLEAN_ACTION or (isinstance(value, External) and value.name in _TYPES)
 
     def method(
         self, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any], place: str, is_sure: bool
     ) -> "Parser | None":
         if name in _GROUPS:
-            self.whole = self.whole and not keywords.keys() & _CHANGE_THE_PARSING
+            self.is_complete = self.is_complete and not keywords.keys() & _CHANGE_THE_PARSING
             return self
         try:
-            if name == "add_argument" and "**" not in keywords:
+            if name == "add_argument" and MORE_ARGUMENTS not in keywords:
                 self._add(arguments, keywords, place, is_sure)
-            elif name == "set_defaults" and "**" not in keywords:
+            elif name == "set_defaults" and MORE_ARGUMENTS not in keywords:
                 for dest, value in keywords.items():
                     self._set_default(dest, value if is_sure else None)
             elif name not in _HARMLESS:
-                self.whole = False
+                self.is_complete = False
         except (TypeError, ValueError, IndexError, argparse.ArgumentError):
-            self.whole = False
+            self.is_complete = False
         return None
 
     def _add_help(self, flags: Sequence[str]) -> None:
@@ -84,19 +118,13 @@ class Parser:
 
     def _add(self, arguments: Sequence[Any], keywords: Mapping[str, Any], place: str, is_sure: bool) -> None:
         flags = list(map(_plain, arguments))
-        options = {name: _plain(keywords[name]) for name in _SHAPE if name in keywords}
-        if "action" in keywords:
-            is_switch = keywords["action"] == _YES_OR_NO
-            options["action"] = argparse.BooleanOptionalAction if is_switch else _plain(keywords["action"])
+        options = _shape_options(keywords)
         if options.get("action") in ("help", "version"):
             self._add_help(flags)
             return
+        options |= _value_options(keywords)
         if is_sure and keywords.get("required") == Known(True):
             options["required"] = True
-        if self.follows(keywords.get("type")):
-            options["type"] = _TYPES[keywords["type"].name]
-        with contextlib.suppress(KeyError, ValueError):
-            options["default"] = _plain(keywords["default"])
         dest = self._real.add_argument(*flags, **options).dest
         self._places.setdefault(dest, place)
         if "default" in keywords and "default" not in options:
@@ -114,53 +142,73 @@ class Parser:
             default = None
         self._real.set_defaults(**{dest: default})
 
-    def complaints(self, words: Sequence[str], rank_flags: Sequence[str], strict: bool) -> list[str | None]:
-        """One for each flag by which the launcher may pass the local rank."""
-        found: list[str | None] = []
-        for tried in [[f"{flag}=0", *words] for flag in rank_flags] or [list(words)]:
-            try:
-                unknown = [word for word in self._real.parse_known_args(tried)[1] if UNKNOWN not in word]
-                is_plain = UNKNOWN not in "".join(tried) or any(word.startswith("--") for word in unknown)
-                found.append(
-                    f"unrecognized arguments: {' '.join(unknown)}" if unknown and strict and is_plain else None
-                )
-            except _Refusal as refusal:
-                found.append(None if UNKNOWN in "".join(tried) else str(refusal))
-        return found
+    def errors(self, words: Sequence[str], rank_flags: Sequence[str], strict: bool) -> list[str | None]:
+        """argparse's error, or None, for each flag by which the launcher may pass the local rank."""
+        if not rank_flags:
+            return [self._error(words, strict)]
+        return [self._error([f"{flag}=0", *words], strict) for flag in rank_flags]
 
-    def parse(
-        self, words: Sequence[str], rank_flags: Sequence[str], local_rank: Known | ByRank
-    ) -> tuple[Scope | None, list[str]]:
-        """Whatever else is wrong with the words, the values of those that it knows are worth having."""
-        actions = {action.dest: action for action in reversed(self._real._actions)}
-        required = [action for action in self._real._actions if action.required and action.option_strings]
-        ranks = local_rank.values if isinstance(local_rank, ByRank) else [local_rank.value]
+    def _error(self, words: Sequence[str], strict: bool) -> str | None:
+        all_are_known = UNKNOWN not in "".join(words)
         try:
-            for action in required:
-                action.required = False
-            namespace, left_over = self._real.parse_known_args(words)
-            tries = [[f"{flag}={rank}" for flag in rank_flags] for rank in ranks] if rank_flags else []
-            each_rank = [vars(self._real.parse_known_args([*flags, *words])[0]) for flags in tries]
-        except _Refusal:
-            return None, list(words)
-        finally:
-            for action in required:
-                action.required = True
+            left_over = [word for word in self._real.parse_known_args(words)[1] if UNKNOWN not in word]
+        except _ParseError as error:
+            return str(error) if all_are_known else None
+        # An unknown word may be a flag that takes the others as its values, but none of them that begins with --.
+        is_sure = all_are_known or any(word.startswith("--") for word in left_over)
+        return f"unrecognized arguments: {' '.join(left_over)}" if left_over and strict and is_sure else None
+
+    def parse(self, words: Sequence[str], rank_flags: Sequence[str], local_rank: Known | ByRank) -> Parsed:
+        """The values of the arguments that it knows, even if a required one is missing or others are left over."""
+        try:
+            with self._no_flag_required():
+                namespace, left_over = self._real.parse_known_args(words)
+                each_rank = self._parse_for_each_rank(words, rank_flags, local_rank)
+        except _ParseError:
+            return Parsed(None, list(words), [])
+        flags = {action.dest: action.option_strings for action in reversed(self._real._actions)}
         spelled = {word.partition("=")[0] for word in words}
         names: dict[str, Any] = {}
+        positionals = []
         for dest, value in vars(namespace).items():
-            flags = actions[dest].option_strings if dest in actions else []
             if dest in self._opaque:
                 names[dest] = None
             elif any(other.get(dest) != value for other in each_rank):
-                is_plain = not isinstance(each_rank[0][dest], list)
-                names[dest] = by_rank([other[dest] for other in each_rank], self.whole) if is_plain else None
+                names[dest] = self._value_by_rank([other[dest] for other in each_rank])
             else:
-                names[dest] = self._value(dest, value, flags, spelled)
-        return Scope(names), left_over
+                names[dest] = self._value(dest, value, flags.get(dest, []), spelled)
+                if isinstance(names[dest], Known) and not flags.get(dest) and not self._is_default(dest, value):
+                    positionals.append(names[dest])
+        return Parsed(Scope(names), left_over, positionals)
 
-    def _value(self, dest: str, value: Any, flags: Sequence[str], spelled: set[str]) -> Known | Box | None:
-        given = not spelled.isdisjoint(flags) or str(value) != str(self._real.get_default(dest))
+    @contextlib.contextmanager
+    def _no_flag_required(self) -> Iterator[None]:
+        required = [action for action in self._real._actions if action.required and action.option_strings]
+        for action in required:
+            action.required = False
+        try:
+            yield
+        finally:
+            for action in required:
+                action.required = True
+
+    def _parse_for_each_rank(
+        self, words: Sequence[str], rank_flags: Sequence[str], local_rank: Known | ByRank
+    ) -> list[dict[str, Any]]:
+        if not rank_flags:
+            return []
+        ranks = local_rank.values if isinstance(local_rank, ByRank) else [local_rank.value]
+        commands = [[*(f"{flag}={rank}" for flag in rank_flags), *words] for rank in ranks]
+        return [vars(self._real.parse_known_args(command)[0]) for command in commands]
+
+    def _value_by_rank(self, values: Sequence[Any]) -> Known | ByRank | None:
+        return None if isinstance(values[0], list) else by_rank(values, self.is_complete)
+
+    def _is_default(self, dest: str, value: Any) -> bool:
+        return str(value) == str(self._real.get_default(dest))
+
+    def _value(self, dest: str, value: Any, flags: Sequence[str], spelled: set[str]) -> Any:
+        given = not spelled.isdisjoint(flags) or not self._is_default(dest, value)
         if (dest in self._unknown_defaults and (not given or isinstance(value, list))) or UNKNOWN in str(value):
             return None
         flag = max(flags, key=lambda each: (each in spelled, len(each)), default=dest)
@@ -168,5 +216,4 @@ class Parser:
             origin = f"the default of {flag} ({self._places.get(dest, self.place)})"
         else:
             origin = f"{flag} {value}" if flags else f"the argument {value}"
-        found: Known | Box | None = boxed(Known(value, self.whole, origin, flag))
-        return found
+        return from_constant(Known(value, self.is_complete, origin, flag))

@@ -8,7 +8,8 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple, Protocol
 
 from launchcheck.model.program import UseKind
-from launchcheck.program.values import ByRank, Device, Known, Outside, computed
+from launchcheck.program.folding import computed
+from launchcheck.program.values import ByRank, Device, External, Known
 
 _PURE_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "str": str, "int": int, "float": float, "bool": bool, "len": len, "list": list, "tuple": tuple, "min": min, "max": max,
@@ -21,6 +22,12 @@ _PURE_METHODS = frozenset({
     "with_name", "as_posix",
 })  # fmt: skip
 
+_MORE_THAN_A_POSITION = re.compile(r"\{[^}]*[^}\d][^}]*\}")  # a format field other than {} or {0}
+
+# A call has this keyword when some of its arguments, from *args or **kwargs, are unknown. No real keyword can equal it.
+MORE_ARGUMENTS = "**"
+UNKNOWN_ARGUMENTS = {MORE_ARGUMENTS: None}
+
 
 class Call(NamedTuple):
     node: ast.AST
@@ -28,7 +35,7 @@ class Call(NamedTuple):
     method: str  # for a method of an object
     owner: Any  # that object
     arguments: Sequence[Any]
-    keywords: Mapping[str, Any]  # with "**" where there are more than were followed
+    keywords: Mapping[str, Any]
 
     def first(self, *keywords: str) -> Any:
         if self.arguments:
@@ -38,7 +45,11 @@ class Call(NamedTuple):
     def given(self, keyword: str, position: int | None = None, default: Any = None) -> Any:
         if position is not None and position < len(self.arguments):
             return self.arguments[position]
-        return self.keywords.get(keyword, None if "**" in self.keywords else Known(default))
+        return self.keywords.get(keyword, None if self.has_unknown_arguments else Known(default))
+
+    @property
+    def has_unknown_arguments(self) -> bool:
+        return MORE_ARGUMENTS in self.keywords
 
     @property
     def values(self) -> list[Any]:
@@ -49,7 +60,7 @@ class Call(NamedTuple):
         return self.method or self.name.rpartition(".")[2]
 
 
-class Note(Protocol):
+class RecordUse(Protocol):
     def __call__(self, kind: UseKind, value: str, known: Known = ..., certain: bool = ..., **more: Any) -> None: ...
 
 
@@ -62,33 +73,49 @@ def _device(kind: Any, index: int | None = None) -> Device:
 
 def pure_value(call: Call, cwd: Known | None, home: Any) -> Any:
     """None for a call that does more than compute, or whose value is not known."""
-    name, owner, arguments = call.name, call.owner, call.arguments
-    sample = owner.values[0] if isinstance(owner, ByRank) else getattr(owner, "value", None)
-    method = call.method if isinstance(sample, str | PurePosixPath) else ""
-    if name == "torch.device":
+    if call.name == "torch.device":
         return computed(_device, call.values)
     if call.keywords:
         return None
-    if name == "os.getcwd" or name == "pathlib.Path.cwd":
-        return computed(str if name == "os.getcwd" else PurePosixPath, [cwd])
-    if name == "os.path.abspath":
-        return computed(lambda path, folder: os.path.normpath(os.path.join(folder, path)), [*arguments, cwd])
-    if name == "os.path.realpath":
-        return computed(lambda path, folder: os.path.realpath(os.path.join(folder, path)), [*arguments, cwd])
-    if method == "resolve":
-        return computed(lambda path, folder: PurePosixPath(os.path.realpath(folder / path)), [owner, cwd])
-    if method == "absolute":
-        return computed(lambda path, folder: folder / path, [owner, cwd])
-    if name == "os.path.expanduser" or method == "expanduser":
-        return computed(_at_home, [*(arguments or [owner]), home])
-    if name == "map" and len(arguments) == 2 and arguments[0] == Outside("int"):
-        return computed(lambda texts: [int(text) for text in texts], arguments[1:])
-    if name in _PURE_FUNCTIONS:
-        return computed(_PURE_FUNCTIONS[name], arguments)
-    if method == "format" and not re.search(r"\{[^}]*[^}\d][^}]*\}", str(sample)):
-        return computed(str.format, [owner, *arguments])
+    if call.name:
+        return _function_value(call.name, call.arguments, cwd, home)
+    return _method_value(call, cwd, home)
+
+
+def _function_value(name: str, arguments: Sequence[Any], cwd: Known | None, home: Any) -> Any:
+    match name:
+        case "os.getcwd":
+            return computed(str, [cwd])
+        case "pathlib.Path.cwd":
+            return computed(PurePosixPath, [cwd])
+        case "os.path.abspath":
+            return computed(lambda path, folder: os.path.normpath(os.path.join(folder, path)), [*arguments, cwd])
+        case "os.path.realpath":
+            return computed(lambda path, folder: os.path.realpath(os.path.join(folder, path)), [*arguments, cwd])
+        case "os.path.expanduser":
+            return computed(_at_home, [*arguments, home])
+        case "map" if len(arguments) == 2 and arguments[0] == External("int"):
+            return computed(lambda texts: [int(text) for text in texts], arguments[1:])
+    return computed(_PURE_FUNCTIONS[name], arguments) if name in _PURE_FUNCTIONS else None
+
+
+def _method_value(call: Call, cwd: Known | None, home: Any) -> Any:
+    """For the methods of strings and paths."""
+    owner, method = call.owner, call.method
+    sample = owner.values[0] if isinstance(owner, ByRank) else getattr(owner, "value", None)
+    if not isinstance(sample, str | PurePosixPath):
+        return None
+    match method:
+        case "resolve":
+            return computed(lambda path, folder: PurePosixPath(os.path.realpath(folder / path)), [owner, cwd])
+        case "absolute":
+            return computed(lambda path, folder: folder / path, [owner, cwd])
+        case "expanduser":
+            return computed(_at_home, [owner, home])
+        case "format" if not _MORE_THAN_A_POSITION.search(str(sample)):
+            return computed(str.format, [owner, *call.arguments])
     if method in _PURE_METHODS:
-        return computed(lambda whole, *rest: getattr(whole, method)(*rest), [owner, *arguments])
+        return computed(lambda receiver, *rest: getattr(receiver, method)(*rest), [owner, *call.arguments])
     return None
 
 

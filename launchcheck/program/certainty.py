@@ -1,7 +1,7 @@
 """How certain the walk is of the line that it has come to, and what names hold after a branch that may not be taken.
 
-One rule keeps it sound: a value is never dropped in silence. What the walk loses track of goes through `forget`, which
-accounts at once for all that could later be done with it. So a call of an unknown value needs no further doubt.
+Every value that the walk loses track of must go through `escape`, which assumes at once the worst that could later be
+done with it. That is why a later call of an unknown value need not lower the certainty again.
 """
 
 import ast
@@ -10,16 +10,27 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from launchcheck.program.arguments import Parser
-from launchcheck.program.harmless import Touches, touched_by, touched_by_method, writes
+from launchcheck.program.harmless import Effect, effect_of, effect_of_method, writes
 from launchcheck.program.sources import Source
-from launchcheck.program.values import Box, ByRank, Known, Member, Outside, Own, OwnClass, Scope, doubted
+from launchcheck.program.values import (
+    ByRank,
+    Class,
+    Container,
+    External,
+    Function,
+    Known,
+    Member,
+    Scope,
+    methods_of,
+    uncertain,
+)
 
 _UNBOUND = object()
 # What a branch has assigned: for each name, the value before it and then each new one.
 Changes = dict[tuple[Scope, str], list[Any]]
 
 
-class Ended(Exception):
+class ProgramEnded(Exception):
     """The program is sure to end here."""
 
 
@@ -27,14 +38,14 @@ class Certainty:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.line = 0
-        self.gap: str | None = None  # the first thing that was not followed, and that could touch anything
+        self.gap: str | None = None  # the first thing that was not followed, and that could have any effect
         self.files_gap: str | None = None  # the first that could have made any file
         self.import_gap: str | None = None  # the first change to where modules are found
-        self.is_stale = False  # something that runs before the program may rewrite it
+        self.source_may_change = False  # something that runs before the program may rewrite it
         self.may_have_ended = False
         self.branched_on_input = False  # an argument or a variable has decided a condition
         self.out_of_order = False  # in a loop or a callback, where the values seen need not be those of every run
-        self.callbacks: list[Own] = []  # functions that may be called at any time, and have yet to be walked
+        self.callbacks: list[Function] = []  # functions that may be called at any time, and have yet to be walked
         self.escaped_names: set[str] = set()  # installed functions and methods that were handed on as values
         self._branches: list[Changes] = []
         self._expected = 0
@@ -50,20 +61,26 @@ class Certainty:
         return self._branches[-1] if self._branches else None
 
     @property
-    def on_main_way(self) -> bool:
+    def always_runs(self) -> bool:
         """Whether every run comes here, going by the code that was followed."""
         return not (self._branches or self.may_have_ended)
 
-    def touch(self, what: Touches, by: str) -> None:
-        if what is not Touches.NOTHING and self.files_gap is None:
+    def record_effect(self, what: Effect, by: str) -> None:
+        """Keeps the first cause of each kind of doubt, for the report."""
+        if what is not Effect.NOTHING and self.files_gap is None:
             self.files_gap = f"{by} ({self.place()}), which may make files"
-        if what is Touches.ANYTHING and self.gap is None:
+        if what is Effect.ANYTHING and self.gap is None:
             self.gap = f"{by} ({self.place()}), which was not followed"
 
+    def doubt_imports(self, by: str) -> None:
+        """From here on, an import may find a module that is missing now."""
+        if self.import_gap is None:
+            self.import_gap = f"{by} ({self.place()})"
+
     def end(self, may_succeed: bool) -> None:
-        """The program exits. A failure on some other way does not matter, as the job has then not run either."""
+        """The program exits. An exit with an error in a branch is ignored, as the job fails in that case too."""
         if not self._branches:
-            raise Ended
+            raise ProgramEnded
         self.may_have_ended |= may_succeed
 
     def new_scope(self, names: dict[str, Any], parent: Scope | None = None) -> Scope:
@@ -73,13 +90,13 @@ class Certainty:
         if self._branches and scope.branch is not self._branches[-1]:
             self._branches[-1].setdefault((scope, name), [scope.names.get(name, _UNBOUND)]).append(value)
         # A callback that has been walked with the old function may call the new one.
-        if scope.exposed or name in scope.volatile or isinstance(scope.names.get(name), Own | OwnClass):
-            self.forget(value)
+        if scope.escaped or name in scope.volatile or isinstance(scope.names.get(name), Function | Class):
+            self.escape(value)
         scope.names[name] = value
 
     @contextlib.contextmanager
-    def way(self) -> Iterator[Changes]:
-        """One of several ways. What it assigns is undone, until `join` merges the ways."""
+    def alternative(self) -> Iterator[Changes]:
+        """One of several branches. What it assigns is undone, until `join` merges them."""
         changes: Changes = {}
         self._branches.append(changes)
         try:
@@ -91,20 +108,20 @@ class Certainty:
                 if before is _UNBOUND:
                     del scope.names[name]
 
-    def join(self, ways: Sequence[Changes]) -> None:
-        for key in dict.fromkeys(key for way in ways for key in way):
+    def join(self, alternatives: Sequence[Changes]) -> None:
+        for key in dict.fromkeys(key for alternative in alternatives for key in alternative):
             scope, name = key
-            options = [value for way in ways for value in way.get(key, ())[1:]]
-            skipped = any(key not in way for way in ways)
+            options = [value for alternative in alternatives for value in alternative.get(key, ())[1:]]
+            skipped = any(key not in alternative for alternative in alternatives)
             if skipped and name in scope.names:
                 options.append(scope.names[name])
             value = self.one_of(options)
-            self.bind(scope, name, doubted(value) if skipped and name not in scope.names else value)
+            self.bind(scope, name, uncertain(value) if skipped and name not in scope.names else value)
 
     @contextlib.contextmanager
     def maybe(self) -> Iterator[Changes]:
         """Code that may not run, or may stop halfway."""
-        with self.way() as changes:
+        with self.alternative() as changes:
             yield changes
         self.join([changes, {}])
 
@@ -133,56 +150,81 @@ class Certainty:
         return len(self._branches) <= self._expected and not self.may_have_ended
 
     def one_of(self, options: Sequence[Any]) -> Any:
+        """The value that stands for all of these."""
         if all(each == options[0] for each in options):
             return options[0]
-        self.forget(*options)
+        self.escape(*options)
         if all(isinstance(each, Known) for each in options):
             on_gpu = [each for each in options if str(each.value).startswith("cuda")]
             if len({each.value for each in options}) == 1 or len({each.value for each in on_gpu}) == 1:
-                return doubted((on_gpu or options)[0])  # of a GPU and the CPU, the GPU is worth a warning
+                return uncertain((on_gpu or options)[0])  # of a GPU and the CPU, the GPU is worth a warning
         return None
 
-    def forget(self, *values: Any) -> None:
+    def escape(self, *values: Any) -> None:
         """Code that is not followed has these. It may change the objects, and call the functions."""
         waiting = list(values)
         while waiting:
-            value = waiting.pop()
-            if isinstance(value, Outside | Member):
+            waiting += self._escape_one(waiting.pop())
+
+    def _escape_one(self, value: Any) -> Sequence[Any]:
+        """Returns the values that can be reached through this one."""
+        match value:
+            case Function():
+                self.callbacks.append(value)
+            case External():
                 self.escaped_names.add(value.name)
-            match value:
-                case Own():
-                    self.callbacks.append(value)
-                case Outside():
-                    self.touch(touched_by(value.name), value.name)
-                case Member(owner=Parser() | Box() | Scope()):
-                    waiting.append(value.owner)
-                case Member() if writes(value.name) or touched_by_method(None, value.name) is Touches.ANYTHING:
-                    self.touch(touched_by_method(None, value.name), value.name)
-                case Parser():
-                    value.whole = False
-                case Box(exposed=False, items=list(items)):
-                    waiting += [*value.keys, *items]
-                    if value.kind is tuple:  # its constants stay as they are
-                        value.items = [each if isinstance(each, Known) else None for each in items]
-                    else:
-                        value.exposed = True
-                case Scope(exposed=False):
-                    value.exposed = True
-                    waiting += value.names.values()
-                    if value.of_class:
-                        self.callbacks += methods_of(value.of_class, value)
-                case OwnClass() if not value.members.exposed:
-                    value.members.exposed = True
-                    waiting += [Scope(of_class=value), *map(Outside, value.outside_bases)]
-                    waiting += [each for each in value.members.names.values() if not isinstance(each, Own)]
+                self.record_effect(effect_of(value.name), value.name)
+            case Member():
+                return self._escape_member(value)
+            case Parser():
+                value.is_complete = False
+            case Container(escaped=False, items=list(items)):
+                if value.kind is tuple:  # immutable, so its constants stay known
+                    value.items = [each if isinstance(each, Known) else None for each in items]
+                else:
+                    value.escaped = True
+                return [*value.keys, *items]
+            case Scope(escaped=False):
+                value.escaped = True
+                if value.of_class:
+                    self.callbacks += methods_of(value.of_class, value)
+                return list(value.names.values())
+            case Class():
+                return _escape_class(value)
+        return ()
+
+    def _escape_member(self, member: Member) -> Sequence[Any]:
+        self.escaped_names.add(member.name)
+        if isinstance(member.owner, Parser | Container | Scope):
+            return [member.owner]
+        effect = effect_of_method(None, member.name)
+        if writes(member.name) or effect is Effect.ANYTHING:
+            self.record_effect(effect, member.name)
+        return ()
+
+    def unknown_from(self, *values: Any) -> Any:
+        """The unknown result of an operation on these values, which escape into it."""
+        self.escape(*values)
+        return None
+
+    def escape_contents(self, value: Any) -> None:
+        """A container's items escape, and the container does not. Any other value escapes whole."""
+        if isinstance(value, Container):
+            self.escape(*value.keys, *(value.items or ()))
+        else:
+            self.escape(value)
+
+    def change(self, value: Any) -> None:
+        """The value is changed in place, in a way that is not followed."""
+        self.escape(value)
+        if isinstance(value, Container):
+            value.items = None
 
 
-def methods_of(kind: OwnClass, instance: Scope) -> list[Own]:
-    members = [each for ancestor in kind.lineage for each in ancestor.members.names.values()]
-    return [bound(each, instance, kind) for each in members if isinstance(each, Own)]
-
-
-def bound(own: Own, instance: Scope | None, kind: OwnClass) -> Own:
-    """A function of a class, as an instance or the class itself hands it out."""
-    first = {"staticmethod": None, "classmethod": kind}.get(own.binding, instance)
-    return Own(own.node, own.scope, own.source, own.defaults, own.binding, own.defined_in, own.bound_to or first)
+def _escape_class(kind: Class) -> Sequence[Any]:
+    """Whoever has a class can make an instance of it, and reach its bases and attributes."""
+    if kind.members.escaped:
+        return ()
+    kind.members.escaped = True
+    attributes = [each for each in kind.members.names.values() if not isinstance(each, Function)]
+    return [Scope(of_class=kind), *map(External, kind.external_bases), *attributes]

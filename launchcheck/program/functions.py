@@ -7,17 +7,32 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from launchcheck.program.calls import Call
-from launchcheck.program.certainty import methods_of
-from launchcheck.program.harmless import Touches, is_known_package, touched_by
+from launchcheck.program.calls import MORE_ARGUMENTS, UNKNOWN_ARGUMENTS, Call
+from launchcheck.program.harmless import Effect, effect_of, is_known_package
 from launchcheck.program.sources import Source
 from launchcheck.program.statements import Flow, Statements
 from launchcheck.program.syntax import runs_later
-from launchcheck.program.values import Box, Known, Made, Member, Outside, Own, OwnClass, Scope
+from launchcheck.program.values import (
+    Binding,
+    Class,
+    Container,
+    External,
+    ExternalObject,
+    Function,
+    Known,
+    Member,
+    Scope,
+    methods_of,
+)
 
 _DEEPEST_CALL = 12
 _MOST_CALLS_OF_ONE = 8
-_BINDINGS = {"staticmethod": "staticmethod", "classmethod": "classmethod", "property": "property", "functools.cached_property": "property"}  # fmt: skip
+_BINDINGS = {
+    "staticmethod": Binding.STATIC_METHOD,
+    "classmethod": Binding.CLASS_METHOD,
+    "property": Binding.PROPERTY,
+    "functools.cached_property": Binding.PROPERTY,
+}
 # Decorators after which a call runs the function, or makes the object, as it is written.
 _TRANSPARENT = frozenset({
     "functools.wraps", "abc.abstractmethod", "typing.final", "dataclasses.dataclass", "torch.no_grad", "torch.inference_mode",
@@ -25,8 +40,34 @@ _TRANSPARENT = frozenset({
 })  # fmt: skip
 _PLAIN_BASES = ("object", "abc.ABC")
 _CALL_FEW_METHODS = ("torch.nn.", "torch.utils.data.")  # bases that call only `forward` and the __special__ ones
-_CONSUME_AN_ITERATOR = tuple(map(Outside, ("list", "tuple", "set", "sorted", "next")))
-UNKNOWN_ARGUMENTS = {"**": None}
+_CONSUME_AN_ITERATOR = tuple(map(External, ("list", "tuple", "set", "sorted", "next")))
+_CLASS_HOOKS = frozenset({"__new__", "__init_subclass__", "__getattribute__", "__setattr__"})
+
+
+def _new_class(members: Scope, bases: Sequence[Any], enclosing: Scope) -> Class:
+    parent = next((each for each in bases if isinstance(each, Class)), None)
+    inherited = parent.external_bases if parent else ()
+    named = [each.name for each in bases if isinstance(each, External) and each.name not in _PLAIN_BASES]
+    kind = Class(members, parent, (*inherited, *named))
+    for name, member in members.names.items():
+        if isinstance(member, Function) and member.scope is members:  # a method does not see its class's names
+            members.names[name] = replace(member, scope=enclosing, defined_in=kind)
+    return kind
+
+
+def _is_simple_inheritance(bases: Sequence[Any]) -> bool:
+    """Whether all bases are external, except perhaps the first, which may be the program's own."""
+    others = bases[1:] if bases and isinstance(bases[0], Class) else bases
+    return all(isinstance(each, External) for each in others)
+
+
+def _is_called_implicitly(method: str, external_bases: Sequence[str]) -> bool:
+    """Whether Python or an external base class may call this method of an instance."""
+    if method == "__init__":
+        return False
+    if method.startswith("__") and method != "__call__":
+        return True
+    return any(method == "forward" or not base.startswith(_CALL_FEW_METHODS) for base in external_bases)
 
 
 class Functions(Statements):
@@ -35,7 +76,7 @@ class Functions(Statements):
         self.returned = []
         self.entered: Counter[ast.AST] = Counter()
         self.speculating = False  # in a method that nothing is seen to call
-        self._stack: list[Own] = []
+        self._stack: list[Function] = []
         self._called_back: set[tuple[ast.AST, Scope]] = set()
         self._runs_later: dict[ast.AST, bool] = {}
 
@@ -48,43 +89,36 @@ class Functions(Statements):
         finally:
             self.source, self.line, self.returned = before
 
-    def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, scope: Scope) -> Own:
-        defaults = [self._value(each, scope) for each in (*node.args.defaults, *node.args.kw_defaults)]
-        return Own(node, scope, self.source, Box(list, defaults))
+    def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, scope: Scope) -> Function:
+        defaults = self._values([*node.args.defaults, *node.args.kw_defaults], scope)
+        return Function(node, scope, self.source, Container(list, defaults))
 
     def _define(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, scope: Scope) -> Any:
-        decorators = [self._value(each, scope) for each in node.decorator_list]
+        decorators = self._values(node.decorator_list, scope)
         value = self._class(node, scope) if isinstance(node, ast.ClassDef) else self._function(node, scope)
         for written, decorator in zip(node.decorator_list[::-1], decorators[::-1], strict=True):
             name = getattr(decorator, "name", None) or getattr(decorator, "maker", "")
-            if name in _BINDINGS and isinstance(value, Own):
+            if name in _BINDINGS and isinstance(value, Function):
                 value = replace(value, binding=_BINDINGS[name])
             elif name in _TRANSPARENT:
                 continue
-            elif isinstance(decorator, Own | OwnClass | Scope):
+            elif isinstance(decorator, Function | Class | Scope):
                 value = self.apply(written, decorator, [value], {})
             else:
-                value = self._lose(decorator, value)
+                value = self.unknown_from(decorator, value)
         return value
 
-    def _class(self, node: ast.ClassDef, scope: Scope) -> OwnClass | None:
-        bases = [self._value(each, scope) for each in node.bases]
-        own = [each for each in bases if isinstance(each, OwnClass)]
-        outside = [each.name for each in bases if isinstance(each, Outside)]
+    def _class(self, node: ast.ClassDef, scope: Scope) -> Class | None:
+        """None for a class with a metaclass, a hook or bases that make its behaviour unknown."""
+        bases = self._values(node.bases, scope)
         members = self.new_scope({}, scope)
         self._block(node.body, members)
-        inherited = [*(own[0].outside_bases if own else ()), *(name for name in outside if name not in _PLAIN_BASES)]
-        kind = OwnClass(members, own[0] if own else None, tuple(inherited))
-        for name, member in members.names.items():
-            if isinstance(member, Own) and member.scope is members:  # a method does not see its class's names
-                members.names[name] = replace(member, scope=scope, defined_in=kind)
-        for name in outside:
-            if "." in name and not is_known_package(name.partition(".")[0]):
-                self.touch(Touches.ANYTHING, name)
-        special = {"__new__", "__init_subclass__", "__getattribute__", "__setattr__"} & members.names.keys()
-        is_first = not own or bases[0] is own[0]
-        if node.keywords or special or len(own) > 1 or not is_first or len(own) + len(outside) < len(bases):
-            self.forget(kind, *bases, *(self._value(each.value, scope) for each in node.keywords))
+        kind = _new_class(members, bases, scope)
+        for base in bases:
+            if isinstance(base, External) and "." in base.name and not is_known_package(base.name.partition(".")[0]):
+                self.record_effect(Effect.ANYTHING, base.name)
+        if node.keywords or _CLASS_HOOKS & members.names.keys() or not _is_simple_inheritance(bases):
+            self.escape(kind, *bases, *self._values([each.value for each in node.keywords], scope))
             return None
         return kind
 
@@ -94,127 +128,135 @@ class Functions(Statements):
             self.iterated.update(node.args[:1])
         arguments, complete = self._spread(node.args, scope)
         keywords = {each.arg: self._value(each.value, scope) for each in node.keywords if each.arg}
-        for each in (each for each in node.keywords if not each.arg):
-            self._lose_contents(self._value(each.value, scope))
+        unpacked = [each.value for each in node.keywords if not each.arg]
+        for mapping in unpacked:
+            self.escape_contents(self._value(mapping, scope))
             keywords |= UNKNOWN_ARGUMENTS
         if not complete:
-            arguments, keywords = [self._lose(*arguments)], keywords | UNKNOWN_ARGUMENTS
+            arguments, keywords = [self.unknown_from(*arguments)], keywords | UNKNOWN_ARGUMENTS
         self.line = node.lineno
-        if callee in (Outside("exec"), Outside("globals"), Outside("locals")):
-            self.forget(scope, scope.module)
+        if callee in (External("exec"), External("globals"), External("locals")):
+            self.escape(scope, scope.module)
         return self.apply(node, callee, arguments, keywords)
 
     def _callee(self, node: ast.expr, scope: Scope) -> Any:
         match node:
             case ast.Attribute(value=ast.Call(func=ast.Name(id="super"))) if self._stack:
-                own = self._stack[-1]
-                if own.defined_in and isinstance(own.bound_to, Scope) and own.bound_to.of_class:
-                    return self.member(own.bound_to.of_class, node.attr, own.bound_to, own.defined_in.lineage[1:])
-                self.forget(own.bound_to, own.defined_in)
+                function = self._stack[-1]
+                if function.defined_in and isinstance(function.bound_to, Scope) and function.bound_to.of_class:
+                    return self.member(
+                        function.bound_to.of_class, node.attr, function.bound_to, function.defined_in.lineage[1:]
+                    )
+                self.escape(function.bound_to, function.defined_in)
         return self._value(node, scope)
 
     def apply(self, node: ast.AST, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         match callee:
-            case Own():
-                return self.call_own(callee, arguments, keywords)
-            case OwnClass():
+            case Function():
+                return self.call_function(callee, arguments, keywords)
+            case Class():
                 return self._instantiate(callee, arguments, keywords)
-            case Scope(of_class=OwnClass() as kind):
+            case Scope(of_class=Class() as kind):
                 method = self.member(kind, "__call__", callee)
-                if isinstance(method, Own):
-                    return self.call_own(method, arguments, keywords)
+                if isinstance(method, Function):
+                    return self.call_function(method, arguments, keywords)
                 callee = None  # torch's Module calls `forward`, which is a callback already
-        name = callee.name if isinstance(callee, Outside) else ""
+        name = callee.name if isinstance(callee, External) else ""
         owner, method_name = (callee.owner, callee.name) if isinstance(callee, Member) else (None, "")
         self.run_callbacks()
         value = self.observer.call(Call(node, name, method_name, owner, arguments, keywords))
         self.run_callbacks()
-        return Made(callee.maker) if value is None and isinstance(callee, Made) else value
+        return ExternalObject(callee.maker) if value is None and isinstance(callee, ExternalObject) else value
 
-    def _instantiate(self, kind: OwnClass, arguments: list[Any], keywords: dict[str, Any]) -> Scope:
+    def _instantiate(self, kind: Class, arguments: list[Any], keywords: dict[str, Any]) -> Scope:
         instance = self.new_scope({})
         instance.of_class = kind
-        for base in kind.outside_bases:
-            self.touch(touched_by(base), base)
+        for base in kind.external_bases:
+            self.record_effect(effect_of(base), base)
         start = self.member(kind, "__init__", instance)
-        if isinstance(start, Own):
-            self.call_own(start, arguments, keywords)
+        if isinstance(start, Function):
+            self.call_function(start, arguments, keywords)
         elif arguments or keywords:
-            self.forget(instance, *arguments, *keywords.values())
-        calls_any = not all(base.startswith(_CALL_FEW_METHODS) for base in kind.outside_bases)
+            self.escape(instance, *arguments, *keywords.values())
         for method in methods_of(kind, instance):
-            name = getattr(method.node, "name", "")
-            is_special = name.startswith("__") and name not in ("__init__", "__call__")
-            if is_special or (name == "forward" and kind.outside_bases) or (calls_any and name != "__init__"):
+            if _is_called_implicitly(getattr(method.node, "name", ""), kind.external_bases):
                 self.callbacks.append(method)
         return instance
 
-    def call_own(self, own: Own, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        if own.node not in self._runs_later:
-            self._runs_later[own.node] = runs_later(own.node)
-        is_too_much = self.entered[own.node] >= _MOST_CALLS_OF_ONE or len(self._stack) >= _DEEPEST_CALL
+    def call_function(self, function: Function, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        if function.node not in self._runs_later:
+            self._runs_later[function.node] = runs_later(function.node)
+        is_too_much = self.entered[function.node] >= _MOST_CALLS_OF_ONE or len(self._stack) >= _DEEPEST_CALL
         if is_too_much or not self.spend(1):
-            return self._lose(own, *arguments, *keywords.values())
-        if self._runs_later[own.node]:
-            return self._call_back(own, arguments, keywords)
-        return self._enter(own, arguments, keywords)
+            return self.unknown_from(function, *arguments, *keywords.values())
+        if self._runs_later[function.node]:
+            return self._call_back(function, arguments, keywords)
+        return self._enter(function, arguments, keywords)
 
     def run_callbacks(self) -> None:
         """Each is walked once, with nothing known of its arguments or of when it runs."""
         waiting, self.callbacks = self.callbacks, []
         while waiting:
-            own = waiting.pop()
-            key = (own.node, own.bound_to if isinstance(own.bound_to, Scope) else own.scope)
+            function = waiting.pop()
+            key = (function.node, function.bound_to if isinstance(function.bound_to, Scope) else function.scope)
             if key in self._called_back:
                 continue
             self._called_back.add(key)
             if len(self._stack) >= 2 * _DEEPEST_CALL or not self.spend(1):
-                self.touch(Touches.ANYTHING, "more code than is followed")
+                self.record_effect(Effect.ANYTHING, "more code than is followed")
                 continue
-            before, self.speculating = self.speculating, self.speculating or own.defined_in is not None
-            self._call_back(own, [], UNKNOWN_ARGUMENTS)
+            before, self.speculating = self.speculating, self.speculating or function.defined_in is not None
+            self._call_back(function, [], UNKNOWN_ARGUMENTS)
             self.speculating = before
             waiting += self.callbacks
             self.callbacks = []
 
-    def _call_back(self, own: Own, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def _call_back(self, function: Function, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         with contextlib.nullcontext() if self.speculating else self.expected(), self.any_number_of_times() as changes:
-            self.forget(self._enter(own, arguments, keywords))
+            self.escape(self._enter(function, arguments, keywords))
         for scope, name in changes:
             scope.volatile.add(name)
         return None
 
-    def _enter(self, own: Own, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        self.entered[own.node] += 1
-        frame = self.new_scope(self._parameters(own, arguments, keywords), own.scope)
-        self._stack.append(own)
+    def _enter(self, function: Function, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        self.entered[function.node] += 1
+        frame = self.new_scope(self._parameters(function, arguments, keywords), function.scope)
+        self._stack.append(function)
         try:
-            with self._in(own.source) as returned:
-                if isinstance(own.node, ast.Lambda):
-                    return self._value(own.node.body, frame)
-                flow = self._block(own.node.body, frame)
+            with self._in(function.source) as returned:
+                if isinstance(function.node, ast.Lambda):
+                    return self._value(function.node.body, frame)
+                flow = self._block(function.node.body, frame)
         finally:
             self._stack.pop()
         if flow in (Flow.GOES_ON, Flow.MAY_LEAVE):
             returned.append(Known(None))
         return self.one_of(returned) if returned else None
 
-    def _parameters(self, own: Own, arguments: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
-        declared, defaults = own.node.args, own.defaults.items or []
+    def _parameters(self, function: Function, arguments: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+        declared, defaults = function.node.args, function.defaults.items or []
         positional = [each.arg for each in (*declared.posonlyargs, *declared.args)]
         named = [*positional, *(each.arg for each in declared.kwonlyargs)]
         values: dict[str, Any] = dict.fromkeys(named)
-        if "**" in keywords:
-            self.forget(*defaults)
+        if MORE_ARGUMENTS in keywords:
+            self.escape(*defaults)
         else:
             values |= zip(named[len(named) - len(defaults) :], defaults, strict=True)
-        given = [own.bound_to, *arguments] if own.bound_to else list(arguments)
+        given = [function.bound_to, *arguments] if function.bound_to else list(arguments)
         values |= zip(positional, given, strict=False)
         values |= {name: value for name, value in keywords.items() if name in named}
-        rest, others = given[len(positional) :], {key: each for key, each in keywords.items() if key not in named}
+        surplus = {name: value for name, value in keywords.items() if name not in named}
+        return values | self._variadic_parameters(declared, given[len(positional) :], surplus)
+
+    def _variadic_parameters(
+        self, declared: ast.arguments, arguments: list[Any], keywords: dict[str, Any]
+    ) -> dict[str, Any]:
+        """`*args` and `**kwargs`, from the arguments that no named parameter takes."""
+        is_complete = MORE_ARGUMENTS not in keywords
+        values = {}
         if declared.vararg:
-            values[declared.vararg.arg] = self._lose(*rest) if "**" in keywords else Box(tuple, rest)
+            values[declared.vararg.arg] = Container(tuple, arguments) if is_complete else self.unknown_from(*arguments)
         if declared.kwarg:
-            table = Box(dict, list(others.values()), list(map(Known, others)))
-            values[declared.kwarg.arg] = self._lose(table) if "**" in keywords else table
+            table = Container(dict, list(keywords.values()), list(map(Known, keywords)))
+            values[declared.kwarg.arg] = table if is_complete else self.unknown_from(table)
         return values

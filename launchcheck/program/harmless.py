@@ -1,4 +1,4 @@
-"""What installed code is known to leave alone. Whatever is missing here may touch anything, and ends certainty.
+"""What installed code is known to leave alone. Whatever is missing here may have any effect, and ends certainty.
 
 No entry needs to allow for the program's own functions and objects that a call is handed: the walk accounts for those.
 """
@@ -10,7 +10,7 @@ import sys
 from enum import Enum
 
 
-class Touches(Enum):
+class Effect(Enum):
     NOTHING = "nothing"
     FILES = "files"  # it may write some, or wait for them
     ANYTHING = "anything"  # also variables, the import path, the working folder, and whether the program goes on
@@ -76,10 +76,10 @@ _VENDORED_BY_RAY = frozenset({"colorama", "psutil", "setproctitle"})
 _UNSAFE_BUILTINS = "exec eval compile __import__ globals locals vars breakpoint exit quit SystemExit help open input"
 
 _TABLE = {
-    **{name: Touches.NOTHING for name in vars(builtins) if name not in _UNSAFE_BUILTINS.split()},
-    **dict.fromkeys(_COMPUTE.split(), Touches.NOTHING),
-    **dict.fromkeys(_MAY_WRITE.split(), Touches.FILES),
-    **dict.fromkeys(_ONLY_IMPORT.split(), Touches.ANYTHING),
+    **{name: Effect.NOTHING for name in vars(builtins) if name not in _UNSAFE_BUILTINS.split()},
+    **dict.fromkeys(_COMPUTE.split(), Effect.NOTHING),
+    **dict.fromkeys(_MAY_WRITE.split(), Effect.FILES),
+    **dict.fromkeys(_ONLY_IMPORT.split(), Effect.ANYTHING),
 }
 _PACKAGES = frozenset(name.partition(".")[0] for name in f"{_COMPUTE} {_MAY_WRITE} {_ONLY_IMPORT}".split())
 _WRITES = re.compile(
@@ -106,7 +106,7 @@ _HARMLESS_METHODS = frozenset({
     "uniform_", "copy_", "add_", "mul_", "manual_seed", "set_epoch", "__init__",
 })  # fmt: skip
 # These neither keep nor change what they are handed.
-_ONLY_LOOKS = re.compile(
+_ONLY_READS_ARGUMENTS = re.compile(
     r"print|repr|str|len|bool|int|float|isinstance|issubclass|hasattr|callable|id|format|wandb\.(init|log|config\.update)"
     r"|(json|yaml|pprint)\.(\w*dumps?|pprint|pformat|pp)|torch\.save|os\.path\.\w+|subprocess\.\w+"
     r"|((logging|loguru\.logger)\.|\.)(debug|info|warning|warn|error|critical|format|join)"
@@ -155,33 +155,33 @@ def may_supply(package: str, module: str) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def touched_by(name: str) -> Touches:
+def effect_of(name: str) -> Effect:
     """By a call of this function. The longest entry that its name begins with decides."""
     parts = name.split(".")
     if parts[-1].isupper() and parts[0] in sys.stdlib_module_names:
-        return Touches.NOTHING  # a constant, such as signal.SIGTERM
+        return Effect.NOTHING  # a constant, such as signal.SIGTERM
     for length in range(len(parts), 0, -1):
         found = _TABLE.get(".".join(parts[:length]))
-        if found is Touches.NOTHING and writes(parts[-1]) and not name.startswith(("sys.std", "json.", "yaml.")):
-            return Touches.FILES
+        if found is Effect.NOTHING and writes(parts[-1]) and not name.startswith(("sys.std", "json.", "yaml.")):
+            return Effect.FILES
         if found:
             return found
-    return Touches.ANYTHING
+    return Effect.ANYTHING
 
 
-def touched_by_method(maker: str | None, method: str) -> Touches:
+def effect_of_method(maker: str | None, method: str) -> Effect:
     """By a method of what `maker` returned. An object of unknown code's has ended certainty already."""
     if method in _ENDS:
-        return Touches.ANYTHING
+        return Effect.ANYTHING
     if method in _HARMLESS_METHODS or (maker == "open" and method.startswith("write")):
-        return Touches.NOTHING
-    only_computes = maker and touched_by(maker) is Touches.NOTHING and not maker.startswith("pathlib")
-    return Touches.NOTHING if only_computes and not writes(method) else Touches.FILES
+        return Effect.NOTHING
+    only_computes = maker and effect_of(maker) is Effect.NOTHING and not maker.startswith("pathlib")
+    return Effect.NOTHING if only_computes and not writes(method) else Effect.FILES
 
 
 def writes(last_word: str) -> bool:
     return bool(_WRITES.search(last_word.lower()))
 
 
-def only_looks(name: str, method: str) -> bool:
-    return bool(_ONLY_LOOKS.fullmatch(name or "." + method))
+def only_reads_arguments(name: str, method: str) -> bool:
+    return bool(_ONLY_READS_ARGUMENTS.fullmatch(name or "." + method))

@@ -14,18 +14,31 @@ from launchcheck.program.sources import Sources
 _NEVER_OWN = frozenset({"torch", "horovod", "mpi4py", "os", "io", "abc", "codecs", "stat", "site", *sys.builtin_module_names})  # fmt: skip
 
 
+def _pythonpath(env: Mapping[str, str], cwd: str) -> list[str]:
+    return [os.path.normpath(os.path.join(cwd, entry)) for entry in env.get("PYTHONPATH", "").split(":") if entry]
+
+
+def _is_the_jobs_own(folder: str, cwd: str) -> bool:
+    """PYTHONPATH may also name whole installations. Only what lies under the working directory is the job's own."""
+    return (folder + "/").startswith(cwd.rstrip("/") + "/") and "-packages" not in folder
+
+
+def _site_packages(interpreter: Sequence[str]) -> list[str]:
+    if not interpreter:
+        return []
+    prefix = os.path.dirname(os.path.dirname(interpreter[0]))
+    return glob.glob(glob.escape(prefix) + "/lib*/python3*/*-packages")
+
+
 class ImportPath:
     def __init__(self, program: Program, env: Mapping[str, str], cwd: str, sources: Sources) -> None:
         self._sources, flags = sources, set(program.interpreter[1:])
-        listed = "" if flags & {"-I", "-E"} else env.get("PYTHONPATH", "")
-        entries = [os.path.normpath(os.path.join(cwd, entry)) for entry in listed.split(":") if entry]
-        # PYTHONPATH may also name whole installations. Only what lies under the working directory is the job's own.
-        own = [each for each in entries if (each + "/").startswith(cwd.rstrip("/") + "/") and "-packages" not in each]
-        is_safe = flags & {"-I", "-P"} or env.get("PYTHONSAFEPATH")
-        self.in_front = own if is_safe else [program.search_path or cwd, *own]
+        entries = [] if flags & {"-I", "-E"} else _pythonpath(env, cwd)
+        own = [each for each in entries if _is_the_jobs_own(each, cwd)]
+        omits_script_folder = flags & {"-I", "-P"} or env.get("PYTHONSAFEPATH")
+        self.in_front = own if omits_script_folder else [program.search_path or cwd, *own]
         self._foreign = [each for each in entries if each not in own]
-        prefix = os.path.dirname(os.path.dirname(program.interpreter[0])) if program.interpreter else "/nowhere"
-        self._installed = glob.glob(glob.escape(prefix) + "/lib*/python3*/*-packages")
+        self._installed = _site_packages(program.interpreter)
         self._appended: list[str] = []
         self._loaded: dict[str, Sequence[str]] = {}  # a name that has been imported keeps its meaning
 

@@ -4,11 +4,11 @@ import re
 from typing import Any
 
 from launchcheck.model.program import TorchGroup, UseKind, Workers
-from launchcheck.program.calls import Call, Note
+from launchcheck.program.calls import MORE_ARGUMENTS, Call, RecordUse
 from launchcheck.program.certainty import Certainty
-from launchcheck.program.devices import TRAINER, count_in
 from launchcheck.program.environment import Environment
-from launchcheck.program.values import Box, Known, Made, text_of
+from launchcheck.program.lightning import TRAINER
+from launchcheck.program.values import ExternalObject, Known, count_in, text_of, texts_in
 
 SPAWN = re.compile(r"torch\.multiprocessing\.(spawn|start_processes)")
 _GROUP = re.compile(r"torch\.distributed\.(distributed_c10d\.)?(init_process_group|new_group)")
@@ -17,8 +17,8 @@ _FRAMEWORK = re.compile(
     r"accelerate\.(\w+\.)?(Accelerator|PartialState)|deepspeed\.(comm\.)?(initialize|init_distributed)"
     r"|transformers\.(Seq2Seq)?TrainingArguments|torch\.distributed\.(device_mesh\.)?init_device_mesh"
 )
-_OTHERWISE = {"cpu", "use_cpu", "no_cuda", "dist_backend", "ddp_backend", "backend", "kwargs_handlers", "dist_init_required", "**"}  # fmt: skip
-_VARIABLES_OTHERWISE = ("ACCELERATE_USE_CPU", "DS_ACCELERATOR")
+_OVERRIDING_KEYWORDS = {"cpu", "use_cpu", "no_cuda", "dist_backend", "ddp_backend", "backend", "kwargs_handlers", "dist_init_required", MORE_ARGUMENTS}  # fmt: skip
+_OVERRIDING_VARIABLES = ("ACCELERATE_USE_CPU", "DS_ACCELERATOR")
 _TRAINS_IN_A_GROUP = re.compile(r"transformers\.(Seq2Seq)?Trainer|trl\.\w+Trainer")
 _OTHER_WORKERS = re.compile(
     r"ray\.(init|remote|train|tune|serve).*|sglang\.(Engine|Runtime)|(accelerate\.notebook_launcher|horovod\.run)"
@@ -28,14 +28,30 @@ _OTHER_WORKERS = re.compile(
 _LAUNCHER = re.compile(r"\b(torchrun|deepspeed|horovodrun|mpirun|mpiexec|srun|accelerate launch|torch\.distributed\.)")
 
 
+def _backend_named_by(given: Any) -> str:
+    """One of the values of TorchGroup.backend."""
+    if not isinstance(given, Known):
+        return "unknown"
+    if given.value is None:
+        return "default"
+    return next((each for each in ("nccl", "gloo", "mpi") if each in str(given.value).lower()), "unknown")
+
+
 class Parallel:
-    def __init__(self, walk: Certainty, note: Note, env: Environment) -> None:
-        self._walk, self._note, self._env = walk, note, env
+    def __init__(self, walk: Certainty, record: RecordUse, env: Environment) -> None:
+        self._walk, self._record, self._env = walk, record, env
         self.group: TorchGroup | None = None
         self.variables: dict[str, str | None] | None = None  # as they were when the ranks first met
         self.workers: Workers | None = None
 
     def see(self, call: Call) -> None:
+        if TRAINER.fullmatch(call.name):
+            self._lightning(call)
+        else:
+            self._see_group(call)
+            self._see_workers(call)
+
+    def _see_group(self, call: Call) -> None:
         name = call.name
         if _GROUP.fullmatch(name):
             is_first = name.endswith("init_process_group")
@@ -43,37 +59,40 @@ class Parallel:
             if is_first or backend != Known(None):
                 self._make_group(backend)
         elif _FRAMEWORK.fullmatch(name) and self.group is None:
-            by_variable = any(self._env.item(Known(each)) for each in _VARIABLES_OTHERWISE)
-            on_cpu = name.endswith("mesh") and text_of(call.first("device_type")) != "cuda"
-            is_plain = not (call.keywords.keys() & _OTHERWISE or by_variable or on_cpu)
-            has_keywords_only = not call.arguments or name.endswith(("mesh", "Arguments"))
-            self._make_group(Known("nccl") if is_plain and has_keywords_only else None)
+            self._make_group(Known("nccl") if self._framework_uses_nccl(call) else None)
         elif _TRAINS_IN_A_GROUP.fullmatch(name) and self.group is None:
             self._make_group(Known(None))
-        elif TRAINER.fullmatch(name):
-            self._lightning(call)
         elif name == "horovod.torch.init" and self.variables is None:
             self.variables = self._env.changes()
-        elif SPAWN.fullmatch(name):
+
+    def _framework_uses_nccl(self, call: Call) -> bool:
+        if call.keywords.keys() & _OVERRIDING_KEYWORDS or any(
+            self._env.item(Known(each)) for each in _OVERRIDING_VARIABLES
+        ):
+            return False
+        if call.name.endswith("mesh"):
+            return text_of(call.first("device_type")) == "cuda"
+        # A positional argument may be one of those keywords. The first of TrainingArguments is only a folder.
+        return not call.arguments or call.name.endswith("Arguments")
+
+    def _see_workers(self, call: Call) -> None:
+        if SPAWN.fullmatch(call.name):
             number = call.given("nprocs", 2, default=1)
-            if number == Made("torch.cuda.device_count") or count_in(number) > 1:
-                self._start(name, True, count_in(number))
+            if number == ExternalObject("torch.cuda.device_count") or count_in(number) > 1:
+                self._start(call.name, one_a_gpu=True, most=count_in(number))
             elif count_in(number) != 1:
-                self._start(name, False)
-        elif _OTHER_WORKERS.fullmatch(name) or self._is_a_launch(call) or self._is_a_parallel_server(call):
-            self._start(name, False)
+                self._start(call.name, one_a_gpu=False)
+        elif _OTHER_WORKERS.fullmatch(call.name) or self._is_a_launch(call) or self._is_a_parallel_server(call):
+            self._start(call.name, one_a_gpu=False)
 
     def _make_group(self, given: Any) -> None:
-        backend = "unknown"
-        if isinstance(given, Known):
-            words = str(given.value).lower()
-            backend = "default" if given.value is None else next((each for each in ("nccl", "gloo", "mpi") if each in words), "unknown")  # fmt: skip
+        backend = _backend_named_by(given)
         if backend == "nccl" and str(given.value).lower() == "nccl":
-            self._note(UseKind.NCCL, "", given)
+            self._record(UseKind.NCCL, "", given)
         group = TorchGroup(backend, self._walk.place(), backend != "unknown" and given.certain, self._walk.is_expected)
         if self.group is None:
             self.group, self.variables = group, self._env.changes()
-        elif self.group.backend != backend:  # on one way or the other
+        elif self.group.backend != backend:  # two branches name different back ends
             likely = group if backend == "nccl" else self.group
             self.group = TorchGroup(likely.backend, likely.place, False, likely.reached)
 
@@ -82,20 +101,20 @@ class Parallel:
         if text_of(call.keywords.get("accelerator")) == "cpu":
             self._make_group(Known("gloo"))
             return
-        self._make_group(Known(None) if "gloo" not in repr(call.values) and "**" not in call.keywords else None)
+        self._make_group(Known(None) if "gloo" not in repr(call.values) and not call.has_unknown_arguments else None)
         if self._env.has_peers:
             return
         devices = call.given("devices", default="auto")
         if isinstance(devices, Known) and devices.value in ("auto", -1, "-1"):
-            self._start(call.name, True)
+            self._start(call.name, one_a_gpu=True)
         elif count_in(devices) != 1 and len(getattr(devices, "items", None) or ()) != 1:
-            self._start(call.name, count_in(devices) > 1, count_in(devices))
+            self._start(call.name, one_a_gpu=count_in(devices) > 1, most=count_in(devices))
 
     @staticmethod
     def _is_a_launch(call: Call) -> bool:
-        command = call.first("args") if call.name.startswith(("subprocess.", "os.system", "os.exec")) else None
-        words = command.items or () if isinstance(command, Box) else [command]
-        return bool(_LAUNCHER.search(" ".join(filter(None, map(text_of, words)))))
+        if not call.name.startswith(("subprocess.", "os.system", "os.exec")):
+            return False
+        return bool(_LAUNCHER.search(" ".join(texts_in(call.first("args")))))
 
     @staticmethod
     def _is_a_parallel_server(call: Call) -> bool:

@@ -9,7 +9,7 @@ from launchcheck.model.plan import Plan
 from launchcheck.program.calls import Call
 from launchcheck.program.certainty import Certainty
 from launchcheck.program.environment import Environment
-from launchcheck.program.harmless import Touches
+from launchcheck.program.harmless import Effect
 from launchcheck.program.values import Known
 
 # Every collective comes after one of these.
@@ -40,7 +40,7 @@ class Peers:
         # The same program, given other arguments or variables, may take a branch that the walk has left out.
         took_another_branch = self._has_met_them and self._commands_may_differ and self._walk.branched_on_input
         if started_by_hand or took_another_branch:
-            self._walk.touch(Touches.FILES, "a wait for ranks that another command starts")
+            self._walk.record_effect(Effect.FILES, "a wait for ranks that another command starts")
 
     def _expects_peers(self, call: Call) -> bool:
         size = call.given("world_size", 3) if call.last_word == "init_process_group" else Known(None)

@@ -38,7 +38,7 @@ class Sources:
     def files(self) -> list[Source]:
         return list(filter(None, self._parsed.values()))
 
-    def mind_the_time(self) -> None:
+    def check_deadline(self) -> None:
         if time.monotonic() > self._deadline:
             raise OutOfTime
 
@@ -67,7 +67,7 @@ class Sources:
         """None for what is no regular file, is past a limit, or cannot be parsed."""
         if path in self._parsed or len(self._parsed) >= MOST_FILES:
             return self._parsed.get(path)
-        self.mind_the_time()
+        self.check_deadline()
         try:
             if not os.path.isfile(path) or os.path.getsize(path) > _LARGEST_FILE_BYTES:
                 return None
@@ -80,8 +80,9 @@ class Sources:
         """The folder's `name` and `name.*`."""
         if folder not in self._listings:
             listing = self._listings.setdefault(folder, {})
-            for entry in sorted(os.listdir(folder)) if os.path.isdir(folder) and os.access(folder, os.R_OK) else ():
-                listing.setdefault(entry.partition(".")[0], []).append(os.path.join(folder, entry))
+            if os.path.isdir(folder) and os.access(folder, os.R_OK):
+                for entry in sorted(os.listdir(folder)):
+                    listing.setdefault(entry.partition(".")[0], []).append(os.path.join(folder, entry))
         return self._listings[folder].get(name, [])
 
     def holds_python(self, folder: str) -> bool:

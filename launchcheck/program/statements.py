@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any
 
-from launchcheck.program.certainty import Ended
+from launchcheck.model.program import Use
+from launchcheck.program.certainty import ProgramEnded
 from launchcheck.program.expressions import Expressions
-from launchcheck.program.harmless import Touches, is_harmless_manager
+from launchcheck.program.harmless import Effect, is_harmless_manager
 from launchcheck.program.syntax import is_for_ctrl_c, lets_errors_through, never_changes, own_nodes
-from launchcheck.program.values import Box, Made, Scope
+from launchcheck.program.values import Container, ExternalObject, Scope
 
 _MOST_ROUNDS = 4  # of a loop that is walked round by round
 
@@ -24,14 +25,25 @@ class Flow(Enum):
 
 
 def _either(flows: Sequence[Flow]) -> Flow:
-    """A way that raises does not count: the job has failed then too, unless a `try` makes all of it uncertain."""
+    """A branch that raises is ignored: the job fails in that case too, unless a `try` makes it all uncertain."""
     left = set(flows) - {Flow.FAILS}
-    return Flow.FAILS if not left else left.pop() if len(left) == 1 else Flow.MAY_LEAVE
+    if not left:
+        return Flow.FAILS
+    return left.pop() if len(left) == 1 else Flow.MAY_LEAVE
+
+
+def _declare(node: ast.Global | ast.Nonlocal, scope: Scope) -> None:
+    outer = scope.parent or scope
+    for name in node.names:
+        if isinstance(node, ast.Global):
+            scope.declared[name] = scope.module
+        else:
+            scope.declared[name] = outer.holder(name) or outer
 
 
 class Statements(Expressions):
     returned: list[Any]  # by the function that is being walked
-    notes: list[Any]  # the observer's, so that a `finally` can take back their certainty
+    uses: list[Use]  # all that has been recorded so far
 
     @abc.abstractmethod
     def _define(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, scope: Scope) -> Any: ...
@@ -40,7 +52,8 @@ class Statements(Expressions):
     def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None: ...
 
     @abc.abstractmethod
-    def take_back(self, since: int) -> None: ...
+    def make_uncertain(self, since: int) -> None:
+        """Makes the uses from this index on, and all imports, uncertain."""
 
     def _block(self, body: Sequence[ast.stmt], scope: Scope) -> Flow:
         result = Flow.GOES_ON
@@ -74,7 +87,7 @@ class Statements(Expressions):
             case ast.Break() | ast.Continue():
                 return Flow.LEAVES
             case ast.Raise():
-                self.forget(self._value(node.exc, scope))
+                self.escape(self._value(node.exc, scope))
                 return Flow.FAILS
             case ast.Match():
                 return self._match(node, scope)
@@ -86,18 +99,9 @@ class Statements(Expressions):
             case ast.Expr():
                 self._value(node.value, scope)
             case ast.Assert():
-                self.asserted = node.test
-                with self.maybe() if self.skips_asserts else contextlib.nullcontext():
-                    self._value(node.test, scope)
-            case ast.Assign() | ast.AnnAssign():
-                value = self._value(node.value, scope)
-                for target in node.targets if isinstance(node, ast.Assign) else [node.target] * bool(node.value):
-                    self._assign(target, value, scope)
-            case ast.AugAssign():
-                before, operand = self._value(node.target, scope), self._value(node.value, scope)
-                if isinstance(before, Box) and before.kind is not tuple:
-                    self.change(before)
-                self._assign(node.target, self._operate(node.op, [before, operand]), scope)
+                self._assert(node, scope)
+            case ast.Assign() | ast.AnnAssign() | ast.AugAssign():
+                self._assignment(node, scope)
             case ast.Delete():
                 for target in node.targets:
                     self._assign(target, None, scope)
@@ -105,15 +109,31 @@ class Statements(Expressions):
                 self.bind(scope.declared.get(node.name, scope), node.name, self._define(node, scope))
             case ast.Import() | ast.ImportFrom():
                 self._import(node, scope)
-            case ast.Global():
-                scope.declared |= dict.fromkeys(node.names, scope.module)
-            case ast.Nonlocal():
-                outer = scope.parent or scope
-                scope.declared |= {name: outer.holder(name) or outer for name in node.names}
+            case ast.Global() | ast.Nonlocal():
+                _declare(node, scope)
             case ast.Pass():
                 pass
             case _:
-                self.touch(Touches.ANYTHING, "a statement of a newer Python")
+                self.record_effect(Effect.ANYTHING, "a statement of a newer Python")
+
+    def _assert(self, node: ast.Assert, scope: Scope) -> None:
+        self.asserted = node.test
+        with self.maybe() if self.skips_asserts else contextlib.nullcontext():
+            self._value(node.test, scope)
+
+    def _assignment(self, node: ast.Assign | ast.AnnAssign | ast.AugAssign, scope: Scope) -> None:
+        match node:
+            case ast.Assign():
+                value = self._value(node.value, scope)
+                for target in node.targets:
+                    self._assign(target, value, scope)
+            case ast.AnnAssign() if node.value:
+                self._assign(node.target, self._value(node.value, scope), scope)
+            case ast.AugAssign():
+                before, operand = self._value(node.target, scope), self._value(node.value, scope)
+                if isinstance(before, Container) and before.kind is not tuple:
+                    self.change(before)
+                self._assign(node.target, self._operate(node.op, [before, operand]), scope)
 
     def _choose(self, node: ast.If, scope: Scope) -> Flow:
         truth = self.decide(node.test, self._value(node.test, scope))
@@ -125,20 +145,20 @@ class Statements(Expressions):
             return self._block(node.body if truth else node.orelse, scope)
 
     def _one_of_the_blocks(self, blocks: Sequence[Sequence[ast.stmt]], scope: Scope) -> Flow:
-        ways, flows = [], []
+        alternatives, flows = [], []
         for block in blocks:
-            with self.way() as changes:
+            with self.alternative() as changes:
                 flows.append(self._block(block, scope))
-            ways.append(changes)
-        self.join(ways)
+            alternatives.append(changes)
+        self.join(alternatives)
         return _either(flows)
 
     def _match(self, node: ast.Match, scope: Scope) -> Flow:
-        self.forget(self._value(node.subject, scope))
+        self.escape(self._value(node.subject, scope))
         for case in node.cases:
             for part in ast.walk(case.pattern):
                 if name := getattr(part, "name", None) or getattr(part, "rest", None):
-                    self.forget(scope.names.get(name))
+                    self.escape(scope.names.get(name))
                     self.bind(scope, name, None)
             with self.maybe():
                 self._value(case.guard, scope)
@@ -147,15 +167,15 @@ class Statements(Expressions):
     def _for(self, node: ast.For | ast.AsyncFor, scope: Scope) -> Flow:
         self.iterated.add(node.iter)
         over = self._value(node.iter, scope)
-        items = self._items(over, -1 if self.out_of_order else _MOST_ROUNDS)
+        items = self._items_to_unroll(over, _MOST_ROUNDS)
         jumps = items and any(isinstance(each, ast.Break | ast.Continue | ast.Return) for each in own_nodes(node.body))
         if items is not None and not jumps and self.spend(len(items)):
             for item in items:
                 self._assign(node.target, item, scope)
                 self._block(node.body, scope)
-            if over.items is not None:  # or the body has changed the list
+            if over.items is not None:  # otherwise the body has changed the list, and there may be more rounds
                 return self._block(node.orelse, scope)
-        self.forget(*items or ())
+        self.escape(*items or ())
         returns = len(self.returned)
         with self.any_number_of_times():
             self._assign(node.target, None, scope)
@@ -167,7 +187,7 @@ class Statements(Expressions):
         with self.any_number_of_times():
             self._value(node.test, scope)
             self._block(node.body, scope)
-        self.touch(Touches.FILES, "a while loop")  # it may wait for another process
+        self.record_effect(Effect.FILES, "a while loop")  # it may wait for another process
         is_endless = isinstance(node.test, ast.Constant) and node.test.value and len(self.returned) == returns
         if is_endless and not self.out_of_order and ast.Break not in map(type, own_nodes(node.body)):
             self.end(may_succeed=True)
@@ -180,35 +200,38 @@ class Statements(Expressions):
     def _with(self, node: ast.With | ast.AsyncWith, scope: Scope) -> Flow:
         for place, item in enumerate(node.items):
             manager = self._value(item.context_expr, scope)
-            self._assign(item.optional_vars, manager if isinstance(manager, Made) else self._lose(manager), scope)
-            if not (isinstance(manager, Made) and is_harmless_manager(manager.maker)):
+            entered = manager if isinstance(manager, ExternalObject) else self.unknown_from(manager)
+            self._assign(item.optional_vars, entered, scope)
+            if not (isinstance(manager, ExternalObject) and is_harmless_manager(manager.maker)):
                 # It may swallow or prevent an error in the body, or in the managers after it.
                 rest = ast.copy_location(ast.With(node.items[place + 1 :], node.body), node)
                 return self._one_of_the_blocks([[rest], []], scope)
         return self._block(node.body, scope)
 
     def _try(self, node: ast.Try, scope: Scope) -> Flow:
-        notes_before, is_transparent = len(self.notes), lets_errors_through(node)
+        uses_before, is_transparent = len(self.uses), lets_errors_through(node)
         try:
             with contextlib.nullcontext() if is_transparent else self.maybe():
                 flow = self._block([*node.body, *node.orelse], scope)
-        except Ended:
-            self._clean_up(node, scope, notes_before)
+        except ProgramEnded:
+            self._clean_up(node, scope, uses_before)
             raise
-        handled, last = self._clean_up(node, scope, notes_before)
+        handled, last = self._clean_up(node, scope, uses_before)
         if last is not Flow.GOES_ON:
             return Flow.MAY_LEAVE
         return flow if is_transparent else _either([flow, *handled])
 
-    def _clean_up(self, node: ast.Try, scope: Scope, notes_before: int) -> tuple[list[Flow], Flow]:
+    def _clean_up(self, node: ast.Try, scope: Scope, uses_before: int) -> tuple[list[Flow], Flow]:
         """The handlers and the `finally`. If they may exit, an error in the body need not fail the job."""
         before, flows = (self.gap, self.may_have_ended), []
         with self.any_number_of_times():  # they see the names as they were at any point of the body
-            for handler in (each for each in node.handlers if not is_for_ctrl_c(each)):
+            for handler in node.handlers:
+                if is_for_ctrl_c(handler):
+                    continue
                 if handler.name:
                     self.bind(scope, handler.name, None)
                 flows.append(self._block(handler.body, scope))
             last = self._block(node.finalbody, scope)
         if before != (self.gap, self.may_have_ended):
-            self.take_back(notes_before)
+            self.make_uncertain(uses_before)
         return flows, last

@@ -1,0 +1,198 @@
+"""Follows import statements: into the job's own modules, and as far as the name of an installed one."""
+
+import ast
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from launchcheck.model.program import Import, Use, UseKind
+from launchcheck.program.functions import Functions
+from launchcheck.program.harmless import Effect, may_supply
+from launchcheck.program.import_path import ImportPath
+from launchcheck.program.sources import Source, Sources
+from launchcheck.program.values import External, Known, Scope, unread
+
+_SUBMODULES = ("horovod.torch", "torch.distributed")  # that matter also as `from torch import distributed`
+
+
+def _parts(node: ast.ImportFrom) -> list[str]:
+    return node.module.split(".") if node.module else []
+
+
+class Imports(Functions):
+    def __init__(self, main: Source, sources: Sources, path: ImportPath) -> None:
+        super().__init__(main)
+        self.path = path
+        self.imports: dict[str, Import] = {}  # all that is not the job's own Python source
+        self._sources = sources
+        self._modules: dict[str, Scope] = {}
+        self._known_packages: dict[str, None] = {}  # the installed ones that have been imported, in order
+
+    def list_other_imports(self) -> None:
+        """Those on lines that the walk did not come to. None of them is certain."""
+        self.may_have_ended, done = True, set()
+        while waiting := [each for each in self._sources.files if each not in done]:
+            for self.source in waiting:
+                done.add(self.source)
+                self._sources.check_deadline()
+                for node in self.source.imports:
+                    self.line = node.lineno
+                    self._list(node)
+
+    def _list(self, node: ast.Import | ast.ImportFrom) -> None:
+        for alias in node.names:
+            if isinstance(node, ast.Import):
+                parts = alias.name.split(".")
+                folders, module, names = self._folders(0, parts), alias.name, []
+            else:
+                parts = [*_parts(node), alias.name]
+                folders, module, names = self._folders(node.level, parts), node.module or alias.name, [alias.name]
+            if folders:
+                self._parse_own(parts, folders)
+            else:
+                self._record_import(module, names)
+
+    def _parse_own(self, parts: Sequence[str], folders: Sequence[str]) -> None:
+        """Parses a module of the job's and its packages, so that their imports are listed too."""
+        for part in parts:
+            path, folders = self._sources.locate(part, folders)
+            if path and path.endswith(".py"):
+                self._sources.of_file(path)
+
+    def _folders(self, level: int, parts: Sequence[str]) -> Sequence[str]:
+        """Where an import begins to look. Empty for an installed package."""
+        if level:
+            return [os.path.normpath(os.path.join(self.source.path, "../" * level))]
+        return self.path.own_folders(parts)
+
+    def _begin(self, level: int, parts: Sequence[str]) -> Sequence[str]:
+        folders = self._folders(level, parts)
+        if not level:
+            self.path.remember(parts[0], folders)
+        return folders
+
+    def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
+        self.run_callbacks()
+        for alias in node.names:
+            if isinstance(node, ast.Import):
+                name = alias.asname or alias.name.partition(".")[0]
+                value = self._whole_module(alias)
+            elif alias.name == "*":
+                self._import_all(node, scope)
+                continue
+            else:
+                name, value = alias.asname or alias.name, self._from_module(node, alias.name)
+            self.bind(scope.declared.get(name, scope), name, value)
+
+    def _whole_module(self, alias: ast.alias) -> Any:
+        parts = alias.name.split(".")
+        folders = self._begin(0, parts)
+        if not folders:
+            self._import_installed(alias.name)
+            return External(alias.name if alias.asname else parts[0])
+        module = self._load(parts, folders)
+        return module if alias.asname else self._load(parts[:1], folders)
+
+    def _from_module(self, node: ast.ImportFrom, name: str) -> Any:
+        parts = _parts(node)
+        folders = self._begin(node.level, [*parts, name])
+        if not folders:
+            self._import_installed(node.module or "", [name])
+            return self.observer.named(f"{node.module}.{name}")
+        module = self._load(parts, folders) if parts else self._package(folders[0])
+        if isinstance(module, Scope) and name not in module.names and any(self._sources.locate(name, module.folders)):
+            return self._load([name], module.folders)
+        return self.attribute(module, name)
+
+    def _import_all(self, node: ast.ImportFrom, scope: Scope) -> None:
+        parts = _parts(node)
+        folders = self._begin(node.level, parts)
+        module = self._load(parts, folders) if folders else None
+        if not folders:
+            self._import_installed(node.module or "")
+        names = self._exported_names(module)
+        if names is None:
+            self.record_effect(Effect.ANYTHING, f"from {node.module or '.'} import *")
+            self.escape(scope)
+            return
+        for name in names:
+            self.bind(scope, name, self.attribute(module, name))
+
+    def _exported_names(self, module: Any) -> list[str] | None:
+        """What `import *` takes from a module. None if that is unknown."""
+        if not isinstance(module, Scope):
+            return None
+        if "__all__" not in module.names:
+            return [name for name in module.names if not name.startswith("_")]
+        items = self._items(module.names["__all__"])
+        return None if items is None else [str(getattr(each, "value", "")) for each in items]
+
+    def _import_installed(self, module: str, names: Sequence[str] = ()) -> None:
+        self._record_import(module, names)
+        top = module.partition(".")[0]
+        if self.path.is_trusted(top):
+            self._known_packages[top] = None
+        else:
+            self.record_effect(Effect.ANYTHING, f"import {module}")
+            if self.path.may_set_variables(top):
+                self.observer.lose_variables()
+
+    def _record_import(self, module: str, names: Sequence[str] = (), file: str | None = None) -> None:
+        parts = module.split(".")
+        wanted = [module] if file else [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
+        for name in [*wanted, *(f"{module}.{each}" for each in names if f"{module}.{each}" in _SUBMODULES)]:
+            if name.startswith("__"):  # __main__, or an alias that a package has made
+                continue
+            if name not in self.imports or (self.always_runs and not self.imports[name].certain):
+                after = self.files_gap or self.import_gap or self._supplier_of(parts[0])
+                self.imports[name] = Import(name, self.always_runs, file, self.place(), after)
+
+    def _supplier_of(self, module: str) -> str | None:
+        for package in self._known_packages:
+            if may_supply(package, module):
+                return f"import {package}, which may bring a copy of {module}"
+        return None
+
+    def _package(self, folder: str) -> Any:
+        return self._load([os.path.basename(folder)], [os.path.dirname(folder)])
+
+    def _load(self, parts: Sequence[str], folders: Sequence[str]) -> Any:
+        """One of the job's own modules, after the packages that it lies in."""
+        module: Any = None
+        for length, part in enumerate(parts, 1):
+            parent, name = module, ".".join(parts[:length])
+            path, inside = self._sources.locate(part, folders)
+            if path is None and not inside:
+                if self._surely_lacks(parent, part, folders):
+                    self.uses.append(Use(UseKind.ABSENT_MODULE, name, self.place(), False))
+                self.record_effect(Effect.ANYTHING, f"import {name}")
+                return unread(name)
+            is_new = (path or inside[0]) not in self._modules
+            module, folders = self._module(name, path, inside), inside
+            if isinstance(parent, Scope) and (is_new or part not in parent.names):
+                parent.names[part] = module
+        return module
+
+    def _surely_lacks(self, package: Any, name: str, folders: Sequence[str]) -> bool:
+        """Whether a regular package of the job's has no file of this name, not even one that a build would compile."""
+        is_regular = isinstance(package, Scope) and "__file__" in package.names and bool(package.folders)
+        is_sure = self.always_runs and not (self.files_gap or self.import_gap)
+        return is_regular and is_sure and not self._sources.entries(folders[0], name)
+
+    def _module(self, name: str, path: str | None, folders: tuple[str, ...]) -> Any:
+        key = path or folders[0]
+        if key in self._modules:
+            return self._modules[key]
+        source = self._sources.of_file(path) if path and path.endswith(".py") else None
+        if path and source is None:
+            if not path.endswith(".py"):
+                self._record_import(name, file=path)
+            self.record_effect(Effect.ANYTHING, f"import {name}")
+            return unread(name)
+        self._modules[key] = scope = self.new_scope({"__name__": Known(name)})
+        scope.folders = folders
+        if source:
+            scope.names["__file__"] = Known(source.path)
+            with self._in(source):
+                self._block(source.tree.body, scope)
+        return scope

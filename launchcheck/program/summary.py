@@ -1,0 +1,124 @@
+"""Turns a finished walk into the facts of a Program."""
+
+import ast
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from launchcheck.model.plan import UNKNOWN, VISIBLE
+from launchcheck.model.program import (
+    GPU_FRAMEWORKS,
+    Program,
+    TorchGroup,
+    Use,
+    UseKind,
+)
+from launchcheck.program.devices import index_named_by
+from launchcheck.program.environment import FOR_THE_PROBE
+from launchcheck.program.observer import Observer
+from launchcheck.program.sources import Sources
+from launchcheck.program.walk import Walk
+
+_MOST_USES = 200
+_ON_A_GPU = re.compile("cuda|gpu|nccl|device|accelerator", re.IGNORECASE)
+_EXPLICIT_FRAMEWORKS = ("torch", "torchvision", "torchaudio", "horovod")  # they use no GPU and make no group unasked
+_AUTOMATIC_FRAMEWORKS = tuple(GPU_FRAMEWORKS - {*_EXPLICIT_FRAMEWORKS, "horovod.torch"})
+
+
+def summarize(program: Program, walk: Walk, observer: Observer, sources: Sources) -> Program:
+    gap = walk.gap
+    uses = [*walk.uses, *_named_by_arguments(program, observer, walk.uses)]
+    program = replace(
+        program,
+        imports=tuple(walk.imports.values()),
+        uses=tuple(sorted(dict.fromkeys(uses), key=lambda use: not use.certain))[:_MOST_USES],
+        source_read=True,
+        gap=gap,
+        device_choice=observer.devices.choice,
+        follows_devices=observer.devices.are_all_followed and not (gap and "set_device" in sources.words),
+        changes_import_path=observer.changes_import_path,
+        group=_group(program, observer, sources, gap),
+        workers=observer.parallel.workers,
+        variables=_variables(observer, sources, gap),
+        arguments_unread=observer.command_line.unread if program.arguments else None,
+    )
+    only_imports = all(isinstance(node, ast.Import | ast.ImportFrom) for node in walk.main.tree.body)
+    if only_imports and len(sources.files) == 1:
+        return _as_a_stand_in(program)
+    return _with_conclusions(program, observer, sources)
+
+
+def _as_a_stand_in(program: Program) -> Program:
+    """A file of nothing but imports is there to try a launch, so it counts as a job that uses what it imports."""
+    makes_a_group = program.imports_any(("torch.distributed",))
+    return replace(
+        program,
+        group=TorchGroup("default", os.path.basename(program.name)) if makes_a_group else None,
+        needs_a_gpu_a_rank=makes_a_group or program.imports_any(("horovod.torch",)),
+    )
+
+
+def _group(program: Program, observer: Observer, sources: Sources, gap: str | None) -> TorchGroup | None:
+    group = observer.parallel.group
+    names_gloo = any("gloo" in word.lower() for word in (*sources.words, *program.arguments))
+    if group is None and gap and "init_process_group" in sources.words:  # on a line that the walk did not come to
+        group = TorchGroup("default", os.path.basename(program.name), reached=False)
+    if group and group.backend == "default" and names_gloo:
+        return replace(group, certain=False)
+    return group
+
+
+def _named_by_arguments(program: Program, observer: Observer, uses: Sequence[Use]) -> Iterator[Use]:
+    """What the arguments say by their names alone, where the program was not seen to use them."""
+    seen, place = {use.flag for use in uses}, os.path.basename(program.name)
+    may_pick = observer.env.visible is None and (
+        observer.devices.has_unknown_device or not observer.command_line.has_parsed_values
+    )
+    for value in observer.command_line.named_values():
+        if value.flag in seen:
+            continue
+        if may_pick and (index := index_named_by(value.flag, str(value.value))):
+            spelled_out = index != str(value.value)
+            yield Use(UseKind.DEVICE, index, place, False, value.origin, value.flag, spelled_out=spelled_out)
+        elif path := observer.paths.named_by(value):
+            yield Use(UseKind.NAMED_PATH, path, place, False, value.origin, value.flag)
+
+
+def _variables(observer: Observer, sources: Sources, gap: str | None) -> dict[str, str | None]:
+    """A variable that is named in code which was not followed may be set there."""
+    at_the_end = observer.env.changes()
+    at_the_start = at_the_end if observer.parallel.variables is None else observer.parallel.variables
+    may_set_others = gap or observer.env.visible == UNKNOWN
+    named = filter(FOR_THE_PROBE.fullmatch, sorted(sources.words)) if may_set_others else ()
+    variables = {**dict.fromkeys([*named, *at_the_end], UNKNOWN), **at_the_start}
+    return variables | {name: value for name, value in at_the_end.items() if name == VISIBLE}
+
+
+def _with_conclusions(program: Program, observer: Observer, sources: Sources) -> Program:
+    is_fully_followed = not program.gap and not program.imports_any(_AUTOMATIC_FRAMEWORKS)
+    names_no_gpu = not any(map(_ON_A_GPU.search, [*sources.words, *program.arguments]))
+    # A program that imports torch and never calls it may be a stand-in for one that does.
+    shows_its_work = observer.computes or not program.imports_any(("torch", "horovod"))
+    has_one_rank_a_host = getattr(observer.env.local_rank, "value", None) == 0
+    return replace(
+        program,
+        needs_a_gpu_a_rank=_needs_a_gpu_a_rank(program, has_one_rank_a_host),
+        stays_on_cpu=is_fully_followed and names_no_gpu and shows_its_work,
+        makes_no_group=is_fully_followed and observer.computes and program.group is None,
+    )
+
+
+def _needs_a_gpu_a_rank(program: Program, has_one_rank_a_host: bool) -> bool:
+    kinds = {use.kind for use in program.uses if use.certain and use.visible is None}
+    choice = program.device_choice
+    if UseKind.RANK_DEVICE in kinds:
+        return True
+    keeps_the_mapping = (choice is None or choice.by_local_rank) and VISIBLE not in program.variables
+    if UseKind.NCCL in kinds and keeps_the_mapping:
+        return True
+    if not has_one_rank_a_host:
+        return False
+    if choice is None:
+        return UseKind.DEFAULT_DEVICE in kinds
+    return bool(choice.ordinals) and UseKind.DEVICE in kinds

@@ -11,13 +11,13 @@ from launchcheck.model.plan import UNKNOWN, Group, Master, Mistake, Port, Rank, 
 
 
 def unknown(text: str) -> str:
-    """Named by its first word alone, so that it holds no secret, and nothing that a shell would act on."""
+    """A placeholder for a value that is not known. It keeps one plain word of `text`, so no secret or shell syntax."""
     plain = "".join(re.findall(r"[\w@./-]+", text[:200])[:1])
     return f"{UNKNOWN}{plain}\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
 
 
 def output_of_hostname(host: str) -> str:
-    """Which form of its name it prints is not known, but two hosts print two names."""
+    """A placeholder for `$(hostname)`, which may be the short or the long name, but differs from host to host."""
     return unknown("hostname@" + re.sub(r"\W", "_", host))
 
 
@@ -30,7 +30,7 @@ class Context:
     # Runs one of Slurm's commands for its status and output. None where nobody may be contacted.
     ask_slurm: Callable[[Sequence[str]], tuple[int, str] | None] | None = None
     opaque: bool = False  # something like `module load` came first: PATH and unset variables are unknown
-    unknown_env: str | None = None  # which line of a script that was, so that the probe cannot do the same
+    unknown_env: str | None = None  # the line of a script that changed the environment in an unknown way
     left_out: str | None = None  # an earlier line of a script, which may have made files or installed packages
     written: Set[str] = frozenset()  # the files that earlier lines write
     container: str | None = None  # files here say nothing about the job's
@@ -49,7 +49,7 @@ class Context:
         return os.path.join(self.cwd, name)
 
     def is_a_descriptor(self, name: str) -> bool:
-        """The job's own may be another, by a redirection."""
+        """A redirection may give the job another file at this path than launchcheck has."""
         return self.path(name).startswith(("/dev/fd/", "/dev/stdin", "/proc/self/fd/"))
 
     def which(self, word: str) -> str | None:
@@ -89,6 +89,7 @@ class Context:
 class Launch:
     launcher: str
     program_at: int  # index of the program's first word
+    program_end: int | None = None  # index after its last word, where a second program follows
     ranks: list[Rank] = field(default_factory=list)
     world_size: int | None = None
     # Set by a launcher that is given a script or a module, and supplies the interpreter itself.
@@ -114,19 +115,3 @@ class Launch:
     own_options: tuple[str, ...] = ()  # those that mean nothing after the program's name
     mistakes: list[Mistake] = field(default_factory=list)
     not_understood: list[str] = field(default_factory=list)
-
-
-class Refused(Exception):
-    """The launcher would stop here without starting a rank."""
-
-    def __init__(self, message: str, fix: str, code: str = "launcher-failed", certain: bool = True) -> None:
-        super().__init__(message)
-        self.mistake = Mistake(code, message, fix, certain)
-
-
-class Unreadable(Refused):
-    """A file that the launcher needs. Where an earlier command may make it, that is no refusal."""
-
-
-class NotOurs(Unreadable):
-    """A file that is there for the launcher and not for launchcheck: a pipe, or one that the script has yet to write."""

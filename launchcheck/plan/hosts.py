@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from launchcheck.model.errors import InputError
 from launchcheck.model.plan import UNKNOWN, Rank
-from launchcheck.plan.context import Context, NotOurs, Refused, Unreadable
+from launchcheck.plan.context import Context
+from launchcheck.plan.refusals import OnlyTheJobCanRead, Refused, Unreadable
 
 _LARGEST_FILE_BYTES = 16 * 2**20
 _HOST_NAME = re.compile(r"(\w[\w.-]*@)?\w[\w.-]*", re.ASCII)
@@ -21,7 +22,7 @@ class Slots:
 
 
 @dataclass(frozen=True)
-class Seat:
+class Position:
     """A rank's place in a layout."""
 
     rank: int
@@ -38,28 +39,29 @@ def host_name(name: str, where: str) -> str:
     return name
 
 
-def read_launcher_file(name: str, context: Context, missing_ok: bool = False) -> str | None:
-    """The text as it is: a BOM or a CR that would trip the launcher has to be seen."""
-    if (
-        (context.container and not missing_ok)
-        or os.path.normpath(context.path(name)) in context.written
-        or UNKNOWN in name
-    ):
-        raise NotOurs(f"cannot read {name}: the job will see another file than this one", "")
+def read_launcher_file(
+    name: str, context: Context, missing_ok: bool = False, code: str = "launcher-failed"
+) -> str | None:
+    """The text as it is, with any BOM or CR that would trip the launcher. `code` is the finding if it cannot be opened."""
     path = context.path(name)
-    is_special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path) or path == os.devnull)
-    if is_special or context.is_a_descriptor(name):
-        raise NotOurs(f"cannot read {name}: what is taken from a pipe is gone", "")
+    if (context.container and not missing_ok) or os.path.normpath(path) in context.written or UNKNOWN in name:
+        raise OnlyTheJobCanRead(name, "the job will see another file than this one")
+    if _is_special_file(path) or context.is_a_descriptor(name):
+        raise OnlyTheJobCanRead(name, "what is taken from a pipe is gone")
     try:
         with open(path, "rb") as file:
             content = file.read(_LARGEST_FILE_BYTES + 1)
     except OSError as error:
         if missing_ok:
             return None
-        raise Unreadable(f"cannot read {name}: {error.strerror}", "correct the path") from error
+        raise Unreadable(name, str(error.strerror), "correct the path", code) from error
     if len(content) > _LARGEST_FILE_BYTES:
         raise InputError(f"{name} is larger than {_LARGEST_FILE_BYTES // 2**20} MiB")
     return os.fsdecode(content)
+
+
+def _is_special_file(path: str) -> bool:
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path) or path == os.devnull)
 
 
 def merged(slots: Sequence[Slots]) -> list[Slots]:
@@ -94,16 +96,18 @@ def deal(slots: Sequence[Slots], ranks: int) -> list[str]:
     return hosts[:ranks]
 
 
-def seat_ranks(hosts: Sequence[str], variables: Callable[[Seat], Mapping[str, object]], context: Context) -> list[Rank]:
+def place_ranks(
+    hosts: Sequence[str], variables: Callable[[Position], Mapping[str, object]], context: Context
+) -> list[Rank]:
     """`hosts` names each rank's host as the launcher tells hosts apart."""
     sizes = Counter(hosts)
     order = {host: index for index, host in enumerate(sizes)}
     names = {host: context.host(host) for host in sizes}
-    seated: Counter[str] = Counter()
+    placed: Counter[str] = Counter()
     ranks = []
     for rank, host in enumerate(hosts):
-        seat = Seat(rank, len(hosts), seated[host], sizes[host], order[host])
-        env = {name: str(value) for name, value in variables(seat).items()}
-        ranks.append(Rank(rank, seat.local_rank, names[host], env))
-        seated[host] += 1
+        position = Position(rank, len(hosts), placed[host], sizes[host], order[host])
+        env = {name: str(value) for name, value in variables(position).items()}
+        ranks.append(Rank(rank, position.local_rank, names[host], env))
+        placed[host] += 1
     return ranks

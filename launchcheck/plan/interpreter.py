@@ -13,6 +13,7 @@ _PYTHON = re.compile(r"(python|pypy)(\d[\d.]*[a-z]?)?")
 # pip and conda write this pair of lines where the interpreter's path would not fit in a #! line.
 _TRAMPOLINE = re.compile(r"#!/bin/sh\s*\n'''exec' (.+?) \"\$0\" \"\$@\"")
 _FLAGS_THAT_CHANGE_IMPORTS = "sSEIOBP"
+_KINDS = {"c": "code", "m": "module"}
 
 
 def is_python(word: str) -> bool:
@@ -33,18 +34,21 @@ def read_python_command(argv: Sequence[str], start: int) -> PythonCommand:
     at = start
     while at < len(argv) and argv[at].startswith("-") and argv[at] != "-":
         word = argv[at]
-        at += 1 + (word == "--check-hash-based-pycs")
+        at += 2 if word == "--check-hash-based-pycs" else 1
         if word == "--":
             break
-        for position, letter in enumerate("" if word.startswith("--") else word[1:], 2):
-            if letter in "cmWX":
-                value = word[position:] or (argv[at] if at < len(argv) else "")
-                at += not word[position:]
-                if letter in "cm":
-                    return PythonCommand(tuple(flags), "code" if letter == "c" else "module", value, at)
-                break
-            if letter in _FLAGS_THAT_CHANGE_IMPORTS:
-                flags.append("-" + letter)
+        if word.startswith("--"):
+            continue
+        # In -uWignore, u is a plain flag, and W takes the rest of the word or else the next word.
+        plain, *with_value = re.split("([cmWX])", word[1:], maxsplit=1)
+        flags += ["-" + letter for letter in plain if letter in _FLAGS_THAT_CHANGE_IMPORTS]
+        if not with_value:
+            continue
+        letter, value = with_value
+        if not value:
+            value, at = "".join(argv[at : at + 1]), at + 1
+        if letter in _KINDS:
+            return PythonCommand(tuple(flags), _KINDS[letter], value, at)
     if at >= len(argv) or argv[at] == "-":
         return PythonCommand(tuple(flags), "stdin", "-", at + 1)
     return PythonCommand(tuple(flags), "script", argv[at], at + 1)

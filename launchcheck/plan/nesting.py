@@ -1,23 +1,23 @@
 """Puts a launcher's tasks together with what each of them runs: a program, or another launcher."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from launchcheck.model.node import NodeFacts
-from launchcheck.model.plan import PROBE, Plan, Rank, in_place_of_probe
+from launchcheck.model.plan import PROBE, Master, Plan, Rank, in_place_of_probe
 from launchcheck.model.program import ProgramKind
 from launchcheck.plan.context import Context, Launch
+from launchcheck.plan.doubts import with_doubt
 from launchcheck.plan.groups import join
+from launchcheck.plan.launchers.table import PLAIN_PYTHON
 from launchcheck.plan.remote import master_at
 
-_MOST_TASKS_READ = 4096  # each by itself, where a task's variables change what it runs
+_MOST_TASKS_READ = 4096  # up to this many are read one by one, since a task's variables may change what it runs
 
 
 def nest(outer: Plan, launch: Launch, context: Context, read: Callable[[Sequence[str], Context], Plan]) -> Plan:
-    words = outer.argv[launch.program_at :]
-    if launch.launcher == "mpirun" and ":" in words[1:-1]:
-        words = words[: words.index(":", 1)]
+    words = outer.argv[launch.program_at : launch.program_end]
 
     def read_task(task: Rank) -> Plan:
         node = context.node if task.host == context.node.host else NodeFacts(task.host)
@@ -25,30 +25,32 @@ def nest(outer: Plan, launch: Launch, context: Context, read: Callable[[Sequence
 
     tasks = list(outer.ranks) or [Rank(0, 0, context.node.host)]
     first = read_task(tasks[0])
-    if first.script_because:
-        inside = shlex.join([*outer.argv[: launch.program_at], "launchcheck", *outer.argv[launch.program_at :]])
-        outer = replace(
-            outer, static_because=outer.static_because or f"{first.script_because}; to check it as it starts: {inside}"
-        )
-    if first.script and first.script.launches and first.script.launches[0].conditional:
-        outer = replace(outer, not_understood=(*outer.not_understood, f"the conditions around {first.script_line}"))
-    if first.launcher not in (None, "python"):
+    outer = _with_doubts_of_a_script(outer, launch, first)
+    if first.launcher not in (None, PLAIN_PYTHON):
         return _launcher_in_launcher(outer, launch, first, tasks, read_task, context.node.host)
-    varies = (first.script_line or first.wrappers) and len(tasks) <= _MOST_TASKS_READ
-    inner = [first, *(read_task(task) if varies else first for task in tasks[1:])]
-    ranks = [
-        replace(task, env=task.env | plan.ranks[0].env) if plan.ranks and plan.ranks[0].env else task
-        for task, plan in zip(outer.ranks, inner, strict=False)
-    ]
+    may_vary = (first.script_line or first.wrappers) and len(tasks) <= _MOST_TASKS_READ
+    return _program_in_launcher(outer, launch, [first, *(read_task(task) if may_vary else first for task in tasks[1:])])
+
+
+def _with_doubts_of_a_script(outer: Plan, launch: Launch, inner: Plan) -> Plan:
+    if inner.script_because and not outer.static_because:
+        inside = shlex.join([*outer.argv[: launch.program_at], "launchcheck", *outer.argv[launch.program_at :]])
+        outer = replace(outer, static_because=f"{inner.script_because}; to check it as it starts: {inside}")
+    if inner.script and inner.script.launches and inner.script.launches[0].conditional:
+        outer = with_doubt(outer, f"the conditions around {inner.script_line}")
+    return outer
+
+
+def _program_in_launcher(outer: Plan, launch: Launch, plans: Sequence[Plan]) -> Plan:
+    """`plans` has one for each task."""
+    first = plans[0]
+    envs = [plan.ranks[0].env if plan.ranks else {} for plan in plans]
+    ranks = [replace(task, env=task.env | env) if env else task for task, env in zip(outer.ranks, envs, strict=False)]
     program = first.program
     if program and program.kind == ProgramKind.OTHER:
         program = replace(program, interpreter=launch.own_python)
-    static_because = outer.static_because or first.static_because
-    # The probe's tasks share one command, so each sets for itself what its script gives it alone.
-    own = [plan.ranks[0].env if plan.ranks else {} for plan in inner]
-    differing = tuple(
-        dict.fromkeys(name for env in own for name in env if own[0].get(name) != env[name] or name not in own[-1])
-    )
+    # The probe's tasks share one command line, so a variable that differs between them cannot be set on it.
+    differing = _differing_names(envs)
     wrappers = tuple(word for word in first.wrappers if word.partition("=")[0] not in differing)
     return replace(
         _inherit(outer, first),
@@ -57,8 +59,13 @@ def nest(outer: Plan, launch: Launch, context: Context, read: Callable[[Sequence
         wrappers=wrappers,
         task_variables=differing,
         launcher_argv=in_place_of_probe(outer.launcher_argv, (*wrappers, PROBE)),
-        static_because=static_because,
+        static_because=outer.static_because or first.static_because,
     )
+
+
+def _differing_names(envs: Sequence[Mapping[str, str]]) -> tuple[str, ...]:
+    names = (name for env in envs for name in env if envs[0].get(name) != env[name] or name not in envs[-1])
+    return tuple(dict.fromkeys(names))
 
 
 def _inherit(outer: Plan, inner: Plan) -> Plan:
@@ -78,55 +85,71 @@ def _inherit(outer: Plan, inner: Plan) -> Plan:
 def _launcher_in_launcher(
     outer: Plan, launch: Launch, first: Plan, tasks: list[Rank], read_task: Callable[[Rank], Plan], here: str
 ) -> Plan:
-    inherited = _inherit(outer, first)
-    ranks, world_size, mistakes = list(first.ranks), first.world_size, inherited.mistakes
+    plan = _inherit(outer, first)
     if outer.world_size and len(tasks) <= _MOST_TASKS_READ and (len(tasks) > 1 or first.group):
-        plans = [first, *map(read_task, tasks[1:])]
-        own, between = join(plans, launch.launcher)
-        ranks = sorted(
-            (replace(rank, env=task.env | rank.env) for task, mine in zip(tasks, own, strict=True) for rank in mine),
-            key=lambda rank: rank.rank,
-        )
-        # How Slurm spreads tasks that it was not told how to spread is its own affair.
-        between = [
-            replace(each, certain=False) if outer.layout_guessed and not each.code.startswith("not-") else each
-            for each in between
-        ]
-        mistakes = tuple(dict.fromkeys([*mistakes, *(each for plan in plans[1:] for each in plan.mistakes), *between]))
-        world_size = len(ranks) if first.group and first.group.most_hosts > 1 and not between else first.world_size
+        plan = _with_ranks_of_all_tasks(plan, tasks, [first, *map(read_task, tasks[1:])], launch.launcher)
     else:
-        ranks = [replace(rank, env=tasks[0].env | rank.env) for rank in ranks]
-    where = first.rank_count
-    one_task = len(tasks) == 1 and PROBE in outer.launcher_argv
-    # The one task forks the ranks, or runs the inner launcher, inside whatever the outer one gives it.
-    around = tuple(word for word in outer.launcher_argv if word != PROBE)
-    # With a task on each of several hosts, that host's agent stands in for it.
-    by_agents = outer.remote and len(tasks) == len(outer.hosts) and not first.launcher_argv and not first.remote
-    group, remote = first.group, first.remote or outer.remote
+        ranks = tuple(replace(rank, env=tasks[0].env | rank.env) for rank in first.ranks)
+        plan = replace(plan, ranks=ranks, world_size=first.world_size)
+    listens_here = outer.ranks and tasks[0].host == here and not outer.static_because
+    rank_count = first.rank_count
     return replace(
-        inherited,
+        _with_probe_command(plan, outer, first),
         launcher=first.launcher,
-        ranks=tuple(ranks),
-        world_size=world_size,
         program=first.program,
         controller=first.controller,
         gpu_flag=outer.gpu_flag or first.gpu_flag,
-        port=first.port if outer.ranks and tasks[0].host == here and not outer.static_because else None,
-        rank_count=where and replace(where, index=where.index + launch.program_at),
+        port=first.port if listens_here else None,
+        rank_count=rank_count and replace(rank_count, index=rank_count.index + launch.program_at),
         binds_gpus=False,
-        wrappers=first.wrappers if remote else (*around, *first.wrappers),
-        remote=remote and replace(remote, origin=(outer.remote or remote).origin, relaunch=()),
-        master=master_at(group.master, group.port, exclusive=group.static)
-        if group and len(tasks) > 1
-        else first.master,
+        master=_master(first, len(tasks)),
         interfaces=first.interfaces,
-        launcher_argv=(*around, *first.launcher_argv) if first.launcher_argv else (),
-        static_because=outer.static_because
-        or first.static_because
-        or (
-            None
-            if one_task or (by_agents and (group is None or group.most_hosts >= len(tasks)))
-            else f"to check the ranks, put launchcheck inside: {launch.launcher} … launchcheck {first.launcher} …"
-        ),
-        mistakes=mistakes,
+        static_because=outer.static_because or first.static_because or _why_not_probed(outer, first, len(tasks)),
     )
+
+
+def _with_ranks_of_all_tasks(plan: Plan, tasks: Sequence[Rank], inner: Sequence[Plan], starter: str) -> Plan:
+    ranks_by_task, between = join(inner, starter)
+    ranks = [
+        replace(rank, env=task.env | rank.env) for task, own in zip(tasks, ranks_by_task, strict=True) for rank in own
+    ]
+    if plan.layout_guessed:  # Slurm may spread the tasks otherwise, so only a shortage of them stays certain
+        between = [each if each.code == "not-enough-slots" else replace(each, certain=False) for each in between]
+    of_other_tasks = [mistake for each in inner[1:] for mistake in each.mistakes]
+    group = inner[0].group
+    form_one_job = group and group.most_hosts > 1 and not between
+    return replace(
+        plan,
+        ranks=tuple(sorted(ranks, key=lambda rank: rank.rank)),
+        world_size=len(ranks) if form_one_job else inner[0].world_size,
+        mistakes=tuple(dict.fromkeys([*plan.mistakes, *of_other_tasks, *between])),
+    )
+
+
+def _with_probe_command(plan: Plan, outer: Plan, inner: Plan) -> Plan:
+    """On one host, the probe runs inside the outer launcher's task. On several, each host's agent takes a task's place."""
+    outer_words = tuple(word for word in outer.launcher_argv if word != PROBE)
+    remote = inner.remote or outer.remote
+    return replace(
+        plan,
+        wrappers=inner.wrappers if remote else (*outer_words, *inner.wrappers),
+        remote=remote and replace(remote, origin=(outer.remote or remote).origin, relaunch=()),
+        launcher_argv=(*outer_words, *inner.launcher_argv) if inner.launcher_argv else (),
+    )
+
+
+def _master(inner: Plan, task_count: int) -> Master | None:
+    if inner.group and task_count > 1:
+        return master_at(inner.group.master, inner.group.port, exclusive=inner.group.static)
+    return inner.master
+
+
+def _why_not_probed(outer: Plan, inner: Plan, task_count: int) -> str | None:
+    if task_count == 1 and PROBE in outer.launcher_argv:
+        return None
+    has_a_task_a_host = outer.remote and task_count == len(outer.hosts)
+    agents_can_fork_the_ranks = not inner.launcher_argv and not inner.remote
+    all_tasks_join = inner.group is None or inner.group.most_hosts >= task_count
+    if has_a_task_a_host and agents_can_fork_the_ranks and all_tasks_join:
+        return None
+    return f"to check the ranks, put launchcheck inside: {outer.launcher} … launchcheck {inner.launcher} …"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from launchcheck.model.errors import InputError
 from launchcheck.model.plan import RankCount
-from launchcheck.plan.context import Refused
+from launchcheck.plan.refusals import Refused
 
 MOST_RANKS = 1_000_000
 
@@ -110,8 +110,7 @@ class Options:
             spelling, equals, glued, row = self._short_flags(word, at, parsed)
         if row is None:
             parsed.unknown.append(spelling)
-            takes_value = not equals and at + 2 < len(argv) and not _looks_like_program_or_option(argv[at + 1])
-            parsed.end += 1 + takes_value
+            parsed.end += 1 if equals or not _may_be_a_value(argv, at + 1) else 2
             return
         name, wanted = row
         if name in self._assignments and "=" in "".join(argv[at + 1 : at + 2]):
@@ -137,6 +136,11 @@ class Options:
                 return "-" + letter, "=" if word[position:] else "", word[position:], row
             flags.append(Given(row[0], "-" + letter, (), range(0)))
         return word, "=" if "=" in word else "", "", None
+
+
+def _may_be_a_value(argv: Sequence[str], at: int) -> bool:
+    """For the word after an unknown option. The last word has to be the program."""
+    return at + 1 < len(argv) and not _looks_like_program_or_option(argv[at])
 
 
 def _looks_like_program_or_option(word: str) -> bool:

@@ -5,18 +5,21 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from launchcheck.model.errors import InputError
 from launchcheck.model.plan import Mistake
-from launchcheck.plan.context import Context, NotOurs, Refused, Unreadable
+from launchcheck.plan.context import Context
 from launchcheck.plan.hosts import read_launcher_file
 from launchcheck.plan.interpreter import shebang
+from launchcheck.plan.refusals import OnlyTheJobCanRead
 from launchcheck.plan.wrappers import unwrap
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _LONG_FLAGS = {"--login": "l", "--norc": "", "--noprofile": ""}
 # With these, bash does not read BASH_ENV, or hands the hook's option or trace on.
 _UNFIT_FOR_THE_HOOK = {"POSIXLY_CORRECT", "SHELLOPTS", "BASH_XTRACEFD"}
+_OPTIONS_UNFIT_FOR_THE_HOOK = {"posix", "privileged", "verbose", "allexport"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Script:
     reads_bash_env: bool = False
     was_read: bool = True
     options: tuple[str, ...] = ()  # the shell's
+    is_on_stdin: bool = False
 
 
 def is_shell(word: str) -> bool:
@@ -56,42 +60,59 @@ def as_script(command: Sequence[str], context: Context) -> Script | None:
     argv = _with_its_shell(command, context)
     if argv is None:
         return None
-    at, flags = 1, ""
-    while at < len(argv) and re.match(r"[-+].", argv[at]):
-        word, at = argv[at], at + 1
-        if word == "--":
-            break
-        flags += _LONG_FLAGS.get(word, "?") if word.startswith("--") else word[1:]
-        if re.fullmatch(r"[-+]\w*[oO]", word):
-            flags, at = (
-                flags + "?" * (list(argv[at : at + 1]) in (["posix"], ["privileged"], ["verbose"], ["allexport"])),
-                at + 1,
-            )
-    shell = os.path.basename(argv[0])
-    is_plain = shell == "bash" and set(flags) <= set("euxlcsoOEf") and not _UNFIT_FOR_THE_HOOK & context.env.keys()
+    shell, flags = os.path.basename(argv[0]), _read_flags(argv)
+    is_plain = flags.are_plain and not _UNFIT_FOR_THE_HOOK & context.env.keys()
     script = Script(
         f"{shell}'s input",
         "",
         (argv[0],),
-        "l" in flags,
-        shell == "bash",
-        is_plain,
+        login="l" in flags.letters,
+        is_bash=shell == "bash",
+        reads_bash_env=shell == "bash" and is_plain,
         was_read=False,
-        options=tuple(argv[1:at]),
+        options=tuple(argv[1 : flags.end]),
     )
-    if at >= len(argv) or "s" in flags:
-        return script
-    if "c" in flags:
-        arguments = tuple(argv[at + 1 :]) or (argv[0],)
-        return replace(script, name=f"{shell} -c", text=argv[at], arguments=arguments, was_read=True)
-    path = argv[at] if os.path.exists(context.path(argv[at])) else context.which(argv[at]) or argv[at]
-    script = replace(script, name=os.path.basename(path), arguments=(path, *argv[at + 1 :]))
+    operands = argv[flags.end :]
+    if not operands or "s" in flags.letters:
+        return replace(script, is_on_stdin=True)
+    if "c" in flags.letters:
+        arguments = tuple(operands[1:]) or (argv[0],)
+        return replace(script, name=f"{shell} -c", text=operands[0], arguments=arguments, was_read=True)
+    return _from_file(script, operands, context, is_run="n" not in flags.letters)
+
+
+class _Flags(NamedTuple):
+    letters: str
+    are_plain: bool  # none is known or suspected to upset the hook
+    end: int  # the index of the first word that is no option
+
+
+def _read_flags(argv: Sequence[str]) -> _Flags:
+    at, letters, are_plain = 1, "", True
+    while at < len(argv) and re.match(r"[-+].", argv[at]):
+        word, at = argv[at], at + 1
+        if word == "--":
+            break
+        if word.startswith("--"):
+            letters += _LONG_FLAGS.get(word, "")
+            are_plain &= word in _LONG_FLAGS
+        else:
+            letters += word[1:]
+        if re.fullmatch(r"[-+]\w*[oO]", word):  # the next word names an option
+            are_plain &= _OPTIONS_UNFIT_FOR_THE_HOOK.isdisjoint(argv[at : at + 1])
+            at += 1
+    return _Flags(letters, are_plain and set(letters) <= set("euxlcsoOEf"), at)
+
+
+def _from_file(script: Script, operands: Sequence[str], context: Context, is_run: bool) -> Script:
+    name = operands[0]
+    path = name if os.path.exists(context.path(name)) else context.which(name) or name
+    script = replace(script, name=os.path.basename(path), arguments=(path, *operands[1:]))
     try:
-        return replace(script, text=read_launcher_file(path, context) or "", was_read="n" not in flags)
-    except (NotOurs, InputError):  # past the limit, it may be an installer with its archive inside
+        text = read_launcher_file(path, context, code="program-not-found")
+    except (OnlyTheJobCanRead, InputError):  # a file past the size limit may be an installer with its archive inside
         return script
-    except Refused as refusal:
-        raise Unreadable(str(refusal), refusal.mistake.fix, "program-not-found") from refusal
+    return replace(script, text=text or "", was_read=is_run)
 
 
 def broken_continuations(script: Script) -> list[Mistake]:

@@ -30,7 +30,7 @@ def _find_program(argv: Sequence[str], launch: Launch, context: Context) -> Prog
         return None
     word = argv[launch.program_at]
     if launch.python is not None:
-        python = launch.python or ("python",) * context.opaque
+        python = launch.python or (("python",) if context.opaque else ())
         program = _python_program("module" if launch.program_is_module else "script", word, python, launch, context)
         return replace(program, arguments=tuple(argv[launch.program_at + 1 :]), rank_flags=launch.rank_flags)
     # A launcher also looks in the working directory.
@@ -38,20 +38,7 @@ def _find_program(argv: Sequence[str], launch: Launch, context: Context) -> Prog
     if path is None:
         launch.mistakes += missing_command(word, context)
     if is_python(word):
-        command = read_python_command(argv, launch.program_at + 1)
-        found = path or (word if context.opaque else None)
-        python = (found, *command.flags) if found else ()
-        # -x skips a line of the source, and -i outlives an error.
-        if any(
-            re.fullmatch(r"-[bBdEIOqsSuv]*[ix]\w*", each)
-            for each in argv[launch.program_at + 1 : command.arguments_at - 1]
-        ):
-            return Program(ProgramKind.UNSEEN, command.target, python, python_word=word)
-        return replace(
-            _python_program(command.kind, command.target, python, launch, context),
-            python_word=word,
-            arguments=tuple(argv[command.arguments_at :]),
-        )
+        return _after_python(argv, path, launch, context)
     python = script_python(path, context) if path else ()
     program = (
         _python_program("script", path, python, launch, context)
@@ -59,6 +46,20 @@ def _find_program(argv: Sequence[str], launch: Launch, context: Context) -> Prog
         else Program(ProgramKind.OTHER, word)
     )
     return replace(program, arguments=tuple(argv[launch.program_at + 1 :]))
+
+
+def _after_python(argv: Sequence[str], path: str | None, launch: Launch, context: Context) -> Program:
+    """The program of `python …`. `path` is where that interpreter was found."""
+    word = argv[launch.program_at]
+    command = read_python_command(argv, launch.program_at + 1)
+    found = path or (word if context.opaque else None)
+    python = (found, *command.flags) if found else ()
+    flags = argv[launch.program_at + 1 : command.arguments_at - 1]
+    # -x skips the source's first line, and -i goes on after an error, so the source does not tell what happens.
+    if any(re.fullmatch(r"-[bBdEIOqsSuv]*[ix]\w*", flag) for flag in flags):
+        return Program(ProgramKind.UNSEEN, command.target, python, python_word=word)
+    program = _python_program(command.kind, command.target, python, launch, context)
+    return replace(program, python_word=word, arguments=tuple(argv[command.arguments_at :]))
 
 
 def _python_program(kind: str, target: str, python: tuple[str, ...], launch: Launch, context: Context) -> Program:
@@ -70,12 +71,10 @@ def _python_program(kind: str, target: str, python: tuple[str, ...], launch: Lau
     )
     if context.container or is_written or UNKNOWN in context.path(target):
         return Program(ProgramKind.UNSEEN, target, python)
+    if kind == "stdin":
+        return Program(ProgramKind.CODE, "", python, context.cwd)
     if kind != "script":
-        return (
-            Program(ProgramKind.CODE, "", python, context.cwd)
-            if kind == "stdin"
-            else Program(ProgramKind(kind), target, python, context.cwd)
-        )
+        return Program(ProgramKind(kind), target, python, context.cwd)
     path = context.path(target)
     if not os.path.exists(path):
         fix = _nearest(target, context)
@@ -93,19 +92,20 @@ def missing_command(word: str, context: Context) -> list[Mistake]:
     if context.container or is_written or UNKNOWN in context.path(word) or (context.opaque and "/" not in word):
         return []
     if os.path.isfile(context.path(word)):
-        runner = "python " if word.endswith(".py") or any(map(is_python, shebang(context.path(word)))) else ""
-        message, fix = (
-            "is not an executable command",
-            f"{runner}{word}" if runner else f"chmod +x {word}" if "/" in word else f"./{word}",
-        )
+        message, fix = "is not an executable command", _way_to_run(word, context)
     elif "/" in word:
         message, fix = "does not exist", _nearest(word, context)
     else:
         message, fix = "is not on PATH", "activate the job's environment, or give the full path"
-    certain = (
-        not context.left_out and context.node.host not in context.placeholders
-    )  # a host that Slurm has yet to choose
+    host_is_chosen = context.node.host not in context.placeholders
+    certain = host_is_chosen and not context.left_out
     return [Mistake("program-not-found", f"{word} {message}", fix, certain)]
+
+
+def _way_to_run(name: str, context: Context) -> str:
+    if name.endswith(".py") or any(map(is_python, shebang(context.path(name)))):
+        return f"python {name}"
+    return f"chmod +x {name}" if "/" in name else f"./{name}"
 
 
 def misplaced_options(argv: Sequence[str], launch: Launch, program: Program | None) -> list[Mistake]:

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import VISIBLE, Rank
-from launchcheck.plan.context import Context, Launch, Refused
+from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.hosts import read_launcher_file
 from launchcheck.plan.interpreter import launcher_python
 from launchcheck.plan.launchers import torchrun
 from launchcheck.plan.options import Given, Options, Parsed
+from launchcheck.plan.refusals import Malformed, Refused
 
 OPTIONS = Options(
     """
@@ -49,16 +50,15 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     launch.own_python = launch.own_python or launcher_python(argv[0], context)
     if not options.last("no-python"):
         launch.python, launch.program_is_module = launch.own_python[:1], bool(options.last("module"))
+    _lay_out(options, context, launch)
+
+
+def _lay_out(options: Parsed, context: Context, launch: Launch) -> None:
     config = _config(options, context)
     options.given[:0] = config or []  # the command line wins
     gpus, processes = context.count_gpus(context.env), options.last("num-processes")
     total = processes.number() if processes else gpus or 1
-    flag = options.last(*_MODES)
-    mode = _MODES[flag.name] if flag else options.text("distributed-type")
-    if config is None and not mode and total > 1 and (gpus or 0) > 1:
-        mode = "MULTI_GPU"
-    if flag and flag.name == "multi-gpu" and processes and total < 2:
-        raise Refused(f"--multi_gpu needs at least 2 processes, and has {processes}", "leave out --multi_gpu")
+    mode = _mode(options, total, gpus, has_config=config is not None)
     ids = options.text("gpu-ids", "all")
     devices = {} if ids == "all" else {VISIBLE: ids}
     if mode in _MODES.values() and not options.last("cpu"):
@@ -70,6 +70,18 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     else:
         launch.ranks, launch.world_size = [Rank(0, 0, context.node.host)], 1
     launch.ranks = [replace(rank, env=rank.env | devices) for rank in launch.ranks]
+
+
+def _mode(options: Parsed, total: int, gpus: int | None, has_config: bool) -> str:
+    """accelerate's distributed_type."""
+    flag, processes = options.last(*_MODES), options.last("num-processes")
+    if flag and flag.name == "multi-gpu" and processes and total < 2:
+        raise Refused(f"--multi_gpu needs at least 2 processes, and has {processes}", "leave out --multi_gpu")
+    if flag:
+        return _MODES[flag.name]
+    if not has_config and total > 1 and (gpus or 0) > 1:
+        return "MULTI_GPU"
+    return options.text("distributed-type")
 
 
 def _turns_p2p_off(node: NodeFacts) -> bool:
@@ -124,16 +136,17 @@ def _config(options: Parsed, context: Context) -> list[Given] | None:
     text = read_launcher_file(name, context, missing_ok=name == default)
     if text is None or (name == default and options.last("cpu")):
         return None
+    return _config_options(text, name)
+
+
+def _config_options(text: str, name: str) -> list[Given]:
     import yaml
 
     try:
-        settings = yaml.load(
-            os.fsencode(text[: 2**20]), yaml.BaseLoader
-        )  # every value as text, so that 0,1 stays as it is
+        # BaseLoader keeps every value as text, so that 0,1 stays as it is.
+        settings = yaml.load(os.fsencode(text[: 2**20]), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise Refused(
-            f"accelerate cannot read {name}: {' '.join(str(error).split())[:200]}", "correct the file"
-        ) from error
+        raise Malformed("accelerate", name, "correct the file", reason=" ".join(str(error).split())[:200]) from error
     if not isinstance(settings, dict):
         raise Refused(f"{name} holds no settings", "write it with: accelerate config")
     nested = settings.get("deepspeed_config")

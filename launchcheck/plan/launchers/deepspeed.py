@@ -5,11 +5,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from launchcheck.model.plan import VISIBLE, Group, Mistake, Port, RemoteLaunch, SiteKind
-from launchcheck.plan.context import Context, Launch, Refused
-from launchcheck.plan.hosts import Seat, host_name, read_launcher_file, seat_ranks
+from launchcheck.model.plan import VISIBLE, Group, Mistake, Port, Rank, RemoteLaunch, SiteKind
+from launchcheck.plan.context import Context, Launch
+from launchcheck.plan.hosts import Position, host_name, place_ranks, read_launcher_file
 from launchcheck.plan.interpreter import launcher_python
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
+from launchcheck.plan.refusals import Malformed, Refused
 from launchcheck.plan.remote import by_srun, by_ssh, command_with, leaves_this_host, master_at, split_words
 from launchcheck.plan.slurm.allocation import in_allocation
 
@@ -36,55 +37,62 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     if not options.last("no-python"):
         launch.python, launch.program_is_module = launch.own_python[:1], bool(options.last("module"))
     launch.rank_flags = () if options.last("no-local-rank") else ("--local_rank",)
-    # deepspeed passes over a missing file, but one that an earlier line makes will be there.
-    listed = _hostfile(
-        options.text("hostfile", "/job/hostfile"),
-        context,
-        missing_ok=not (options.last("hostfile") and context.left_out),
-    )
+    listed = _hostfile(options, context)
     pool = _chosen(options, listed, context, launch)
-    if pool is None:
+    if not pool:
         return
+    address = options.text("master-addr") if listed else "127.0.0.1"
+    port = options.text("master-port", "29500")
+    _lay_out(options, pool, address, port, context, launch)
+    if leaves_this_host(launch, context) and not options.last("no-ssh"):
+        launch.remote = _remote(argv, start, options, context)
+        launch.master = master_at(address, port)
+        launch.static_because = "--venv_script sets the ranks' environment" if options.last("venv-script") else None
+    if launch.ranks[0].host == context.node.host:
+        launch.port = _port(port, options.last("master-port"))
+
+
+def _port(number: str, option: Given | None) -> Port | None:
+    if not re.fullmatch("[0-9]{1,5}", number):
+        return None
+    return Port(min(65535, int(number)), str(option or "deepspeed's default"), "--master_port={}")
+
+
+def _lay_out(options: Parsed, pool: Pool, address: str, port: str, context: Context, launch: Launch) -> None:
     if len(pool) == 1 and not options.last("force-multi"):  # one host is always this one, whatever it is called
         pool = {context.node.host: next(iter(pool.values()))}
     launch.world_size = within_limit(sum(map(len, pool.values())))
-    port = options.last("master-port")
-    common = {"MASTER_PORT": port.value if port else "29500", "CROSS_SIZE": str(len(pool))}
-    address = options.text("master-addr") if listed else "127.0.0.1"
-    common |= {"MASTER_ADDR": address} if address else {}
     node_rank = options.last("node-rank")
-    if (
-        options.last("no-ssh") and node_rank and node_rank.number(least=0) < len(pool)
-    ):  # started on each host, like torchrun
-        launch.group = Group(len(pool), len(pool), True, node_rank.number(least=0), address, common["MASTER_PORT"])
+    if options.last("no-ssh") and node_rank and node_rank.number(least=0) < len(pool):
+        # The user starts it on each host, like torchrun.
+        launch.group = Group(len(pool), len(pool), True, node_rank.number(least=0), address, port)
         pool = {
             context.node.host if index == launch.group.node_rank else context.placeholder(host): slots
             for index, (host, slots) in enumerate(pool.items())
         }
+    launch.ranks = _ranks(pool, address, port, context)
+
+
+def _ranks(pool: Pool, address: str, port: str, context: Context) -> list[Rank]:
+    common = {"MASTER_PORT": port, "CROSS_SIZE": str(len(pool))}
+    if address:
+        common["MASTER_ADDR"] = address
     devices = [",".join(map(str, slots)) for slots in pool.values()]
 
-    def variables(seat: Seat) -> dict[str, object]:
+    def variables(position: Position) -> dict[str, object]:
         own = {
-            "RANK": seat.rank,
-            "LOCAL_RANK": seat.local_rank,
-            "CROSS_RANK": seat.host_index,
-            "WORLD_SIZE": seat.size,
-            "LOCAL_SIZE": seat.local_size,
+            "RANK": position.rank,
+            "LOCAL_RANK": position.local_rank,
+            "CROSS_RANK": position.host_index,
+            "WORLD_SIZE": position.size,
+            "LOCAL_SIZE": position.local_size,
         }
-        return {**own, **common, VISIBLE: devices[seat.host_index]}
+        return {**own, **common, VISIBLE: devices[position.host_index]}
 
-    launch.ranks = seat_ranks([host for host, slots in pool.items() for _ in slots], variables, context)
-    if leaves_this_host(launch, context) and not options.last("no-ssh"):
-        launch.remote = _reach(argv, start, options, context)
-        launch.master = master_at(address, common["MASTER_PORT"])
-        launch.static_because = "--venv_script sets the ranks' environment" if options.last("venv-script") else None
-    if launch.ranks and launch.ranks[0].host == context.node.host and re.fullmatch("[0-9]{1,5}", common["MASTER_PORT"]):
-        launch.port = Port(
-            min(65535, int(common["MASTER_PORT"])), str(port or "deepspeed's default"), "--master_port={}"
-        )
+    return place_ranks([host for host, slots in pool.items() for _ in slots], variables, context)
 
 
-def _reach(argv: Sequence[str], start: int, options: Parsed, context: Context) -> RemoteLaunch:
+def _remote(argv: Sequence[str], start: int, options: Parsed, context: Context) -> RemoteLaunch:
     """Through pdsh, unless --launcher names another way."""
     words = split_words(context.env.get("PDSH_SSH_ARGS_APPEND", ""))
     words += ["-p", options.text("ssh-port")] if options.last("ssh-port") else []
@@ -104,80 +112,107 @@ def _reach(argv: Sequence[str], start: int, options: Parsed, context: Context) -
     )
 
 
-def _hostfile(name: str, context: Context, missing_ok: bool) -> Pool:
-    pool: Pool = {}
+def _hostfile(options: Parsed, context: Context) -> Pool:
+    """Empty where there is none."""
+    name = options.text("hostfile", "/job/hostfile")
     path = context.path(name)
-    is_passed_over = os.path.exists(path) and not os.path.isfile(path)  # people name /dev/null to stay on one host
-    text = None if context.container or is_passed_over else read_launcher_file(name, context, missing_ok)
-    for number, line in enumerate((text or "").splitlines(), 1):
+    is_ignored = os.path.exists(path) and not os.path.isfile(path)  # people name /dev/null to stay on one host
+    if context.container or is_ignored:
+        return {}
+    # deepspeed ignores a missing file, but one that an earlier line makes will be there.
+    may_be_made = options.last("hostfile") and context.left_out
+    text = read_launcher_file(name, context, missing_ok=not may_be_made)
+    return {} if text is None else _parse_hostfile(text, name)
+
+
+def _parse_hostfile(text: str, name: str) -> Pool:
+    pool: Pool = {}
+    for number, line in enumerate(text.splitlines(), 1):
+        if not line.strip() or line.strip().startswith("#"):
+            continue
         match, where = re.match(r"(\S+)\s+slots=([0-9]{1,18})", line.strip()), f"{name}, line {number}"
-        if match and not match[1].startswith("#") and match[1] not in pool:
-            pool[host_name(match[1], where)] = range(within_limit(int(match[2])))
-        elif line.strip() and not line.strip().startswith("#"):
-            raise Refused(f"deepspeed cannot read {where} ({line!r:.60})", "name each host once, as NAME slots=N")
-    if text is not None and not pool:
+        if match is None or match[1] in pool:
+            raise Malformed("deepspeed", f"{where} ({line!r:.60})", "name each host once, as NAME slots=N")
+        pool[host_name(match[1], where)] = range(within_limit(int(match[2])))
+    if not pool:
         raise Refused(f"{name} names no host", "write a line NAME slots=N for each")
     return pool
 
 
-def _chosen(options: Parsed, listed: Pool, context: Context, launch: Launch) -> Pool | None:
+def _chosen(options: Parsed, listed: Pool, context: Context, launch: Launch) -> Pool:
+    """The hosts and slots that get a rank."""
+    hosts, gpus = _limit(options, "num-nodes"), _limit(options, "num-gpus")
+    wants_many_hosts = hosts is not None and hosts.number() > 1
     include, exclude = options.last("include"), options.last("exclude")
-    hosts, gpus = (
-        None if option is None or option.value == "-1" else option
-        for option in map(options.last, ("num-nodes", "num-gpus"))
-    )
-    many_hosts, visible = bool(hosts and hosts.number() > 1), context.env.get(VISIBLE)
-    if visible and not listed and not (include or exclude or many_hosts or gpus):
+    visible = context.env.get(VISIBLE)
+    if visible and gpus:
+        launch.mistakes += _ignored_devices(gpus, visible)
+    elif visible and not any((listed, include, exclude, wants_many_hosts)):
         include = Given("include", VISIBLE, (f"localhost:{visible}",), range(0), "")
-    elif (
-        visible
-        and gpus
-        and visible.split(",")[: gpus.number()] != [str(slot) for slot in range(min(gpus.number(), 99))]
-    ):
-        message = f"with {gpus}, deepspeed ignores {VISIBLE}={visible} and takes the GPUs from 0 up"
-        launch.mistakes.append(
-            Mistake("device-order", message, f"use --include localhost:{visible} in place of both", certain=False)
-        )
-    if (include and exclude) or ((hosts or gpus) and (include or exclude)):
-        raise Refused(
-            f"deepspeed does not take {hosts or gpus or exclude} together with {include or exclude}", "use only one"
-        )
-    if many_hosts and not listed:
+    host_filter = _only_filter(include, exclude, hosts or gpus)
+    if wants_many_hosts and not listed:
         raise Refused(f"{hosts} needs a host file, and there is none", "add --hostfile FILE", "not-enough-slots")
-    here = context.count_gpus({name: value for name, value in context.env.items() if name != VISIBLE})
-    pool: Pool = listed or {"localhost": range(here or 0)}
-    if include or exclude:
-        pool = _filtered(pool, include or exclude, slots_known=bool(listed or here))
-    pool = dict(list(pool.items())[: hosts.number() if hosts else None])
+    return _limited(_available(listed, host_filter, context), hosts, gpus, launch)
+
+
+def _limit(options: Parsed, name: str) -> Given | None:
+    """--num_nodes or --num_gpus, for which -1 means all."""
+    option = options.last(name)
+    return None if option is None or option.value == "-1" else option
+
+
+def _ignored_devices(gpus: Given, visible: str) -> list[Mistake]:
+    from_zero = [str(slot) for slot in range(min(gpus.number(), 99))]
+    if visible.split(",")[: gpus.number()] == from_zero:
+        return []
+    message = f"with {gpus}, deepspeed ignores {VISIBLE}={visible} and takes the GPUs from 0 up"
+    return [Mistake("device-order", message, f"use --include localhost:{visible} in place of both", certain=False)]
+
+
+def _only_filter(include: Given | None, exclude: Given | None, limit: Given | None) -> Given | None:
+    """deepspeed takes --include, --exclude or a limit, and no two of them."""
+    host_filter = include or exclude
+    if (include and exclude) or (limit and host_filter):
+        raise Refused(f"deepspeed does not take {limit or exclude} together with {host_filter}", "use only one")
+    return host_filter
+
+
+def _available(listed: Pool, host_filter: Given | None, context: Context) -> Pool:
+    gpus_here = context.count_gpus({name: value for name, value in context.env.items() if name != VISIBLE})
+    pool: Pool = listed or {"localhost": range(gpus_here or 0)}
+    return _filtered(pool, host_filter, slots_known=bool(listed or gpus_here)) if host_filter else pool
+
+
+def _limited(pool: Pool, hosts: Given | None, gpus: Given | None, launch: Launch) -> Pool:
+    if hosts:
+        pool = dict(list(pool.items())[: hosts.number()])
     if gpus:
         launch.rank_count = gpus.rank_count(per_host=True)
         pool = dict.fromkeys(pool, range(within_limit(gpus.number())))
-    return {host: slots for host, slots in pool.items() if slots} or None
+    return {host: slots for host, slots in pool.items() if slots}
 
 
-def _filtered(pool: Pool, option: Given | None, slots_known: bool) -> Pool:
+def _filtered(pool: Pool, option: Given, slots_known: bool) -> Pool:
+    named = _named_slots(pool, option, slots_known)
+    if option.name == "include":
+        return {host: sorted(named[host]) or pool[host] for host in pool if host in named}
+    excluded = {host: slots or pool[host] for host, slots in named.items()}
+    return {host: [slot for slot in slots if slot not in excluded.get(host, ())] for host, slots in pool.items()}
+
+
+def _named_slots(pool: Pool, option: Given, slots_known: bool) -> dict[str, set[int]]:
+    """Reads HOST:0,1@HOST. A host with no slots stands for all of its own."""
     named: dict[str, set[int]] = {}
-    for entry in option.value.split("@") if option else ():
+    for entry in option.value.split("@"):
         match = re.fullmatch(r"([^:]+)(?::([0-9, ]{1,999}))?", entry)
         if match is None:
-            raise Refused(f"deepspeed cannot read {option}", "write HOST:0,1@HOST:2")
-        slots = {int(slot) for slot in re.findall("[0-9]+", match[2] or "")}
-        if match[1] not in pool:
-            raise Refused(
-                f"{option} names {match[1]}, which is not in the host file",
-                f"name one of: {', '.join(list(pool)[:8])}",
-                "not-enough-slots",
-            )
-        if slots_known and not all(slot in pool[match[1]] for slot in slots):
-            raise Refused(
-                f"{option} names a slot that {match[1]} does not have",
-                f"use slots from 0 to {len(pool[match[1]]) - 1}",
-                "not-enough-slots",
-            )
-        named.setdefault(match[1], set()).update(slots)
-    if option and option.name == "include":
-        return {host: sorted(named[host]) or pool[host] for host in pool if host in named}
-    return {
-        host: [slot for slot in slots if host not in named or (named[host] and slot not in named[host])]
-        for host, slots in pool.items()
-    }
+            raise Malformed("deepspeed", str(option), "write HOST:0,1@HOST:2")
+        host, slots = match[1], {int(slot) for slot in re.findall("[0-9]+", match[2] or "")}
+        if host not in pool:
+            message = f"{option} names {host}, which is not in the host file"
+            raise Refused(message, f"name one of: {', '.join(list(pool)[:8])}", "not-enough-slots")
+        if slots_known and not all(slot in pool[host] for slot in slots):
+            message = f"{option} names a slot that {host} does not have"
+            raise Refused(message, f"use slots from 0 to {len(pool[host]) - 1}", "not-enough-slots")
+        named.setdefault(host, set()).update(slots)
+    return named

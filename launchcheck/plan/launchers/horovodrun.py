@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from launchcheck.model.plan import PROBE, VISIBLE, Rank, RemoteLaunch
 from launchcheck.model.words import count
-from launchcheck.plan.context import Context, Launch, Refused
-from launchcheck.plan.hosts import Seat, Slots, fill, host_name, own_host_first, read_launcher_file, seat_ranks
+from launchcheck.plan.context import Context, Launch
+from launchcheck.plan.hosts import Position, Slots, fill, host_name, own_host_first, place_ranks, read_launcher_file
 from launchcheck.plan.interpreter import installed_file_has, launcher_python
 from launchcheck.plan.launchers import mpi
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
+from launchcheck.plan.refusals import Malformed, Refused
 from launchcheck.plan.remote import by_ssh, command_with, leaves_this_host
 
 OPTIONS = Options(
@@ -50,7 +51,6 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     launch.rank_count = number.rank_count()
     slots = _slots(options, within_limit(number.number()), context)
     size = _size(options, number, slots)
-    flavour = mpi.installed_flavour("mpirun", context)
     launch.controller = _controller(options, launch, context)
     if launch.controller == "gloo":
         if options.last("hosts", "hostfile") and not options.last("min-np"):
@@ -58,36 +58,40 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
             size, launch.rank_count = within_limit(sum(entry.count for entry in slots)), None
         launch.ranks = _gloo_ranks(fill(slots, size), context)
     else:
-        hosts = [Slots(context.host(entry.host), entry.count) for entry in slots]
-        layout = fill(hosts if flavour == mpi.HYDRA else own_host_first(hosts, context), size)
-        launch.ranks = seat_ranks(layout, lambda seat: mpi.rank_variables(flavour or mpi.OPEN_MPI, seat), context)
+        launch.ranks = _mpi_ranks(slots, size, context)
     launch.world_size = size
-    own = options.without(argv, start + 1, "disable-cache", *_WRITES_FILES, *_ELASTIC)
-    if options.last("min-np"):  # the probe is not elastic: it starts the first layout, statically
-        own = options.without(
-            argv, start + 1, "disable-cache", "np", "gloo", "hosts", "hostfile", *_WRITES_FILES, *_ELASTIC
-        )
-        taken = ",".join(f"{host}:{number}" for host, number in Counter(fill(slots, size)).items())
-        own = ["-np", str(size), "--gloo", "-H", taken, *own]
-    launch.launcher_argv = [argv[start], "--disable-cache", *own, PROBE]
+    launch.launcher_argv = [argv[start], "--disable-cache", *_probe_options(argv, start, options, slots, size), PROBE]
     named = [option.value for option in options.every("network-interfaces", "network-interface")]
     launch.interfaces = tuple(filter(None, ",".join(named).split(",")))
     if leaves_this_host(launch, context):
         relaunch = command_with(argv, start, options, ["-np", "<ranks>", "-H", "<slots>"], "np", "hosts", "hostfile")
-        launch.remote = replace(_reach(options, launch, context), relaunch=() if options.last("min-np") else relaunch)
+        launch.remote = replace(_remote(options, launch, context), relaunch=() if options.last("min-np") else relaunch)
 
 
-def _reach(options: Parsed, launch: Launch, context: Context) -> RemoteLaunch:
-    """It tries ssh to every host first, also inside a Slurm allocation. From 0.28 it keeps CUDA_VISIBLE_DEVICES back."""
+def _probe_options(argv: Sequence[str], start: int, options: Parsed, slots: list[Slots], size: int) -> list[str]:
+    dropped = ("disable-cache", *_WRITES_FILES, *_ELASTIC)
+    if not options.last("min-np"):
+        return options.without(argv, start + 1, *dropped)
+    # The probe is not elastic: it starts the job's first layout, statically.
+    hosts = ",".join(f"{host}:{number}" for host, number in Counter(fill(slots, size)).items())
+    others = options.without(argv, start + 1, "np", "gloo", "hosts", "hostfile", *dropped)
+    return ["-np", str(size), "--gloo", "-H", hosts, *others]
+
+
+def _remote(options: Parsed, launch: Launch, context: Context) -> RemoteLaunch:
+    """It tries ssh to every host first, also inside a Slurm allocation. From 0.28 it withholds CUDA_VISIBLE_DEVICES."""
     words = ["-o", "StrictHostKeyChecking=no"]
     for name, flag in (("ssh-port", "-p"), ("ssh-identity-file", "-i")):
-        words += [flag, options.text(name)] if options.last(name) else []
-    keeps = installed_file_has(launch.own_python, "horovod/runner/common/util/env.py", VISIBLE.encode(), context)
+        if options.last(name):
+            words += [flag, options.text(name)]
+    withholds_gpus = installed_file_has(
+        launch.own_python, "horovod/runner/common/util/env.py", VISIBLE.encode(), context
+    )
     remote = by_ssh(context, words, context.env.get("OMPI_MCA_plm_rsh_agent", "ssh"))
     return replace(
         remote,
         certain=remote.certain and not options.last("config-file"),
-        withholds=("OLDPWD", *[VISIBLE] * bool(keeps)),
+        withholds=("OLDPWD", VISIBLE) if withholds_gpus else ("OLDPWD",),
         forward_option='put it in front of the program: env {0}="${0}" python …',
     )
 
@@ -111,7 +115,7 @@ def _slots(options: Parsed, ranks: int, context: Context) -> list[Slots]:
 def _entry(text: str, where: str, fix: str) -> Slots:
     match = re.fullmatch(r"([\w.-]+):([0-9]{1,9})", text)
     if match is None:
-        raise Refused(f"horovodrun cannot read {where}", fix)
+        raise Malformed("horovodrun", where, fix)
     return Slots(host_name(match[1], where), int(match[2]))
 
 
@@ -138,21 +142,28 @@ def _controller(options: Parsed, launch: Launch, context: Context) -> str:
     return "gloo" if built is False else "mpi"
 
 
+def _mpi_ranks(slots: list[Slots], size: int, context: Context) -> list[Rank]:
+    flavour = mpi.installed_flavour("mpirun", context) or mpi.OPEN_MPI
+    slots = [Slots(context.host(entry.host), entry.count) for entry in slots]
+    hosts = fill(slots if flavour == mpi.HYDRA else own_host_first(slots, context), size)
+    return place_ranks(hosts, lambda position: mpi.rank_variables(flavour, position), context)
+
+
 def _gloo_ranks(hosts: list[str], context: Context) -> list[Rank]:
     across: Counter[int] = Counter()
 
-    def variables(seat: Seat) -> dict[str, str]:
-        across[seat.local_rank] += 1
+    def variables(position: Position) -> dict[str, str]:
+        across[position.local_rank] += 1
         return {
-            "HOROVOD_HOSTNAME": hosts[seat.rank],
-            "HOROVOD_RANK": str(seat.rank),
-            "HOROVOD_SIZE": str(seat.size),
-            "HOROVOD_LOCAL_RANK": str(seat.local_rank),
-            "HOROVOD_LOCAL_SIZE": str(seat.local_size),
-            "HOROVOD_CROSS_RANK": str(across[seat.local_rank] - 1),
+            "HOROVOD_HOSTNAME": hosts[position.rank],
+            "HOROVOD_RANK": str(position.rank),
+            "HOROVOD_SIZE": str(position.size),
+            "HOROVOD_LOCAL_RANK": str(position.local_rank),
+            "HOROVOD_LOCAL_SIZE": str(position.local_size),
+            "HOROVOD_CROSS_RANK": str(across[position.local_rank] - 1),
             "HOROVOD_CONTROLLER": "gloo",
             "HOROVOD_CPU_OPERATIONS": "gloo",
         }
 
-    ranks = seat_ranks(hosts, variables, context)
+    ranks = place_ranks(hosts, variables, context)
     return [replace(rank, env=rank.env | {"HOROVOD_CROSS_SIZE": str(across[rank.local_rank])}) for rank in ranks]

@@ -4,9 +4,11 @@ import re
 from dataclasses import replace
 
 from launchcheck.model.plan import RemoteLaunch
-from launchcheck.plan.context import Context, Launch, Refused
+from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.hosts import Slots, fill, host_name, read_launcher_file
+from launchcheck.plan.launchers import mpi
 from launchcheck.plan.options import Options, Parsed, within_limit
+from launchcheck.plan.refusals import Malformed
 from launchcheck.plan.remote import by_srun, by_ssh, split_words
 from launchcheck.plan.slurm.allocation import allocation, in_allocation
 
@@ -26,7 +28,7 @@ OPTIONS = Options(
 )
 
 
-# What names ranks and hosts anew, and the options that it replaces.
+# For a fix that relaunches on fewer hosts: the words to add, and the options that they replace.
 HOSTS_WORDS = (("-n", "<ranks>", "-hosts", "<slots>"), ("np", "hosts", "f", "ppn"))
 
 
@@ -48,8 +50,7 @@ def remote(options: Parsed, word: str, context: Context) -> RemoteLaunch:
     )
 
 
-def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) -> list[tuple[list[str], dict[str, str]]]:
-    """For each program, its ranks' hosts and the variables that they are given."""
+def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) -> list[mpi.Layout]:
     first = parts[0]
     slots = _slots(first, context)
     per_host = first.last("ppn")
@@ -63,7 +64,7 @@ def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) ->
     layouts = []
     for part, size in zip(parts, sizes, strict=True):
         variables = {option.values[0]: option.value for option in first.every("genv") + part.every("env")}
-        layouts.append((hosts[:size], variables))
+        layouts.append(mpi.Layout(hosts[:size], variables))
         del hosts[:size]
     return layouts
 
@@ -88,8 +89,9 @@ def _slots(options: Parsed, context: Context) -> list[Slots]:
 def _entry(text: str, where: str, context: Context) -> Slots:
     match = re.fullmatch(r"([^\s:]+)(?::([0-9]{0,9}))?(\s+(binding|ifhn|user)=\S+)*", text)
     if match is None:  # MPICH 4.3 refuses a comment after a host; another Hydra may not
-        raise Refused(
-            f"MPICH's mpiexec cannot read {where} ({text!r:.60})",
+        raise Malformed(
+            "MPICH's mpiexec",
+            f"{where} ({text!r:.60})",
             "write each host as NAME or NAME:SLOTS, and each comment on a line of its own",
             certain="#" not in text,
         )

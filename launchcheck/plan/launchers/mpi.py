@@ -1,11 +1,25 @@
 """Which MPI an `mpirun` belongs to, and the variables that each gives a rank."""
 
 import os
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from launchcheck.plan.context import Context
-from launchcheck.plan.hosts import Seat
+from launchcheck.plan.hosts import Position
+from launchcheck.plan.options import Parsed
 
 OPEN_MPI, HYDRA = "Open MPI", "Hydra"  # Hydra starts MPICH, Intel MPI and MVAPICH
+
+
+class Layout(NamedTuple):
+    """The ranks of one program of `-np 1 a : -np 3 b`."""
+
+    hosts: list[str]  # each rank's
+    variables: dict[str, str]  # those that the command gives them
+
+
+def all_options(programs: Sequence[Parsed]) -> Parsed:
+    return Parsed([option for options in programs for option in options.given])
 
 
 def installed_flavour(word: str, context: Context) -> str | None:
@@ -26,18 +40,18 @@ def _neighbours(path: str) -> list[str]:
     return [name for name in names if os.path.exists(os.path.join(os.path.dirname(path), name))]
 
 
-def rank_variables(flavour: str, seat: Seat) -> dict[str, int]:
+def rank_variables(flavour: str, position: Position) -> dict[str, int]:
     if flavour == HYDRA:
         return {
-            "PMI_RANK": seat.rank,
-            "PMI_SIZE": seat.size,
-            "MPI_LOCALRANKID": seat.local_rank,
-            "MPI_LOCALNRANKS": seat.local_size,
+            "PMI_RANK": position.rank,
+            "PMI_SIZE": position.size,
+            "MPI_LOCALRANKID": position.local_rank,
+            "MPI_LOCALNRANKS": position.local_size,
         }
     return {
-        "OMPI_COMM_WORLD_RANK": seat.rank,
-        "OMPI_COMM_WORLD_SIZE": seat.size,
-        "OMPI_COMM_WORLD_LOCAL_RANK": seat.local_rank,
-        "OMPI_COMM_WORLD_LOCAL_SIZE": seat.local_size,
-        "OMPI_COMM_WORLD_NODE_RANK": seat.local_rank,
+        "OMPI_COMM_WORLD_RANK": position.rank,
+        "OMPI_COMM_WORLD_SIZE": position.size,
+        "OMPI_COMM_WORLD_LOCAL_RANK": position.local_rank,
+        "OMPI_COMM_WORLD_LOCAL_SIZE": position.local_size,
+        "OMPI_COMM_WORLD_NODE_RANK": position.local_rank,
     }

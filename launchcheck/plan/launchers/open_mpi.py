@@ -4,12 +4,15 @@ import os
 import re
 from collections import Counter
 from dataclasses import replace
+from typing import NamedTuple
 
 from launchcheck.model.plan import Mistake, RemoteLaunch
 from launchcheck.model.words import count
-from launchcheck.plan.context import Context, Launch, Refused
+from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.hosts import Slots, deal, fill, host_name, merged, own_host_first, read_launcher_file
+from launchcheck.plan.launchers import mpi
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
+from launchcheck.plan.refusals import Malformed, Refused
 from launchcheck.plan.remote import by_srun, by_ssh, split_words
 from launchcheck.plan.slurm.allocation import allocation, in_allocation
 
@@ -35,7 +38,7 @@ OPTIONS = Options(
 )
 
 
-# What names ranks and hosts anew, and the options that it replaces.
+# For a fix that relaunches on fewer hosts: the words to add, and the options that they replace.
 HOSTS_WORDS = (("-np", "<ranks>", "-H", "<slots>"), ("np", "host", "hostfile"))
 
 
@@ -53,48 +56,78 @@ def remote(options: Parsed, word: str, context: Context) -> RemoteLaunch:
     )
 
 
-def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) -> list[tuple[list[str], dict[str, str]]]:
-    """For each program, its ranks' hosts and the variables that they are given."""
-    everything = Parsed([option for part in parts for option in part.given])
-    parameters = _parameters(everything, word, context)
-    policy = (everything.text("map-by") or parameters.get("rmaps_base_mapping_policy", "")).lower()
-    may_exceed = bool(everything.last("oversubscribe")) or bool(re.search(r"(?<!no)oversubscribe", policy))
-    may_exceed |= parameters.get("rmaps_base_oversubscribe", "0").lower() not in ("0", "false", "no")
-    may_exceed |= ":oversubscribe" in parameters.get("rmaps_default_mapping_policy", "").lower()
-    threads = everything.last("use-hwthread-cpus") or "hwtcpus" in policy
-    known_cores = context.node.cpus if threads else context.node.cores
-    cores = known_cores or 1
+def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) -> list[mpi.Layout]:
+    options = mpi.all_options(parts)
+    mapping = _mapping(options, word, context)
     taken: Counter[str] = Counter()
     layouts = []
-    decided = True
+    size_is_decided = True
     for part in parts:
-        slots, stated = _slots(part, parts[0], cores, context)
+        slots, stated = _slots(part, parts[0], mapping.cores or 1, context)
         slots = [Slots(entry.host, max(0, entry.count - taken[entry.host])) for entry in slots]
-        per_host = _per_host(everything, policy, launch)
-        number = part.last("np")
-        room = per_host * len(slots) if per_host else sum(entry.count for entry in slots)
-        size = within_limit((number.number(least=0) if number else 0) or room)
-        decided &= bool(number or per_host or stated or allocation(context))
-        if per_host and size > room:
-            raise Refused(
-                f"{number} is more than {per_host} a host on {count(len(slots), 'host')}",
-                f"-np {room}",
-                "not-enough-slots",
-            )
-        if per_host:
-            hosts = fill([Slots(entry.host, per_host) for entry in slots], size)
-        else:
-            by_node = policy.startswith("node") or everything.last("bynode")
-            hosts = (deal if by_node else fill)(_stretched(slots, size), size)
-        if everything.text("rank-by").lower().startswith("node"):
-            hosts = deal(merged([Slots(host, 1) for host in hosts]), size)
-        used = Counter(hosts)
-        if not may_exceed and (stated or known_cores) and any(used[entry.host] > entry.count for entry in slots):
+        per_host, number = _per_host(options, mapping.policy, launch), part.last("np")
+        size = _size(number, per_host, slots)
+        size_is_decided &= bool(number or per_host or stated or allocation(context))
+        hosts = _hosts(slots, size, per_host, mapping)
+        if not mapping.oversubscribes and (stated or mapping.cores) and _exceeds(hosts, slots):
             _too_few_slots(number, size, slots, stated, launch)
-        taken += used
-        layouts.append((hosts, _exported(part)))
-    launch.world_size = within_limit(taken.total()) if decided else None
+        taken.update(hosts)
+        layouts.append(mpi.Layout(hosts, _exported(part)))
+    launch.world_size = within_limit(taken.total()) if size_is_decided else None
     return layouts
+
+
+class _Mapping(NamedTuple):
+    """How ranks are mapped to slots."""
+
+    policy: str  # --map-by
+    maps_by_node: bool
+    ranks_by_node: bool
+    oversubscribes: bool
+    cores: int | None  # the slots of a host for which none are given; None where this host's are not known
+
+
+def _mapping(options: Parsed, word: str, context: Context) -> _Mapping:
+    parameters = _parameters(options, word, context)
+    policy = (options.text("map-by") or parameters.get("rmaps_base_mapping_policy", "")).lower()
+    oversubscribes = (
+        options.last("oversubscribe")
+        or re.search(r"(?<!no)oversubscribe", policy)
+        or parameters.get("rmaps_base_oversubscribe", "0").lower() not in ("0", "false", "no")
+        or ":oversubscribe" in parameters.get("rmaps_default_mapping_policy", "").lower()
+    )
+    counts_threads = options.last("use-hwthread-cpus") or "hwtcpus" in policy
+    return _Mapping(
+        policy,
+        maps_by_node=policy.startswith("node") or bool(options.last("bynode")),
+        ranks_by_node=options.text("rank-by").lower().startswith("node"),
+        oversubscribes=bool(oversubscribes),
+        cores=context.node.cpus if counts_threads else context.node.cores,
+    )
+
+
+def _size(number: Given | None, per_host: int | None, slots: list[Slots]) -> int:
+    """Without -np, or with -np 0, every slot gets a rank."""
+    room = per_host * len(slots) if per_host else sum(entry.count for entry in slots)
+    size = within_limit((number.number(least=0) if number else 0) or room)
+    if per_host and size > room:
+        message = f"{number} is more than {per_host} a host on {count(len(slots), 'host')}"
+        raise Refused(message, f"-np {room}", "not-enough-slots")
+    return size
+
+
+def _hosts(slots: list[Slots], size: int, per_host: int | None, mapping: _Mapping) -> list[str]:
+    """Each rank's host."""
+    if per_host:
+        hosts = fill([Slots(entry.host, per_host) for entry in slots], size)
+    else:
+        hosts = (deal if mapping.maps_by_node else fill)(_stretched(slots, size), size)
+    return deal(merged([Slots(host, 1) for host in hosts]), size) if mapping.ranks_by_node else hosts
+
+
+def _exceeds(hosts: list[str], slots: list[Slots]) -> bool:
+    used = Counter(hosts)
+    return any(used[entry.host] > entry.count for entry in slots)
 
 
 def _too_few_slots(number: Given | None, size: int, slots: list[Slots], stated: Given | None, launch: Launch) -> None:
@@ -142,45 +175,54 @@ def _slots(part: Parsed, first: Parsed, cores: int, context: Context) -> tuple[l
     """The hosts' slots, and the option that states them all; None where cores are counted."""
     listed = part.every("host")
     hostfile = part.last("hostfile") or first.last("hostfile")
-    in_file = _hostfile(hostfile.value, context) if hostfile else []
+    in_file = _hostfile(hostfile.value, context) if hostfile else {}
     if listed:
-        entries = [(*entry.partition(":")[::2], str(option)) for option in listed for entry in option.value.split(",")]
-        slots = []
-        for name, number, where in filter(lambda entry: entry[0], entries):
-            host = context.host(host_name(name, where))
-            default = cores if number in ("*", "auto") else 1
-            slots.append(Slots(host, int(number) if re.fullmatch("[0-9]{1,9}", number) else default))
+        slots, counts_cores = _listed_slots(listed, cores, context)
         # With a host file or an allocation, -H only picks among hosts whose slots are given there.
-        stated = (
-            None
-            if in_file or allocation(context) or any(number in ("*", "auto") for _, number, _ in entries)
-            else listed[-1]
-        )
+        stated = None if in_file or allocation(context) or counts_cores else listed[-1]
     elif in_file:
-        slots = [Slots(host, cores if number is None else number) for host, number in in_file]
-        stated = None if any(number is None for _, number in in_file) else hostfile
+        slots = [Slots(host, cores if number is None else number) for host, number in in_file.items()]
+        stated = None if None in in_file.values() else hostfile
     else:
         slots, stated = allocation(context) or [Slots(context.node.host, cores)], None
-    remote_only = part.last("nolocal") or first.last("nolocal")
+    return _usable(slots, bool(part.last("nolocal") or first.last("nolocal")), context), stated
+
+
+def _listed_slots(listed: list[Given], cores: int, context: Context) -> tuple[list[Slots], bool]:
+    """Those of -H, and whether any host is given a slot for each core."""
+    slots, counts_cores = [], False
+    for option in listed:
+        for entry in option.value.split(","):
+            name, _, number = entry.partition(":")
+            is_by_core = number in ("*", "auto")
+            counts_cores |= is_by_core
+            if name:
+                default = cores if is_by_core else 1
+                host = context.host(host_name(name, str(option)))
+                slots.append(Slots(host, int(number) if re.fullmatch("[0-9]{1,9}", number) else default))
+    return slots, counts_cores
+
+
+def _usable(slots: list[Slots], remote_only: bool, context: Context) -> list[Slots]:
     slots = [entry for entry in own_host_first(slots, context) if not (remote_only and entry.host == context.node.host)]
     if not slots:
         raise Refused("the command leaves no host to run on", "name one with -H", "not-enough-slots")
-    return slots, stated
+    return slots
 
 
-def _hostfile(name: str, context: Context) -> list[tuple[str, int | None]]:
+def _hostfile(name: str, context: Context) -> dict[str, int | None]:
+    """Each host's slots; None where the file does not give them."""
     hosts: dict[str, int | None] = {}
     for line_number, line in enumerate((read_launcher_file(name, context) or "").split("\n"), 1):
         where = f"{name}, line {line_number}"
         words = re.sub(r"\s*=\s*", "=", re.split("#|//", line)[0]).split()
         if "\r" in re.split("#|//", line)[0]:
-            raise Refused(f"Open MPI cannot read {where}: it has a DOS line end", f"dos2unix {name}")
+            raise Malformed("Open MPI", where, f"dos2unix {name}", reason="it has a DOS line end")
         if not words:
             continue
         if re.fullmatch(r"[^:]+:\d+", words[0]):
-            raise Refused(
-                f"Open MPI cannot read {where}: it takes {words[0]} for a name",
-                f"write {words[0].replace(':', ' slots=')}",
+            raise Malformed(
+                "Open MPI", where, f"write {words[0].replace(':', ' slots=')}", reason=f"it takes {words[0]} for a name"
             )
         host = context.host(host_name(words[0], where))
         stated = re.search(r"\b(?:slots|cpu|count)=([0-9]{1,9})\b", " ".join(words)) or re.search(
@@ -190,7 +232,7 @@ def _hostfile(name: str, context: Context) -> list[tuple[str, int | None]]:
             hosts[host] = (hosts.get(host) or 0) + int(stated[1])
         else:
             hosts[host] = (hosts[host] or 1) + 1 if host in hosts else None  # a repeated line is one more slot
-    return list(hosts.items())
+    return hosts
 
 
 def _stretched(slots: list[Slots], size: int) -> list[Slots]:

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from launchcheck.model.plan import PROBE, Rank
 from launchcheck.model.words import count
-from launchcheck.plan.context import Context, Launch, Refused
-from launchcheck.plan.hosts import Seat, Slots, deal, fill, seat_ranks
+from launchcheck.plan.context import Context, Launch
+from launchcheck.plan.hosts import Position, Slots, deal, fill, place_ranks
 from launchcheck.plan.options import Options, Parsed, within_limit
+from launchcheck.plan.refusals import Refused
 from launchcheck.plan.remote import by_srun, command_with, leaves_this_host
 from launchcheck.plan.slurm import allocation as slurm
 from launchcheck.plan.slurm.partition import check_request
@@ -35,7 +36,8 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     launch.not_understood += options.unknown + [
         str(option) for option in options.every("help", "multi-prog", "het-group", "no-allocate", "test-only")
     ]
-    launch.not_understood += ["a heterogeneous step (:)"] * (":" in argv[options.end :])
+    if ":" in argv[options.end :]:
+        launch.not_understood.append("a heterogeneous step (:)")
     launch.program_cwd = options.text("chdir") or None
     image = slurm.container_option(options)
     launch.container = f"srun {image.spelling}" if image else None
@@ -47,11 +49,10 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     launch.rank_count = counted.rank_count(per_host=counted.name != "ntasks") if counted else None
     step = [argv[start], *options.without(argv, start + 1, *_SIDE_EFFECTS), "--job-name=launchcheck", "--input=none"]
     launch.launcher_argv = [*step, PROBE]
-    may_ask = context.ask_slurm and not (context.in_batch_script or launch.not_understood or image)
     if not slurm.in_allocation(context.env):
         launch.static_because = "srun would ask for an allocation; to check the nodes, use: srun … launchcheck python …"
         check_request(options, asked, context, launch)
-    elif may_ask and not _ask_for_the_layout(step, context, launch):
+    elif _may_ask(context, launch) and not _ask_for_the_layout(step, context, launch):
         launch.static_because = "Slurm started no step in time; the allocation may be busy with other steps"
     if not launch.ranks:
         _guess_the_layout(options, asked, per_task, context, launch)
@@ -60,6 +61,11 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         relaunch = command_with(argv, start, options, own, "exclude", "nodes", "ntasks", "nodelist")
         launch.remote = replace(by_srun(context, argv[start]), relaunch=relaunch)
         launch.launcher_argv.insert(-1, "--overlap")  # the agents are steps too
+
+
+def _may_ask(context: Context, launch: Launch) -> bool:
+    """Asking runs a step, which has to be harmless and quick."""
+    return context.ask_slurm is not None and not (context.in_batch_script or launch.not_understood or launch.container)
 
 
 def _ask_for_the_layout(step: list[str], context: Context, launch: Launch) -> bool:
@@ -93,49 +99,65 @@ def _ask_for_the_layout(step: list[str], context: Context, launch: Launch) -> bo
 def _guess_the_layout(
     options: Parsed, asked: slurm.Resources, per_task: int | None, context: Context, launch: Launch
 ) -> None:
-    allocated, env = slurm.allocation(context), context.env
-    inherited = env.get("SLURM_NTASKS", "") if allocated and not asked.tasks_per_host else ""
-    per_host = asked.tasks_per_host
-    hosts = asked.hosts or len(allocated) or (-(-asked.tasks // per_host) if asked.tasks and per_host else 1)
+    allocated = slurm.allocation(context)
+    hosts = _host_count(asked, allocated)
+    tasks = _task_count(asked, hosts, allocated, context)
+    _check_batch_tasks(options, tasks, context)
+    slots = _slots(options, min(hosts, tasks), tasks, allocated, context)
+    hosts_are_given = bool(asked.hosts or asked.tasks_per_host or allocated)  # else Slurm takes as many as it needs
+    spread_is_given = asked.tasks_per_host or "SLURM_NTASKS_PER_NODE" in context.env
+    launch.layout_guessed = not hosts_are_given or (1 < len(slots) < tasks and not spread_is_given)
+    launch.world_size = tasks if asked.tasks or hosts_are_given else None
+    on_host = asked.gpus_on_each(len(slots))
+    launch.gpus_per_host = on_host or (per_task and per_task * slots[0].count)
+    layout = (deal if options.text("distribution").startswith("cyclic") else fill)(slots, tasks)
+    launch.ranks = place_ranks(layout, lambda position: _task_variables(position, per_task, on_host), context)
+
+
+def _host_count(asked: slurm.Resources, allocated: Sequence[Slots]) -> int:
+    hosts = asked.hosts or len(allocated) or asked.hosts_for_the_tasks
     if allocated and hosts > len(allocated):
         message = f"srun asks for {count(hosts, 'host')}, and the job has {len(allocated)}"
         raise Refused(message, f"--nodes={len(allocated)}", "not-enough-slots")
-    tasks = within_limit(asked.tasks or (int(inherited) if inherited.isdecimal() else hosts * (per_host or 1)))
-    if (
-        context.in_batch_script
-        and env.get("SLURM_NTASKS", "").isdecimal()
-        and tasks > int(env["SLURM_NTASKS"])
-        and not options.last("overcommit", "cpus-per-task")
-    ):
-        raise Refused(
-            f"srun asks for {tasks} tasks, and the job has {env['SLURM_NTASKS']}",
-            f"#SBATCH --ntasks={tasks}",
-            "not-enough-slots",
-            certain=False,
-        )
-    hosts = min(hosts, tasks)
-    named = [context.host(name) for name in slurm.expand_hosts(options.text("nodelist"))] or [
-        entry.host for entry in allocated
-    ]
+    return hosts
+
+
+def _task_count(asked: slurm.Resources, hosts: int, allocated: Sequence[Slots], context: Context) -> int:
+    if asked.tasks:
+        return asked.tasks
+    if asked.tasks_per_host:
+        return within_limit(hosts * asked.tasks_per_host)
+    inherited = context.env.get("SLURM_NTASKS", "")
+    return within_limit(int(inherited) if allocated and inherited.isdecimal() else hosts)
+
+
+def _check_batch_tasks(options: Parsed, tasks: int, context: Context) -> None:
+    in_job = context.env.get("SLURM_NTASKS", "")
+    if not context.in_batch_script or not in_job.isdecimal() or options.last("overcommit", "cpus-per-task"):
+        return
+    if tasks > int(in_job):
+        message = f"srun asks for {tasks} tasks, and the job has {in_job}"
+        raise Refused(message, f"#SBATCH --ntasks={tasks}", "not-enough-slots", certain=False)
+
+
+def _slots(options: Parsed, hosts: int, tasks: int, allocated: Sequence[Slots], context: Context) -> list[Slots]:
+    listed = [context.host(name) for name in slurm.expand_hosts(options.text("nodelist"))]
+    named = listed or [entry.host for entry in allocated]
     names = (named + slurm.unnamed_hosts(hosts, context)[len(named) :])[:hosts]
-    slots = [Slots(name, number) for name, number in zip(names, slurm.spread(tasks, hosts), strict=True)]
-    launch.layout_guessed = hosts > 1 and tasks > hosts and not (per_host or "SLURM_NTASKS_PER_NODE" in env)
-    if not (asked.hosts or allocated or per_host):
-        launch.layout_guessed = True  # Slurm takes as many hosts as it needs
-    said = asked.tasks or asked.hosts or per_host or allocated
-    launch.world_size = tasks if said else None
-    on_host = asked.gpus_per_host or (asked.gpus and -(-asked.gpus // hosts))
-    launch.gpus_per_host = on_host or (per_task and per_task * slots[0].count)
+    return [Slots(name, number) for name, number in zip(names, slurm.spread(tasks, hosts), strict=True)]
 
-    def variables(seat: Seat) -> dict[str, object]:
-        values: dict[str, object] = {
-            "SLURM_PROCID": seat.rank,
-            "SLURM_LOCALID": seat.local_rank,
-            "SLURM_NODEID": seat.host_index,
-            "SLURM_NTASKS": seat.size,
-        }
-        gpus = range(seat.local_rank * per_task, (seat.local_rank + 1) * per_task) if per_task else range(on_host or 0)
-        return values | ({"CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus))} if gpus else {})
 
-    layout = (deal if options.text("distribution").startswith("cyclic") else fill)(slots, tasks)
-    launch.ranks = seat_ranks(layout, variables, context)
+def _task_variables(position: Position, gpus_per_task: int | None, gpus_per_host: int | None) -> dict[str, object]:
+    values: dict[str, object] = {
+        "SLURM_PROCID": position.rank,
+        "SLURM_LOCALID": position.local_rank,
+        "SLURM_NODEID": position.host_index,
+        "SLURM_NTASKS": position.size,
+    }
+    if gpus_per_task:
+        gpus = range(position.local_rank * gpus_per_task, (position.local_rank + 1) * gpus_per_task)
+    else:
+        gpus = range(gpus_per_host or 0)
+    if gpus:
+        values["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, gpus))
+    return values

@@ -13,53 +13,84 @@ from launchcheck.plan.interpreter import is_python, read_python_command
 
 
 class Launcher(NamedTuple):
-    commands: tuple[str, ...]
-    modules: tuple[str, ...]  # for python -m
-    traits: Traits
+    commands: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()  # for python -m
+    subcommand: tuple[str, str] | None = None  # a command of two words
+    pattern: str | None = None  # a regular expression that finds it anywhere in a scheduler's command line
+    is_written_in_python: bool = True
+    leaves_rendezvous_to_the_program: bool = False  # which then reads MASTER_ADDR and MASTER_PORT, or does not
+    traits: Traits = Traits()  # what the code outside plan/ may know
 
 
 PLAIN_PYTHON = "python"
 LAUNCHERS = {
-    PLAIN_PYTHON: Launcher((), (), Traits(is_plain_python=True, forks_its_ranks=True)),
+    PLAIN_PYTHON: Launcher(
+        leaves_rendezvous_to_the_program=True,
+        traits=Traits(is_plain_python=True, forks_its_ranks=True),
+    ),
     "torchrun": Launcher(
-        ("torchrun",),
-        ("torch.distributed.run", "torch.distributed.launch"),
-        Traits(forks_its_ranks=True, implies_torch=True, free_port_flag="--standalone"),
+        commands=("torchrun",),
+        modules=("torch.distributed.run", "torch.distributed.launch"),
+        pattern=r"torchrun|torch\.distributed\.",
+        traits=Traits(forks_its_ranks=True, implies_torch=True, free_port_flag="--standalone"),
     ),
     "deepspeed": Launcher(
-        ("deepspeed", "ds"),
-        ("deepspeed.launcher.runner",),
-        Traits(forks_its_ranks=True, implies_torch=True, sets_visibility=True, only_passes_port_on=True),
+        commands=("deepspeed", "ds"),
+        modules=("deepspeed.launcher.runner",),
+        pattern="deepspeed ",
+        traits=Traits(forks_its_ranks=True, implies_torch=True, sets_visibility=True, only_passes_port_on=True),
     ),
     "accelerate": Launcher(
-        ("accelerate-launch",),
-        ("accelerate.commands.launch",),
-        Traits(forks_its_ranks=True, implies_torch=True, sets_visibility=True),
+        commands=("accelerate-launch",),
+        modules=("accelerate.commands.launch",),
+        subcommand=("accelerate", "launch"),
+        pattern="accelerate ",
+        traits=Traits(forks_its_ranks=True, implies_torch=True, sets_visibility=True),
     ),
     "horovodrun": Launcher(
-        ("horovodrun",),
-        ("horovod.runner.launch",),
-        Traits(implies_horovod=True, serves_horovod=True, finds_own_interface=True, local_rank_code="hvd.local_rank()"),
+        commands=("horovodrun",),
+        modules=("horovod.runner.launch",),
+        pattern="horovodrun",
+        traits=Traits(
+            implies_horovod=True, serves_horovod=True, finds_own_interface=True, local_rank_code="hvd.local_rank()"
+        ),
     ),
     "mpirun": Launcher(
-        ("mpirun", "mpiexec", "orterun"),
-        (),
-        Traits(implies_mpi=True, serves_horovod=True, local_rank_code="local_rank"),
+        commands=("mpirun", "mpiexec", "orterun"),
+        pattern="mpirun",
+        is_written_in_python=False,
+        leaves_rendezvous_to_the_program=True,
+        traits=Traits(implies_mpi=True, serves_horovod=True, local_rank_code="local_rank"),
     ),
     "srun": Launcher(
-        ("srun",),
-        (),
-        Traits(serves_horovod=True, is_scheduler=True, local_rank_code='int(os.environ["SLURM_LOCALID"])'),
+        commands=("srun",),
+        is_written_in_python=False,
+        leaves_rendezvous_to_the_program=True,
+        traits=Traits(serves_horovod=True, is_scheduler=True, local_rank_code='int(os.environ["SLURM_LOCALID"])'),
     ),
 }
 
 _COMMANDS = {command: name for name, launcher in LAUNCHERS.items() for command in launcher.commands}
 _MODULES = {module: name for name, launcher in LAUNCHERS.items() for module in launcher.modules}
+_SUBCOMMANDS = {launcher.subcommand: name for name, launcher in LAUNCHERS.items() if launcher.subcommand}
 _BUILDS = ("", ".hydra", ".mpich", ".openmpi")  # Debian installs each MPI's mpirun under a name of its own
 # The names by which a shell finds a launcher. `python -m torch.distributed.run` is found as python.
 COMMAND_NAMES = frozenset(
-    {*_COMMANDS, "accelerate", *(name + build for name in ("mpirun", "mpiexec") for build in _BUILDS)}
+    {
+        *_COMMANDS,
+        *(command for command, _ in _SUBCOMMANDS),
+        *(name + build for name in ("mpirun", "mpiexec") for build in _BUILDS),
+    }
 )
+
+
+def launcher_of(plan: Plan) -> Launcher:
+    """Its row of the table; the defaults where the launcher is unknown."""
+    return LAUNCHERS.get(plan.launcher or "", Launcher())
+
+
+def mentions_a_launcher(text: str) -> bool:
+    return any(launcher.pattern and re.search(launcher.pattern, text) for launcher in LAUNCHERS.values())
 
 
 def with_traits(plan: Plan) -> Plan:
@@ -67,7 +98,7 @@ def with_traits(plan: Plan) -> Plan:
     port = plan.port
     if port and "torch.distributed.launch" in plan.argv:  # before torch 1.9 it had no store of its own
         port = replace(port, only_passed_on=True)
-    return replace(plan, port=port, traits=LAUNCHERS[plan.launcher].traits if plan.launcher in LAUNCHERS else Traits())
+    return replace(plan, port=port, traits=launcher_of(plan).traits)
 
 
 def recognise(argv: Sequence[str], context: Context) -> tuple[Launch, int] | None:
@@ -78,15 +109,13 @@ def recognise(argv: Sequence[str], context: Context) -> tuple[Launch, int] | Non
         command = read_python_command(argv, 1)
         start, path = command.arguments_at - 1, context.which(argv[0]) or (argv[0] if context.opaque else None)
         python = (path,) if path else ()
+        if command.kind == "module" and command.target in _MODULES:
+            return Launch(_MODULES[command.target], 0, own_python=python), start
         if command.kind != "script":
-            return (
-                (Launch(_MODULES[command.target], 0, own_python=python), start)
-                if command.kind == "module" and command.target in _MODULES
-                else None
-            )
+            return None
     name = re.sub(r"\.(hydra|mpich|openmpi)$", "", os.path.basename(argv[start]))
-    if name == "accelerate" and list(argv[start + 1 : start + 2]) == ["launch"]:
-        return Launch("accelerate", 0, own_python=python), start + 1
+    if start + 1 < len(argv) and (name, argv[start + 1]) in _SUBCOMMANDS:
+        return Launch(_SUBCOMMANDS[name, argv[start + 1]], 0, own_python=python), start + 1
     return (Launch(_COMMANDS[name], 0, own_python=python), start) if name in _COMMANDS else None
 
 

@@ -8,10 +8,11 @@ from dataclasses import replace
 
 from launchcheck.model.plan import UNKNOWN, Group, Mistake, Port
 from launchcheck.model.words import listed
-from launchcheck.plan.context import Context, Launch, Refused
-from launchcheck.plan.hosts import Seat, seat_ranks
+from launchcheck.plan.context import Context, Launch
+from launchcheck.plan.hosts import Position, place_ranks
 from launchcheck.plan.interpreter import installed_file, installed_file_has, launcher_python
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
+from launchcheck.plan.refusals import Refused
 from launchcheck.plan.slurm.allocation import allocation
 
 OPTIONS = Options(
@@ -46,12 +47,17 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         launch.python = (context.which(chosen) or chosen,) if chosen else launch.own_python[:1]
         launch.program_is_module = bool(options.last("module"))
     if argv[start].endswith(("distributed.launch", "launch.py")) and not options.last("use-env"):
-        dashed = installed_file_has(launch.own_python, "torch/distributed/launch.py", b"--local-rank=", context)
-        launch.rank_flags = {True: ("--local-rank",), False: ("--local_rank",), None: ("--local-rank", "--local_rank")}[
-            dashed
-        ]
+        launch.rank_flags = _local_rank_flags(launch, context)
     launch.mistakes += _ambiguous_words(argv[start + 1 :]) + _newer_than_torch(options, context, launch)
     lay_out(options, context, launch)
+
+
+def _local_rank_flags(launch: Launch, context: Context) -> tuple[str, ...]:
+    """The spellings with which torch.distributed.launch may pass the local rank. torch 2.0 changed it."""
+    has_a_dash = installed_file_has(launch.own_python, "torch/distributed/launch.py", b"--local-rank=", context)
+    if has_a_dash is None:
+        return ("--local-rank", "--local_rank")
+    return ("--local-rank",) if has_a_dash else ("--local_rank",)
 
 
 def _ambiguous_words(words: Sequence[str]) -> list[Mistake]:
@@ -100,6 +106,35 @@ def _from_variables(context: Context) -> list[Given]:
 def lay_out(options: Parsed, context: Context, launch: Launch) -> None:
     least_hosts, most_hosts = _host_range(options.last("nnodes"))
     per_host = _ranks_per_host(options.last("nproc-per-node"), context, launch)
+    group = _group(options, least_hosts, most_hosts)
+    master = _master(options, group, context, launch)
+    launch.group = group
+    _against_the_allocation(group, context, launch)
+    if per_host is None:
+        return
+    within_limit(per_host * most_hosts)
+    launch.world_size = per_host * most_hosts if least_hosts == most_hosts else None
+    names = _host_names(group, context)
+    common = master | {"GROUP_WORLD_SIZE": str(len(names)), "ROLE_NAME": options.text("role", "default")}
+    if per_host > 1 and "OMP_NUM_THREADS" not in context.env:
+        common["OMP_NUM_THREADS"] = "1"
+
+    def variables(position: Position) -> dict[str, object]:
+        own = {
+            "RANK": position.rank,
+            "LOCAL_RANK": position.local_rank,
+            "GROUP_RANK": position.host_index,
+            "ROLE_RANK": position.rank,
+        }
+        own |= {"WORLD_SIZE": position.size, "LOCAL_WORLD_SIZE": position.local_size, "ROLE_WORLD_SIZE": position.size}
+        return {**own, **common}
+
+    launch.ranks = place_ranks([name for name in names for _ in range(per_host)], variables, context)
+    if options.last("virtual-local-rank"):
+        _give_each_rank_one_gpu(launch, per_host, context)
+
+
+def _group(options: Parsed, least_hosts: int, most_hosts: int) -> Group:
     static = options.text("rdzv-backend", "static") == "static" and not options.last("standalone")
     node_rank = options.last("node-rank")
     own_index = node_rank.number(least=0) if node_rank and static else 0
@@ -114,35 +149,21 @@ def lay_out(options: Parsed, context: Context, launch: Launch) -> None:
         raise Refused(
             message, "use --rdzv-backend c10d --rdzv-endpoint HOST:29500 in place of --standalone", "rendezvous-timeout"
         )
-    master = _master(options, static, own_index, most_hosts, context, launch)
     endpoint = re.fullmatch(r"\[?(.*?)\]?(?::([^:\]]+))?", options.text("rdzv-endpoint").strip(), re.DOTALL)
-    address, port = (
-        (endpoint[1], endpoint[2] or "29400")
-        if endpoint and endpoint[1]
-        else (options.text("master-addr", "127.0.0.1"), options.text("master-port", "29500"))
-    )
-    launch.group = Group(least_hosts, most_hosts, static, own_index, address, port, options.text("rdzv-id"))
-    _against_the_allocation(launch.group, context, launch)
-    if per_host is None:
-        return
-    within_limit(per_host * most_hosts)
-    launch.world_size = per_host * most_hosts if least_hosts == most_hosts else None
-    names = [context.placeholder(f"node {index}") for index in range(max(least_hosts, own_index + 1))]
+    if endpoint and endpoint[1]:
+        address, port = endpoint[1], endpoint[2] or "29400"
+    else:
+        address, port = options.text("master-addr", "127.0.0.1"), options.text("master-port", "29500")
+    return Group(least_hosts, most_hosts, static, own_index, address, port, options.text("rdzv-id"))
+
+
+def _host_names(group: Group, context: Context) -> list[str]:
+    """By node rank. The command names no host, so all but this one are placeholders."""
+    names = [context.placeholder(f"node {index}") for index in range(max(group.least_hosts, group.node_rank + 1))]
     if context.node.host in names:  # a task of Slurm's has such a name already, perhaps with another number
-        names[names.index(context.node.host)] = names[own_index]
-    names[own_index] = context.node.host
-    common = master | {"GROUP_WORLD_SIZE": str(len(names)), "ROLE_NAME": options.text("role", "default")}
-    if per_host > 1 and "OMP_NUM_THREADS" not in context.env:
-        common["OMP_NUM_THREADS"] = "1"
-
-    def variables(seat: Seat) -> dict[str, object]:
-        own = {"RANK": seat.rank, "LOCAL_RANK": seat.local_rank, "GROUP_RANK": seat.host_index, "ROLE_RANK": seat.rank}
-        own |= {"WORLD_SIZE": seat.size, "LOCAL_WORLD_SIZE": seat.local_size, "ROLE_WORLD_SIZE": seat.size}
-        return {**own, **common}
-
-    launch.ranks = seat_ranks([name for name in names for _ in range(per_host)], variables, context)
-    if options.last("virtual-local-rank"):
-        _give_each_rank_one_gpu(launch, per_host, context)
+        names[names.index(context.node.host)] = names[group.node_rank]
+    names[group.node_rank] = context.node.host
+    return names
 
 
 def _against_the_allocation(group: Group, context: Context, launch: Launch) -> None:
@@ -184,46 +205,51 @@ def _ranks_per_host(option: Given | None, context: Context, launch: Launch) -> i
     return context.node.cpus if option.value in ("auto", "cpu") else None
 
 
-def _master(
-    options: Parsed, static: bool, own_index: int, hosts: int, context: Context, launch: Launch
-) -> dict[str, str]:
+def _master(options: Parsed, group: Group, context: Context, launch: Launch) -> dict[str, str]:
     """Notes the port that this torchrun would listen on. Returns MASTER_ADDR and MASTER_PORT where they are fixed."""
-    if options.last("standalone") or UNKNOWN in "".join(
-        map(options.text, ("rdzv-endpoint", "master-port", "master-addr"))
-    ):
+    store = _store(options, group, context, launch)
+    if store is None:
         return {}
-    endpoint, given_port = options.last("rdzv-endpoint"), options.last("master-port")
+    address, port = store
+    if port.number > 65535:
+        raise Refused(f"{port.origin}: a port is at most 65535", port.option.format(29501))
+    is_here = context.host(address) == context.node.host
+    if group.most_hosts == 1 and not is_here and context.node.names and address != "0.0.0.0":
+        message = f"the only host is to meet at {address}, which is not among this host's names and addresses"
+        launch.mistakes.append(Mistake("rendezvous-timeout", message, "on one host, use --standalone", certain=False))
+    if port.number == 0:  # any free one
+        return {}
+    listens = group.node_rank == 0 if group.static else is_here
+    if listens:
+        launch.port = port
+    return {"MASTER_ADDR": address, "MASTER_PORT": str(port.number)} if group.static else {}
+
+
+def _store(options: Parsed, group: Group, context: Context, launch: Launch) -> tuple[str, Port] | None:
+    """The address and port of the rendezvous store; None where they are not fixed, or not known."""
+    given = "".join(map(options.text, ("rdzv-endpoint", "master-port", "master-addr")))
+    if options.last("standalone") or UNKNOWN in given:
+        return None
+    endpoint = options.last("rdzv-endpoint")
     if endpoint and endpoint.value:
         match = re.fullmatch(r"\[?(.*?)\]?(?::([0-9]+))?", endpoint.value.strip())
         address, number = (match[1], int(match[2] or 29400)) if match else ("", 0)
         # c10d joins a store that is already there, and several jobs may share one.
-        port = Port(number, str(endpoint), f"{endpoint.spelling} {address}:{{}}", certain=static)
-    elif not static:
-        return {}
-    elif given_port:
-        address = options.text("master-addr", "127.0.0.1")
-        port = Port(
-            given_port.number(least=0), str(given_port), (given_port.prefix or given_port.spelling + " ") + "{}"
-        )
-    else:
-        address = options.text("master-addr", "127.0.0.1")
-        takes_any = installed_file_has(launch.own_python, "torch/distributed/run.py", b"master_port is None", context)
-        if takes_any is None and installed_file_has(
-            launch.own_python, "torch/distributed/launch.py", b"29500", context
-        ):
-            takes_any = False  # a torch from before torchrun
-        if takes_any and hosts == 1:
-            return {}
-        port = Port(29500, "torchrun's default", "--master_port={}", certain=hosts > 1 or takes_any is False)
-    if port.number > 65535:
-        raise Refused(f"{port.origin}: a port is at most 65535", port.option.format(29501))
-    is_here = context.host(address) == context.node.host
-    if hosts == 1 and not is_here and context.node.names and address != "0.0.0.0":
-        message = f"the only host is to meet at {address}, which is not among this host's names and addresses"
-        launch.mistakes.append(Mistake("rendezvous-timeout", message, "on one host, use --standalone", certain=False))
-    if port.number and (own_index == 0 if static else is_here):
-        launch.port = port
-    return {"MASTER_ADDR": address, "MASTER_PORT": str(port.number)} if static and port.number else {}
+        return address, Port(number, str(endpoint), f"{endpoint.spelling} {address}:{{}}", certain=group.static)
+    port = _master_port(options, group.most_hosts, context, launch) if group.static else None
+    return (options.text("master-addr", "127.0.0.1"), port) if port else None
+
+
+def _master_port(options: Parsed, hosts: int, context: Context, launch: Launch) -> Port | None:
+    """None where torchrun takes any free port, as a recent one does on one host."""
+    if given := options.last("master-port"):
+        return Port(given.number(least=0), str(given), (given.prefix or given.spelling + " ") + "{}")
+    takes_any = installed_file_has(launch.own_python, "torch/distributed/run.py", b"master_port is None", context)
+    if takes_any is None and installed_file_has(launch.own_python, "torch/distributed/launch.py", b"29500", context):
+        takes_any = False  # a torch from before torchrun
+    if takes_any and hosts == 1:
+        return None
+    return Port(29500, "torchrun's default", "--master_port={}", certain=hosts > 1 or takes_any is False)
 
 
 def _give_each_rank_one_gpu(launch: Launch, per_host: int, context: Context) -> None:

@@ -9,7 +9,7 @@ from launchcheck.model.plan import UNKNOWN
 from launchcheck.model.program import GPU_FRAMEWORKS
 from launchcheck.plan.context import Context
 from launchcheck.plan.interpreter import is_python, read_python_command
-from launchcheck.plan.launchers.table import COMMAND_NAMES, recognise
+from launchcheck.plan.launchers.table import COMMAND_NAMES, LAUNCHERS, mentions_a_launcher, recognise
 
 # These change no file and no other process.
 _ONLY_LOOK = frozenset({
@@ -19,11 +19,12 @@ _ONLY_LOOK = frozenset({
     "stat", "getent", "squeue", "sinfo", "wait", "hash", "jobs", "umask", "shopt", "trap", "ulimit", "sort", "shuf",
     "awk", "sed", "nvidia-smi", "scontrol", "nvcc", "ibstat", "tput", "clear", "column",
 })  # fmt: skip
+# The arguments with which one of those may change something after all.
 _UNLESS = {
     "sort": r" -\w*o", "shuf": r" -\w*o", "awk": r">|system|\||inplace| -\w*f| --file", "sed": r" -\w*[if]| --(in|file)|[wW] |/\w*e\b", "uniq": r" [^-]",
     "scontrol": r"^scontrol (?!show)", "nvcc": r"^nvcc (?!--version|-V)", "nvidia-smi": r" -(r|c|f|mig|-gpu-reset)\b| mig\b",
 }  # fmt: skip
-# These may, or wait for something else to, but they are never the job.
+# These may change files, or wait for another process to, but they are never the job.
 _TOOLS = frozenset({
     "cp", "mv", "rm", "ln", "mkdir", "rmdir", "touch", "tee", "chmod", "chown", "tar", "unzip", "zip", "gzip", "gunzip",
     "zstd", "rsync", "scp", "wget", "curl", "git", "find", "xargs", "mktemp", "pip", "pip3", "conda", "mamba",
@@ -43,7 +44,6 @@ _HELPER_MODULES = (
     "torch.utils.collect_env",
 )
 _NAMES_A_PROGRAM = re.compile(rf"\.(py|sh)\b|\bpython| -m | --module |{UNKNOWN}\S*$")
-_NAMES_A_LAUNCHER = re.compile(r"torchrun|torch\.distributed\.|deepspeed |accelerate |horovodrun|mpirun")
 _IMPORTS_A_FRAMEWORK = re.compile(rf"(^|[;:])\s*(from|import) ([\w., ]{{0,200}}, ?)?({'|'.join(GPU_FRAMEWORKS)}|mpi4py)\b", re.MULTILINE)  # fmt: skip
 
 
@@ -53,7 +53,7 @@ class Likeness(IntEnum):
     NONE = 0
     PYTHON = 1  # a program that is not seen to use a GPU framework
     GPU_PROGRAM = 2
-    SRUN = 3
+    SCHEDULER_STEP = 3
     LAUNCHER = 4
 
 
@@ -74,15 +74,8 @@ def names_a_launch(words: Sequence[str]) -> bool:
 
 def likeness(argv: Sequence[str], context: Context) -> Likeness:
     """Of a command without its wrappers."""
-    text, launch = " ".join(argv), recognise(argv, context)
-    if launch:
-        runs_a_tool = any(is_a_tool(word.partition(" ")[0]) for word in argv[1:])
-        if not _NAMES_A_PROGRAM.search(text):
-            asks = not {"-h", "--help", "-V", "--version", "--check-build"}.isdisjoint(argv)
-            return Likeness.NONE if runs_a_tool or asks else Likeness.GPU_PROGRAM
-        if launch[0].launcher != "srun" or _NAMES_A_LAUNCHER.search(text):
-            return Likeness.LAUNCHER
-        return Likeness.GPU_PROGRAM if re.search(r" (-n ?|--ntasks[= ])1 ", text) else Likeness.SRUN
+    if recognised := recognise(argv, context):
+        return _of_a_launcher(argv, recognised[0].launcher)
     if argv[0].endswith(".py"):
         return _of_a_file(argv[0], context)
     if not is_python(argv[0]):
@@ -90,10 +83,27 @@ def likeness(argv: Sequence[str], context: Context) -> Likeness:
     command = read_python_command(argv, 1)
     if command.kind == "script":
         return _of_a_file(command.target, context)
-    if command.kind != "module" or (command.target + ".").startswith(tuple(each + "." for each in _HELPER_MODULES)):
+    return _of_a_module(command.target, context) if command.kind == "module" else Likeness.NONE
+
+
+def _of_a_launcher(argv: Sequence[str], launcher: str) -> Likeness:
+    text = " ".join(argv)
+    if not _NAMES_A_PROGRAM.search(text):
+        runs_a_tool = any(is_a_tool(word.partition(" ")[0]) for word in argv[1:])
+        only_asks = not {"-h", "--help", "-V", "--version", "--check-build"}.isdisjoint(argv)
+        return Likeness.NONE if runs_a_tool or only_asks else Likeness.GPU_PROGRAM
+    if not LAUNCHERS[launcher].traits.is_scheduler or mentions_a_launcher(text):
+        return Likeness.LAUNCHER
+    is_one_task = re.search(r" (-n ?|--ntasks[= ])1 ", text)
+    return Likeness.GPU_PROGRAM if is_one_task else Likeness.SCHEDULER_STEP
+
+
+def _of_a_module(name: str, context: Context) -> Likeness:
+    if any(name == helper or name.startswith(helper + ".") for helper in _HELPER_MODULES):
         return Likeness.NONE
-    is_a_frameworks = command.target.partition(".")[0] in GPU_FRAMEWORKS
-    return Likeness.GPU_PROGRAM if is_a_frameworks else _of_a_file(command.target.replace(".", "/") + ".py", context)
+    if name.partition(".")[0] in GPU_FRAMEWORKS:
+        return Likeness.GPU_PROGRAM
+    return _of_a_file(name.replace(".", "/") + ".py", context)
 
 
 def may_run_a_program(argv: Sequence[str], context: Context) -> bool:

@@ -27,9 +27,8 @@ class Reading:
 
 
 def read_script(script: Script, context: Context) -> Reading:
-    reads_stdin = script.name.endswith("'s input")
     unread = ScriptRun(
-        script.name, script.reads_bash_env, may_launch_more=True, was_read=False, reads_stdin=reads_stdin
+        script.name, script.reads_bash_env, may_launch_more=True, was_read=False, reads_stdin=script.is_on_stdin
     )
     if not script.was_read:
         return Reading(unread, doubts=(script.name,))

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from launchcheck.model.plan import UNKNOWN, ScriptLaunch
-from launchcheck.plan.context import Context, Refused
+from launchcheck.plan.context import Context
 from launchcheck.plan.interpreter import is_python
 from launchcheck.plan.launchers.table import recognise
+from launchcheck.plan.refusals import Refused
 from launchcheck.plan.scripts import Script, as_script
 from launchcheck.plan.shell import environments
 from launchcheck.plan.shell.commands import Likeness, is_a_tool, likeness, may_run_a_program, names_a_launch, only_looks

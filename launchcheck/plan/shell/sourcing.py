@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from launchcheck.model.plan import UNKNOWN
-from launchcheck.plan.context import Context, Refused
+from launchcheck.plan.context import Context
 from launchcheck.plan.hosts import read_launcher_file
+from launchcheck.plan.refusals import Refused
 from launchcheck.plan.shell import environments
 from launchcheck.plan.shell.effects import Effects
 from launchcheck.plan.shell.flow import Status

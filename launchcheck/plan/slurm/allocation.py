@@ -1,6 +1,7 @@
 """What srun and sbatch have in common: their options, the resources those ask for, and the allocation's variables."""
 
 import itertools
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -39,6 +40,15 @@ class Resources:
     gpus_per_task: int | None
     gpus: int | None
     gpu_words: str | None
+
+    @property
+    def hosts_for_the_tasks(self) -> int:
+        """How many hosts the tasks take where nothing names a number of hosts."""
+        return math.ceil(self.tasks / self.tasks_per_host) if self.tasks and self.tasks_per_host else 1
+
+    def gpus_on_each(self, hosts: int) -> int | None:
+        """Going by the options that count GPUs by host or by job, not by task."""
+        return self.gpus_per_host or (self.gpus and math.ceil(self.gpus / hosts))
 
 
 def gpu_count(text: str, is_gres: bool = False) -> int | None:

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import Mistake
-from launchcheck.plan.context import Context, Launch, NotOurs, Refused, Unreadable, unknown
+from launchcheck.plan.context import Context, Launch, unknown
 from launchcheck.plan.hosts import read_launcher_file
 from launchcheck.plan.options import Options, Parsed
+from launchcheck.plan.refusals import Refused
 from launchcheck.plan.scripts import Script
 from launchcheck.plan.shell.syntax import heredoc_lines
 from launchcheck.plan.slurm import allocation as slurm
@@ -62,12 +63,7 @@ def read_batch(argv: Sequence[str], context: Context, launch: Launch) -> tuple[S
 
 
 def _read_script(words: Sequence[str], context: Context) -> Script:
-    try:
-        text = read_launcher_file(words[0], context) or ""
-    except NotOurs:
-        raise
-    except Refused as refusal:
-        raise Unreadable(str(refusal), refusal.mistake.fix, "program-not-found") from refusal
+    text = read_launcher_file(words[0], context, code="program-not-found") or ""
     if not text.startswith("#!"):
         cause = "it begins with a byte-order mark" if text.startswith("\ufeff") else "it does not begin with #!"
         raise Refused(f"sbatch refuses {words[0]}, line 1: {cause}", "make #!/bin/bash its very first bytes")
@@ -103,23 +99,36 @@ def _directives(script: Script, launch: Launch) -> Parsed:
     return parsed
 
 
-def _job_variables(options: Parsed, asked: slurm.Resources, launch: Launch) -> dict[str, str]:
+def _allocate(asked: slurm.Resources, launch: Launch) -> tuple[int | None, list[int]]:
+    """The number of tasks, if it is given, and the tasks on each host. Notes in `launch` the GPUs of a host."""
     per_host = asked.tasks_per_host
-    hosts = asked.hosts or (-(-asked.tasks // per_host) if asked.tasks and per_host else 1)
+    hosts = asked.hosts or asked.hosts_for_the_tasks
     tasks = asked.tasks or (hosts * per_host if per_host else None)
     on_each = slurm.spread(tasks or hosts, hosts)
-    launch.layout_guessed = not asked.hosts and not per_host and ((tasks or 1) > 1 or bool(asked.gpus))
-    launch.gpus_per_host = (
-        asked.gpus_per_host
-        or (asked.gpus and -(-asked.gpus // hosts))
-        or (asked.gpus_per_task and asked.gpus_per_task * on_each[0])
-    )
+    may_take_more_hosts = (tasks or 1) > 1 or bool(asked.gpus)
+    launch.layout_guessed = may_take_more_hosts and not asked.hosts and not per_host
+    launch.gpus_per_host = asked.gpus_on_each(hosts) or (asked.gpus_per_task and asked.gpus_per_task * on_each[0])
+    return tasks, on_each
+
+
+def _job_variables(options: Parsed, asked: slurm.Resources, launch: Launch) -> dict[str, str]:
+    tasks, on_each = _allocate(asked, launch)
     values = {
-        "SLURM_JOB_ID": unknown("$SLURM_JOB_ID"), "SLURM_JOB_NUM_NODES": hosts, "SLURM_NNODES": hosts, "SLURM_NTASKS": tasks,
-        "SLURM_NPROCS": tasks, "SLURM_NTASKS_PER_NODE": per_host, "SLURM_TASKS_PER_NODE": ",".join(map(str, on_each)),
-        "SLURM_NODEID": 0, "SLURM_PROCID": 0, "SLURM_LOCALID": 0, "SLURM_GPUS_ON_NODE": launch.gpus_per_host,
-        "SLURM_GPUS_PER_TASK": asked.gpus_per_task, "SLURM_GPUS_PER_NODE": options.text("gpus-per-node") or None,
-        "SLURM_GPUS": options.text("gpus") or None, "SLURM_CPUS_PER_TASK": options.text("cpus-per-task") or None,
+        "SLURM_JOB_ID": unknown("$SLURM_JOB_ID"),
+        "SLURM_JOB_NUM_NODES": len(on_each),
+        "SLURM_NNODES": len(on_each),
+        "SLURM_NTASKS": tasks,
+        "SLURM_NPROCS": tasks,
+        "SLURM_NTASKS_PER_NODE": asked.tasks_per_host,
+        "SLURM_TASKS_PER_NODE": ",".join(map(str, on_each)),
+        "SLURM_NODEID": 0,
+        "SLURM_PROCID": 0,
+        "SLURM_LOCALID": 0,
+        "SLURM_GPUS_ON_NODE": launch.gpus_per_host,
+        "SLURM_GPUS_PER_TASK": asked.gpus_per_task,
+        "SLURM_GPUS_PER_NODE": options.text("gpus-per-node") or None,
+        "SLURM_GPUS": options.text("gpus") or None,
+        "SLURM_CPUS_PER_TASK": options.text("cpus-per-task") or None,
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(launch.gpus_per_host or 0))) or None,
-    }  # fmt: skip
+    }
     return {name: str(value) for name, value in values.items() if value is not None}

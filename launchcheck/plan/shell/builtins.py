@@ -169,7 +169,7 @@ class Builtins(Flow):
             self.state.assign(word, unknown(word))
             if name in ("mapfile", "readarray") or any(re.fullmatch(r"-\w*a", each) for each in words):
                 self.state.assign_array(word, [any_words()])
-        if UNKNOWN in words[-1] if words else False:
+        if words and UNKNOWN in words[-1]:
             self.state.lose_variables()
         return False if name == "getopts" and len(words) == 2 and not self.state.arguments[1:] else None
 
@@ -187,6 +187,9 @@ class Builtins(Flow):
             return " ".join(words) + "\n"
         if UNKNOWN in "".join([*words, self.state.cwd]) or any(word.startswith("-") for word in operands):
             return None
+        return self._printed_path(name, operands, words)
+
+    def _printed_path(self, name: str, operands: Sequence[str], words: Sequence[str]) -> str | None:
         match [name, *operands]:
             case ["pwd"]:
                 return os.path.realpath(self.state.cwd) if "-P" in words else self.state.cwd

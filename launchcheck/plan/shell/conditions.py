@@ -28,8 +28,11 @@ def holds(words: Sequence[str], has_patterns: bool, visible_path: Callable[[str]
             return decisive if decisive in sides else None if None in sides else not decisive
     if len(words) > 1 and words[0] == "!":
         return negated(holds(words[1:], has_patterns, visible_path))
-    if UNKNOWN in "".join(words):
-        return None
+    return None if UNKNOWN in "".join(words) else _primary(words, has_patterns, visible_path)
+
+
+def _primary(words: Sequence[str], has_patterns: bool, visible_path: Callable[[str], str | None]) -> bool | None:
+    """A test with no !, && or ||."""
     match words:
         case []:
             return False

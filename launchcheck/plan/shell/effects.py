@@ -15,7 +15,7 @@ _MOST_WRITTEN = 200
 class Effects(Builtins):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.strangers: list[str] = []  # commands that are not known, any of which could be the job
+        self.unknown_commands: list[str] = []  # commands that are not known, any of which could be the job
         self._name, self._line_shift = "", 0
         self._left_out, self._unknown_env = context.left_out, context.unknown_env
         self._written = set(context.written)
@@ -47,7 +47,7 @@ class Effects(Builtins):
         self._lose_environment(place)
         self.state.lose_variables()
         self.may_have_jumped.add("exit")
-        self.strangers.append(place)
+        self.unknown_commands.append(place)
 
     def _visible_path(self, name: str) -> str | None:
         """The whole path, or None if the file may be otherwise by the time of this line."""

@@ -1,4 +1,4 @@
-"""Follows lists, branches, loops and functions. Where the way is open, every way is walked, as uncertain."""
+"""Follows lists, branches, loops and functions. Where a condition is not known, it follows every branch."""
 
 import abc
 import contextlib
@@ -15,7 +15,7 @@ from launchcheck.plan.shell.syntax import Node, text_of
 from launchcheck.plan.shell.words import Words
 
 Status = bool | None  # whether a command succeeds; None when only running it would tell
-_MOST_ROUNDS = 64
+_MOST_ITERATIONS = 64
 _STEPS_FOR_LOOPS = 3_000  # after these, loops and calls are no longer followed one by one
 _STEPS_FOR_CALLS = 30_000
 
@@ -83,10 +83,7 @@ class Flow(Words):
             case "list":
                 return self._list(node)
             case "pipeline":
-                for part in node.named_children:
-                    self.subshell(lambda part=part: self.statement(part), "pipe")  # type: ignore[misc]
-                self.print(None)
-                return None
+                return self._pipeline(node)
             case "negated_command":
                 with self.within("tested"):
                     return negated(self.block(node.children))
@@ -94,6 +91,11 @@ class Flow(Words):
                 return self.block(node.children)
             case "subshell":
                 return self.subshell(lambda: self.block(node.children))
+        return self._control_statement(node)
+
+    def _control_statement(self, node: Node) -> Status:
+        """A branch, a loop or a function's definition. What is none of these is a simple statement."""
+        match node.type:
             case "if_statement" | "elif_clause":
                 return self._if(node, [each for each in node.children if each.type in ("elif_clause", "else_clause")])
             case "case_statement":
@@ -108,6 +110,12 @@ class Flow(Words):
                 return True
         return self._simple(node)
 
+    def _pipeline(self, node: Node) -> Status:
+        for part in node.named_children:
+            self.subshell(lambda part=part: self.statement(part), "pipe")  # type: ignore[misc]
+        self.print(None)
+        return None
+
     def define(self, name: str, body: Node) -> None:
         self.state.put((FUNCTION, name), body)
 
@@ -118,7 +126,7 @@ class Flow(Words):
     def subshell(self, work: Callable[[], Status], *kinds: str) -> Status:
         jumped, exports_all = set(self.may_have_jumped), self.state.exports_all
         try:
-            with self.state.way(), self.within(*kinds):
+            with self.state.branch(), self.within(*kinds):
                 status = work()
             return status if self.may_have_jumped == jumped else None
         except Jump:
@@ -130,7 +138,7 @@ class Flow(Words):
         changes, jumps = [], []
         for way in ways:
             try:
-                with self.state.way() as changed, self.within("maybe"):
+                with self.state.branch() as changed, self.within("maybe"):
                     way()
             except Jump as jump:
                 jumps.append(str(jump))
@@ -149,7 +157,7 @@ class Flow(Words):
         outer, status, ended_by = self.may_have_jumped & set(kinds), None, None
         self.may_have_jumped -= set(kinds)
         try:
-            with self.state.way() as changes:
+            with self.state.branch() as changes:
                 status = work()
         except Jump as jump:
             ended_by = str(jump)
@@ -217,14 +225,14 @@ class Flow(Words):
                 return self.one_of(*ways)
         return self.one_of(*ways, lambda: None) if ways else True
 
-    def _round(self, body: Node) -> str | None:
+    def _iteration(self, body: Node) -> str | None:
         with self.within("loop"):
             return self.until(("break",), lambda: self.until(("continue",), lambda: self.statement(body))[0])[1]
 
-    def _any_rounds(self, one_round: Callable[[], object]) -> Status:
-        """The second round sees as unknown what the first may have changed."""
+    def _any_iterations(self, one_iteration: Callable[[], object]) -> Status:
+        """The second iteration sees as unknown what the first may have changed."""
         for _ in range(2 if self.steps < _STEPS_FOR_CALLS else 1):
-            self.one_of(one_round, lambda: None)
+            self.one_of(one_iteration, lambda: None)
         return None
 
     def _for(self, node: Node) -> Status:
@@ -233,17 +241,17 @@ class Flow(Words):
         words = [word for each in node.children_by_field_name("value") for word in self.fields(each)]
         for count, word in enumerate(words if has_list else self.state.arguments[1:]):
             is_open = UNKNOWN in word or node.children[0].type == "select"
-            if is_open or count >= _MOST_ROUNDS or self.steps > _STEPS_FOR_LOOPS:
+            if is_open or count >= _MOST_ITERATIONS or self.steps > _STEPS_FOR_LOOPS:
                 break
             self.state.assign(name, word)
-            if ended_by := self._round(body):
+            if ended_by := self._iteration(body):
                 if ended_by == "break":
                     return None
                 break
         else:
             return None
         self.state.assign(name, unknown(name))
-        return self._any_rounds(lambda: self._round(body))
+        return self._any_iterations(lambda: self._iteration(body))
 
     def _while(self, node: Node) -> Status:
         body, goes_on_if = node.child_by_field_name("body"), node.children[0].type != "until"
@@ -257,22 +265,22 @@ class Flow(Words):
             with self.within("tested", "loop", "waiting"):
                 return self.block(tests) if node.type == "while_statement" else arithmetic(tests)
 
-        def one_round() -> str | None:
-            ended_by = self._round(body)
+        def one_iteration() -> str | None:
+            ended_by = self._iteration(body)
             arithmetic(step)
             return ended_by
 
         arithmetic(start)
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MOST_ITERATIONS):
             status = condition()
             if status is not None and status != goes_on_if:
                 return True
-            ended_by = "perhaps" if status is None or self.steps > _STEPS_FOR_LOOPS else one_round()
+            ended_by = "perhaps" if status is None or self.steps > _STEPS_FOR_LOOPS else one_iteration()
             if ended_by == "break":
                 return None
             if ended_by:
                 break
-        return self._any_rounds(lambda: (one_round(), condition()))
+        return self._any_iterations(lambda: (one_iteration(), condition()))
 
     def output_of(self, node: Node) -> str:
         outer, self.output = self.output, []

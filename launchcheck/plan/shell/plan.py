@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from launchcheck.model.plan import UNKNOWN, ScriptRun
+from launchcheck.model.plan import UNKNOWN, ScriptLaunch, ScriptRun
 from launchcheck.plan.context import Context
 from launchcheck.plan.scripts import Script, broken_continuations, dos_line_ends
 from launchcheck.plan.shell.commands import Likeness
@@ -41,15 +41,9 @@ def read_script(script: Script, context: Context) -> Reading:
     except (ImportError, RecursionError):
         return Reading(unread, doubts=(f"{script.name}, which the shell parser did not read",))
     planned = reader.planned
-    least = min(planned.likeness, Likeness.GPU_PROGRAM) if planned else Likeness.PYTHON
-    sites = [site for site, (likeness, _) in reader.launches.items() if likeness >= least]
-    if planned is None or (planned.likeness == Likeness.PYTHON and reader.strangers):
-        sites = []  # a helper's line, more likely than not
+    launches = _launches(reader)
     has_a_launcher = planned is not None and planned.likeness > Likeness.GPU_PROGRAM
-    could_be_the_job = (
-        reader.strangers if planned is None or planned.likeness <= Likeness.GPU_PROGRAM else reader.hidden_launches
-    )
-    launches = [reader.launches[site][1] for site in sorted(sites, key=lambda site: site != planned.site)] if planned else []  # fmt: skip
+    could_be_the_job = reader.hidden_launches if has_a_launcher else reader.unknown_commands
     run = ScriptRun(
         script.name,
         script.reads_bash_env,
@@ -65,6 +59,17 @@ def read_script(script: Script, context: Context) -> Reading:
     if planned is None or not launches:
         return Reading(run, doubts=run.unknown_commands[:1] or (script.name,))
     return Reading(run, planned, _doubts(planned, run))
+
+
+def _launches(reader: Reader) -> list[ScriptLaunch]:
+    """The planned one first."""
+    planned = reader.planned
+    # Beside a command that is not known, a plain Python line is more likely a helper than the job.
+    if planned is None or (planned.likeness == Likeness.PYTHON and reader.unknown_commands):
+        return []
+    least = min(planned.likeness, Likeness.GPU_PROGRAM)
+    sites = [site for site, (likeness, _) in reader.launches.items() if likeness >= least]
+    return [reader.launches[site][1] for site in sorted(sites, key=lambda site: site != planned.site)]
 
 
 def _doubts(planned: Planned, run: ScriptRun) -> tuple[str, ...]:

@@ -84,6 +84,10 @@ class Sourcing(Effects):
             return self._activate_conda(node, words[1] if words[1:] else root or "base")
         if activation := environments.of_venv(path, self.state):
             return self._activate(activation)
+        return self._source_file(words, node)
+
+    def _source_file(self, words: Sequence[str], node: Node | None) -> Status:
+        """A file that is not known as an activation script."""
         if "/" in words[0] and self._is_missing(words[0]):
             return False
         try:
@@ -118,8 +122,8 @@ class Sourcing(Effects):
     def _activate(self, activation: environments.Activation) -> Status:
         for name, value in activation.variables.items():
             self.state.assign(name, value, exports=True)
-        known = len(self.strangers)
+        known = len(self.unknown_commands)
         for path, text in activation.scripts:
             self._sourced(path, text)
-        del self.strangers[known:]  # whatever they run, it is not the job
+        del self.unknown_commands[known:]  # whatever they run, it is not the job
         return True

@@ -101,7 +101,7 @@ class State:
                 self.put((kind, name), None)
 
     @contextlib.contextmanager
-    def way(self) -> Iterator[Changes]:
+    def branch(self) -> Iterator[Changes]:
         """What it changes is undone at its end, as after a subshell, until `join` or `keep` takes it up."""
         changes: Changes = {}
         self._branches.append(changes)

@@ -92,12 +92,7 @@ class Words(abc.ABC):
         if kind in ("concatenation", "command_name") and node.children:
             return "".join(self._expand(part, quoted) for part in node.children)
         if kind in _EXPANSIONS:
-            value = self.output_of(node) if kind == "command_substitution" else self._parameter(text.strip())
-            if quoted:
-                return value.translate(_QUOTE)
-            if self.state.lookup("IFS") not in (None, " \t\n", unknown("IFS")) and value:
-                return any_words()
-            return re.sub(r"[ \t\n]+", _BREAK, value.replace(_QUOTES, "")).translate(_QUOTE_BRACES)
+            return self._substituted(node, quoted)
         if kind == "arithmetic_expansion":
             number = calculate(self.in_quotes(text.strip()[3:-2]), self.state) if "$((" in text else None
             return unknown("arithmetic") if number is None else str(number)
@@ -108,6 +103,16 @@ class Words(abc.ABC):
             return unknown(text)
         text = _TILDE.sub(lambda match: self._tilde(node, match), text)
         return re.sub(r"\\(.)", lambda match: match[1].strip("\n").translate(_QUOTE), text, flags=re.DOTALL)
+
+    def _substituted(self, node: Node, quoted: bool) -> str:
+        """$name, ${…} or $(…). Without quotes it is split into fields."""
+        kind, text = node.type, text_of(node)
+        value = self.output_of(node) if kind == "command_substitution" else self._parameter(text.strip())
+        if quoted:
+            return value.translate(_QUOTE)
+        if self.state.lookup("IFS") not in (None, " \t\n", unknown("IFS")) and value:
+            return any_words()
+        return re.sub(r"[ \t\n]+", _BREAK, value.replace(_QUOTES, "")).translate(_QUOTE_BRACES)
 
     def _tilde(self, node: Node, match: re.Match[str]) -> str:
         """bash expands it at the start of a word, and after the = and each : of what looks like an assignment."""
@@ -144,7 +149,7 @@ class Words(abc.ABC):
             return self._all_of(prefix, name, "*" in (name, index), operator, operand)
         value = self.state.lookup(name) if index is None else self._element(name, index)
         if prefix:
-            return unknown(name) if UNKNOWN in (value or "") else str(len(value or ""))
+            return _length(name, value or "")
         return self._changed(name, value, operator, operand) if operator else value or ""
 
     @staticmethod
@@ -199,6 +204,10 @@ class Words(abc.ABC):
     def _alternative(self, name: str, operand: str) -> str:
         """Whether a ~ in it is expanded depends on the quotes around the whole, which are not followed."""
         return unknown(name) if re.search("(^|:)~", operand) else self.in_quotes(operand)
+
+
+def _length(name: str, value: str) -> str:
+    return unknown(name) if UNKNOWN in value else str(len(value))
 
 
 def _as_pattern(text: str) -> str:

@@ -16,6 +16,7 @@ from launchcheck.agent.host.binaries import read_library
 from launchcheck.analysis.visibility import visible_gpus
 from launchcheck.inventory.nvidia_smi import read_xml
 from launchcheck.logs.scan import Scanner
+from launchcheck.model.enums import Level
 from launchcheck.model.evidence import Evidence, Request
 from launchcheck.model.program import Program
 from launchcheck.model.secrets import without_secrets
@@ -160,7 +161,7 @@ def test_commands(launcher, words, in_allocation):
             not plan.remote or plan.remote.kind != "ssh" or not any(name.startswith("-") for name in plan.other_hosts)
         )
         if len(plan.ranks) < 100:
-            render_all(Evidence(plan, (host,), Request("plan")))
+            render_all(Evidence(plan, (host,), Request(Level.PLAN)))
 
 
 @given(st.text("ab01-,[] 9", max_size=14))
@@ -235,7 +236,7 @@ def test_programs(blocks):
     code = Program("code", source, ("python",), "/nowhere", arguments=("--a", "1"))
     program = read_program(replace(plan, program=code), {}, "/nowhere")
     assert program.source_read
-    render_all(Evidence(replace(plan, program=program), (node(2),), Request("plan")))
+    render_all(Evidence(replace(plan, program=program), (node(2),), Request(Level.PLAN)))
 
 
 @given(st.data())

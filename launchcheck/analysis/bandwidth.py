@@ -1,5 +1,7 @@
 """Latency, algbw and busbw as nccl-tests defines them, and whether they fall short."""
 
+from typing import NamedTuple
+
 from launchcheck.analysis.case import Case
 from launchcheck.analysis.group import in_place_of_torch_group
 from launchcheck.analysis.interfaces import choice_on
@@ -15,24 +17,30 @@ from launchcheck.model.report import Bandwidth
 from launchcheck.model.stages import Stage
 from launchcheck.model.words import size
 
-
-def collective_stage(case: Case, stage: Stage) -> Stage:
-    """The stage that does the work of one of the torch group's."""
-    is_replaced = case.trial and stage not in case.trial.stages
-    own = in_place_of_torch_group(case.plan) if is_replaced else None
-    return own or stage
-
-
 _UNEVEN_SHARE = 1 / 5  # a stream this far below the better ones is worth trying pairs for
 
 
+class Shortfall(NamedTuple):
+    text: str
+    below_minimum: bool = False  # the one that --min-busbw sets
+
+
+def collective_stage(case: Case, stage: Stage) -> Stage:
+    """`stage` itself, or Horovod's or MPI's where the trial ran that in place of a torch group."""
+    if case.trial is None or stage in case.trial.stages:
+        return stage
+    return in_place_of_torch_group(case.plan) or stage
+
+
 def measured(case: Case) -> list[Bandwidth]:
-    ranks = case.trial.ranks if case.trial else ()
+    if case.trial is None or len(case.trial.ranks) < 2:
+        return []
+    ranks = case.trial.ranks
     return [
         Bandwidth(
             "allreduce", timing.size_bytes, timing.seconds * 1e6, timing.algbw_gbps, timing.busbw_gbps(len(ranks))
         )
-        for timing in (ranks[0].timings if len(ranks) > 1 else ())
+        for timing in ranks[0].timings
     ]
 
 
@@ -42,29 +50,35 @@ def best_of(rows: list[Bandwidth]) -> Bandwidth:
 
 def expected_gbps(case: Case, row: Bandwidth) -> float | None:
     """The references are for NCCL by itself. Horovod adds the time of its cycle to each all-reduce."""
-    peak_gbps = reference(case)[1] if collective_stage(case, Stage.BANDWIDTH) == Stage.BANDWIDTH else None
+    peak_gbps = reference(case).peak_gbps if collective_stage(case, Stage.BANDWIDTH) == Stage.BANDWIDTH else None
     return expected_busbw_gbps(peak_gbps, len(case.trial.ranks), row.bytes) if peak_gbps and case.trial else None
 
 
-def shortfall_of(case: Case) -> tuple[str, bool] | None:
-    """How the bandwidth falls short, and whether it is below what the user has asked for."""
+def shortfall_of(case: Case) -> Shortfall | None:
     rows, least = measured(case), case.request.min_busbw_gbps
     if not rows:
         return None
-    best, link = best_of(rows), reference(case)[0]
-    expected = expected_gbps(case, best)
+    best, link = best_of(rows), reference(case).name
     seen = f"busbw is {best.busbw_gbps:.3g} GB/s at best ({size(best.bytes)}{', over ' + link if link else ''})"
     if least is not None:
-        return (f"{seen}, below --min-busbw {least:g}", True) if best.busbw_gbps < least else None
+        if best.busbw_gbps < least:
+            return Shortfall(f"{seen}, below --min-busbw {least:g}", below_minimum=True)
+        return None
+    expected = expected_gbps(case, best)
     if expected and best.busbw_gbps < expected * SHARE_THAT_WARNS:
-        return f"{seen}, where about {expected:.3g} GB/s is expected", False
-    # Over sockets the CPU may be the limit, so it takes a plain stream that is as slow.
-    stated = [each.megabits for node, ranks in case.hosts for each in choice_on(case, node, ranks[0]).interfaces[:1]]
-    megabits = min(filter(None, stated), default=0) if all(stated) else 0
-    rates = _rates(case)
+        return Shortfall(f"{seen}, where about {expected:.3g} GB/s is expected")
+    # Over sockets the CPU may be the limit, so the link is blamed only if a plain stream is as slow.
+    megabits, rates = _slowest_interface_megabits(case), _rates(case)
     if rates and max(best.busbw_gbps, min(rates)) < min(megabits, ONE_STREAM_MEGABITS) / 8000 * SOCKET_SHARE_THAT_WARNS:
-        return f"{seen}, and a plain TCP stream gets {min(rates):.3g} GB/s, on a link of {megabits} Mb/s", False
+        return Shortfall(f"{seen}, and a plain TCP stream gets {min(rates):.3g} GB/s, on a link of {megabits} Mb/s")
     return None
+
+
+def _slowest_interface_megabits(case: Case) -> int:
+    """0 unless each of the job's interfaces states its speed."""
+    used = [choice_on(case, node, ranks[0]).first for node, ranks in case.hosts]
+    speeds = [interface.megabits for interface in used if interface]
+    return min(filter(None, speeds), default=0) if all(speeds) else 0
 
 
 def _rates(case: Case) -> list[float]:

@@ -1,6 +1,6 @@
 """The evidence, with what every rule derives from it worked out once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from launchcheck.model.evidence import Evidence
 from launchcheck.model.measurements import DeviceSeen, DriverView, Package
 from launchcheck.model.node import Gpu, NodeFacts
 from launchcheck.model.plan import UNKNOWN, VISIBLE, Rank
-from launchcheck.model.program import GPU_FRAMEWORKS, ProgramKind
+from launchcheck.model.program import GPU_FRAMEWORKS, Program, ProgramKind
 from launchcheck.model.report import Placement
 
 
@@ -30,28 +30,66 @@ class Assignment:
     def gpu(self) -> Gpu | None:
         return self.visible.gpus[self.ordinal] if self.ordinal < len(self.visible.gpus) else None
 
+    def placement(self) -> Placement:
+        rank, gpu = self.rank, self.gpu
+        if gpu is None:
+            return Placement(rank.rank, rank.host, self.ordinal)
+        return Placement(rank.rank, rank.host, self.ordinal, gpu.index, gpu.uuid, gpu.pci)
+
+
+def _takes_every_gpu(assignments: Sequence[Assignment]) -> bool:
+    taken = {assignment.gpu.index for assignment in assignments if assignment.gpu}
+    return len(taken) == len(assignments[0].node.gpus)
+
 
 class Case:
+    """The evidence of one check, and what several rules derive from it. Each part is worked out once, on first use."""
+
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
         self.plan = evidence.plan
         self.request = evidence.request
         self.trial = evidence.job_trial
-        self.why_no_ranks = self.plan.static_because
+
+    @cached_property
+    def why_no_ranks(self) -> str | None:
         if self.request.passed_before:
-            self.why_no_ranks = "this layout has passed earlier in the script"
-        self.starts_ranks = self.request.level.starts_ranks and not self.why_no_ranks
-        # Whether launchcheck can start ranks on some hosts only: from outside, or through its copies inside the job.
-        self.can_pair_hosts = bool(self.plan.remote or (evidence.copies > 1 and evidence.survey))
-        self.gpu_reason = why_gpus_are_expected(evidence)
-        self.device = Device.CUDA if self.gpu_reason else Device.CPU
-        program = self.plan.program
-        self.own_visible = program.variables.get(VISIBLE) if program else None  # as the program sets the variable
-        hides_gpus = (self.own_visible or "").strip() in ("", "-1") and self.own_visible is not None
-        self.leaves_gpus_alone = (
-            bool(program and program.stays_on_cpu or hides_gpus) and self.request.device == Device.AUTO
-        )
-        self.probe_device = Device.CPU if self.leaves_gpus_alone else self.device
+            return "this layout has passed earlier in the script"
+        return self.plan.static_because
+
+    @cached_property
+    def starts_ranks(self) -> bool:
+        return self.request.level.starts_ranks and not self.why_no_ranks
+
+    @cached_property
+    def can_pair_hosts(self) -> bool:
+        """Whether launchcheck can start ranks on some hosts only: from outside, or through its copies inside the job."""
+        return bool(self.plan.remote or (self.evidence.copies > 1 and self.evidence.survey))
+
+    @cached_property
+    def gpu_reason(self) -> str | None:
+        return why_gpus_are_expected(self.evidence)
+
+    @cached_property
+    def device(self) -> Device:
+        return Device.CUDA if self.gpu_reason else Device.CPU
+
+    @cached_property
+    def own_visible(self) -> str | None:
+        """CUDA_VISIBLE_DEVICES, where the program sets it itself."""
+        return self.plan.program.variables.get(VISIBLE) if self.plan.program else None
+
+    @cached_property
+    def leaves_gpus_alone(self) -> bool:
+        """Whether the program is seen to use no GPU, even if the job has some."""
+        if self.plan.program is None or self.request.device != Device.AUTO:
+            return False
+        hides_gpus = self.own_visible is not None and self.own_visible.strip() in ("", "-1")
+        return self.plan.program.stays_on_cpu or hides_gpus
+
+    @cached_property
+    def probe_device(self) -> Device:
+        return Device.CPU if self.leaves_gpus_alone else self.device
 
     @cached_property
     def hosts(self) -> list[tuple[NodeFacts, list[Rank]]]:
@@ -62,36 +100,47 @@ class Case:
         return [(node, ranks[node.host]) for node in self.evidence.nodes if node.host in ranks]
 
     @cached_property
+    def unseen_hosts(self) -> list[str]:
+        """The job's hosts of which there are no facts."""
+        return [host for host in self.plan.hosts if self.evidence.node(host) is None]
+
+    @cached_property
     def assignments(self) -> dict[str, list[Assignment]]:
         """By host, where GPUs are expected and known."""
-        hosts = self.hosts if self.device == Device.CUDA else []
-        hosts = [(node, ranks) for node, ranks in hosts if UNKNOWN not in (self.plan.variable(ranks[0], VISIBLE) or "")]
-        return {
-            node.host: self._assign(node, ranks)
-            for node, ranks in hosts
-            if node.gpus_known or self._listed(node.host) is not None
-        }
+        if self.device != Device.CUDA:
+            return {}
+        return {node.host: self._assign(node, ranks) for node, ranks in self.hosts if self._can_predict(node, ranks[0])}
+
+    def _can_predict(self, node: NodeFacts, rank: Rank) -> bool:
+        if UNKNOWN in (self.plan.variable(rank, VISIBLE) or ""):
+            return False
+        return node.gpus_known or self._listed(node.host) is not None
+
+    @cached_property
+    def assigned_gpus(self) -> list[Gpu]:
+        """One for each rank that is predicted to get a GPU."""
+        return [each.gpu for assignments in self.assignments.values() for each in assignments if each.gpu]
 
     @cached_property
     def placements(self) -> list[Placement]:
         """What a rank saw for itself takes the place of the prediction."""
-        placed = {}
-        for result in self.trial.ranks if self.trial else ():
+        placed = {place.rank: place for place in self._confirmed_placements()}
+        for assignments in self.assignments.values():
+            for assignment in assignments:
+                if assignment.rank.rank not in placed:
+                    placed[assignment.rank.rank] = assignment.placement()
+        return [placed[rank] for rank in sorted(placed)]
+
+    def _confirmed_placements(self) -> Iterator[Placement]:
+        if self.trial is None:
+            return
+        for result in self.trial.ranks:
             seen = result.device
             if seen and (seen.uuid or seen.pci):
                 node = self.evidence.node(result.host)
                 gpu = find_gpu(node, seen) if node else None
                 index = gpu.index if gpu else None
-                placed[result.rank] = Placement(
-                    result.rank, result.host, seen.ordinal, index, seen.uuid, seen.pci, True
-                )
-        for assignment in (
-            each for assignments in self.assignments.values() for each in assignments if each.rank.rank not in placed
-        ):
-            rank, gpu = assignment.rank, assignment.gpu
-            identity = (gpu.index, gpu.uuid, gpu.pci) if gpu else (None, None, None)
-            placed[rank.rank] = Placement(rank.rank, rank.host, assignment.ordinal, *identity)
-        return [placed[rank] for rank in sorted(placed)]
+                yield Placement(result.rank, result.host, seen.ordinal, index, seen.uuid, seen.pci, confirmed=True)
 
     @cached_property
     def _driver_views(self) -> dict[str, DriverView]:
@@ -140,18 +189,18 @@ class Case:
 
     def ordinal(self, rank: Rank, own_gpus: bool = False, visible: int | None = None) -> int:
         """cuda:LOCAL_RANK; or cuda:0 where the launcher gives each task its own GPU and the program does not insist."""
-        choice = self.plan.program.device_choice if self.plan.program else None
-        bound = (
-            own_gpus
-            or self.plan.binds_gpus
-            or (self.plan.task_of is not None and visible == 1 and "SLURM_LOCALID" in self.plan.env)
-        )
         if self.chosen_ordinals and (visible is None or max(self.chosen_ordinals) < visible):
             return self.chosen_ordinals[min(rank.local_rank, len(self.chosen_ordinals) - 1)]
-        if bound and not (choice and choice.by_local_rank):
+        is_slurm_task_with_one = self.plan.task_of is not None and visible == 1 and "SLURM_LOCALID" in self.plan.env
+        if (own_gpus or self.plan.binds_gpus or is_slurm_task_with_one) and not self._picks_by_local_rank:
             return 0
         stated = rank.env.get("LOCAL_RANK", "")
         return int(stated) if stated.isdecimal() else rank.local_rank
+
+    @cached_property
+    def _picks_by_local_rank(self) -> bool:
+        program = self.plan.program
+        return bool(program and program.device_choice and program.device_choice.by_local_rank)
 
     @cached_property
     def mapping_doubt(self) -> str | None:
@@ -167,6 +216,9 @@ class Case:
             return f"the program sets {VISIBLE} itself"
         if program.needs_a_gpu_a_rank or self._has_no_source:
             return None
+        return self._why_source_proves_no_mapping(program)
+
+    def _why_source_proves_no_mapping(self, program: Program) -> str:
         choice = program.device_choice
         if choice and not choice.by_local_rank:
             return f"the program picks its device another way ({choice.place}: {choice.text})"
@@ -175,14 +227,13 @@ class Case:
         if self.plan.left_out:
             return f"{self.plan.left_out}, and may change the program"
         if choice:
-            return f"{choice.place} may not be reached as it is written" + (
-                f", after {program.gap}" if program.gap else ""
-            )
+            after = f", after {program.gap}" if program.gap else ""
+            return f"{choice.place} may not be reached as it is written{after}"
         return "the program is not seen to give each rank a GPU of its own"
 
     @property
     def _has_no_source(self) -> bool:
-        """A command that is planned with no program beside it is judged as its launcher means it."""
+        """When the program's file is not there to read, its ranks are taken to use cuda:LOCAL_RANK."""
         missing = any(mistake.code == "program-not-found" for mistake in self.plan.mistakes)
         return missing and not (self.plan.left_out or (self.plan.program and self.plan.program.source_read))
 
@@ -205,14 +256,8 @@ class Case:
             may_do_without = self.leaves_gpus_alone or self.gpu_doubt or self.own_visible is not None
             return no_other and not may_do_without
         if assignments[0].visible.order_guessed:  # any of the host's GPUs may be the one that is shown
-            return all(gpu.index in indexes for gpu in assignments[0].node.gpus) or self._takes_every_gpu(assignments)
+            return all(gpu.index in indexes for gpu in assignments[0].node.gpus) or _takes_every_gpu(assignments)
         return True
-
-    @staticmethod
-    def _takes_every_gpu(assignments: Sequence[Assignment]) -> bool:
-        return len({assignment.gpu.index for assignment in assignments if assignment.gpu}) == len(
-            assignments[0].node.gpus
-        )
 
     def host_of(self, ranks: Iterable[int]) -> tuple[str, ...]:
         last = len(self.plan.ranks) - 1  # a spawn trial has more ranks than the plan

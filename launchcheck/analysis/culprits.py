@@ -1,40 +1,50 @@
 """Whose fault a broken rank is, which ranks only followed, and how to show one."""
 
-from launchcheck.logs.classify import is_follow_on, is_from_jobs_stack, known_fault
+from launchcheck.logs.classify import KnownFault, is_follow_on, is_from_jobs_stack, known_fault
 from launchcheck.model.stages import GROUP_STAGES, Stage
 from launchcheck.model.trial import FailureKind, ProcessState, RankResult, Trial
 
-_SLIPS = ("TypeError", "AttributeError", "NameError", "KeyError", "IndexError", "UnboundLocalError")
+_LIKELY_PROBE_BUGS = ("TypeError", "AttributeError", "NameError", "KeyError", "IndexError", "UnboundLocalError")
 _FRAMES_SHOWN = 4
 _WAITING_CODE = ("/torch/", "/horovod/", "launchcheck_probe/")
 
 
-def last_words(rank: RankResult) -> str:
+def exception_text(rank: RankResult) -> str:
     return f"{rank.failure.type}: {rank.failure.message}" if rank.failure else ""
 
 
+def fault_of(rank: RankResult) -> KnownFault | None:
+    return known_fault(exception_text(rank)) or known_fault(rank.output)
+
+
 def is_jobs_fault(rank: RankResult) -> bool:
+    """False for an exception that may be a bug in the probe."""
     failure = rank.failure
     if failure is None or failure.kind != FailureKind.EXCEPTION:
         return True
-    if failure.type in _SLIPS:
+    if failure.type in _LIKELY_PROBE_BUGS:
         return False
-    return is_from_jobs_stack(last_words(rank)) or known_fault(last_words(rank)) is not None
+    return is_from_jobs_stack(exception_text(rank)) or known_fault(exception_text(rank)) is not None
 
 
 def root_causes(trial: Trial) -> list[RankResult]:
-    """A rank that broke by itself is a cause. In a collective, only the first way of breaking is."""
+    """The ranks that broke by themselves, or if all broke in a collective, those that broke as the first one did."""
     broken = [rank for rank in trial.ranks if rank.broke]
-    alone = [rank for rank in broken if rank.stage not in GROUP_STAGES]
-    if alone or not broken:
+    if not broken:
+        return []
+    if alone := [rank for rank in broken if rank.stage not in GROUP_STAGES]:
         return sorted(alone, key=lambda rank: (rank.stage or Stage.START).position)
-    own = [rank for rank in broken if not is_follow_on(last_words(rank) or rank.output)] or broken
-    # A death carries no time of its own, and an exception on one rank does not kill another.
-    first = min(own, key=lambda rank: (not is_jobs_fault(rank), rank.failure.time if rank.failure else 0))
-    return [rank for rank in own if _manner(rank) == _manner(first)]
+    return _first_to_break(broken)
 
 
-def _manner(rank: RankResult) -> object:
+def _first_to_break(broken: list[RankResult]) -> list[RankResult]:
+    candidates = [rank for rank in broken if not is_follow_on(exception_text(rank) or rank.output)] or broken
+    # A killed rank has no time stamp. It counts as first, since an exception on one rank does not kill another.
+    first = min(candidates, key=lambda rank: (not is_jobs_fault(rank), rank.failure.time if rank.failure else 0))
+    return [rank for rank in candidates if _how_it_broke(rank) == _how_it_broke(first)]
+
+
+def _how_it_broke(rank: RankResult) -> object:
     return (rank.stage, rank.failure.kind, rank.failure.type) if rank.failure else (rank.stage, rank.exit_status)
 
 
@@ -56,13 +66,13 @@ def tail(output: str, most: int = 6) -> list[str]:
     return ["| " + line[:300] for line in lines[-most:]]
 
 
-def stands_elsewhere(rank: RankResult) -> bool:
-    """Whether it is in other code than that in which a rank waits for another."""
+def is_outside_collective(rank: RankResult) -> bool:
+    """Whether its innermost frame is outside the code in which ranks wait for each other."""
     return not any(code in "".join(frames(rank)[-1:]) for code in _WAITING_CODE)
 
 
-def lies_between_ranks(trial: Trial) -> bool:
-    """Whether the trial failed in getting together, with no rank that broke or hung by itself."""
+def failed_to_communicate(trial: Trial) -> bool:
+    """Whether the trial failed between its ranks, and none of them broke or hung by itself."""
     causes = root_causes(trial)
     if causes:
         return all(
@@ -71,5 +81,5 @@ def lies_between_ranks(trial: Trial) -> bool:
         )
     live = [rank for rank in trial.ranks if rank.state]
     by_itself = any(rank.state == ProcessState.STOPPED or rank.stage not in GROUP_STAGES for rank in live)
-    elsewhere = sum(map(stands_elsewhere, live))
+    elsewhere = sum(map(is_outside_collective, live))
     return not trial.finished and not by_itself and not 0 < elsewhere < len(live)

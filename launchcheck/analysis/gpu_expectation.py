@@ -3,7 +3,7 @@
 from launchcheck.model.enums import Device
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.node import NodeFacts, NvmlError
-from launchcheck.model.plan import VISIBLE
+from launchcheck.model.plan import VISIBLE, Plan
 
 _NO_GPUS = ("", "-1", "NoDevFiles")
 _SLURM_LISTS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
@@ -12,36 +12,51 @@ _SLURM_COUNTS = ("SLURM_GPUS_ON_NODE", "SLURM_GPUS", "SLURM_GPUS_PER_NODE", "SLU
 
 def why_gpus_are_expected(evidence: Evidence) -> str | None:
     """The reason in the user's words, or None for a job on the CPU."""
-    plan, env = evidence.plan, evidence.plan.env
-    if evidence.request.device != Device.AUTO:
-        return "--device cuda" if evidence.request.device == Device.CUDA else None
+    plan, request = evidence.plan, evidence.request
+    if request.device != Device.AUTO:
+        return "--device cuda" if request.device == Device.CUDA else None
     if plan.gpu_flag:
         return plan.gpu_flag
-    sets_it = plan.traits.sets_visibility or not plan.ranks
-    listed = env.get(VISIBLE) if sets_it else plan.variable(plan.ranks[0], VISIBLE)
-    if evidence.request.inventory and any(node.gpus for node in evidence.nodes):
+    if request.inventory and any(node.gpus for node in evidence.nodes):
         return "--inventory"
-    if "SLURM_JOB_ID" in env:
-        given = [name for name in _SLURM_LISTS if env.get(name)] + [
-            name for name in _SLURM_COUNTS if env.get(name, "0") != "0"
-        ]
-        if given:
-            return f"{given[0]}={env[given[0]]}"
-        if listed is None or not any(node.gpus for node in evidence.nodes):
-            return None
-    if listed is not None and listed.strip() in _NO_GPUS:
+    if "SLURM_JOB_ID" in plan.env:
+        return _under_slurm(evidence)
+    return _by_variable_or_hardware(evidence)
+
+
+def _visible_devices(plan: Plan) -> str | None:
+    """CUDA_VISIBLE_DEVICES as the user set it. Some launchers set it even for a job on the CPU."""
+    if plan.traits.sets_visibility or not plan.ranks:
+        return plan.env.get(VISIBLE)
+    return plan.variable(plan.ranks[0], VISIBLE)
+
+
+def _under_slurm(evidence: Evidence) -> str | None:
+    """A host's GPUs are not the job's unless a variable says so."""
+    env = evidence.plan.env
+    given = [name for name in _SLURM_LISTS if env.get(name)]
+    given += [name for name in _SLURM_COUNTS if env.get(name, "0") != "0"]
+    if given:
+        return f"{given[0]}={env[given[0]]}"
+    if _visible_devices(evidence.plan) is None or not any(node.gpus for node in evidence.nodes):
         return None
+    return _by_variable_or_hardware(evidence)
+
+
+def _by_variable_or_hardware(evidence: Evidence) -> str | None:
     if any(node.other_gpus and not has_nvidia(node) for node in evidence.nodes):
         return None  # ROCm reads CUDA_VISIBLE_DEVICES too
+    env, listed = evidence.plan.env, _visible_devices(evidence.plan)
     if listed is not None:
-        return f"{VISIBLE}={listed}"
+        return None if listed.strip() in _NO_GPUS else f"{VISIBLE}={listed}"
     if "PBS_JOBID" in env or "LSB_JOBID" in env:
         return "the scheduler's allocation" if env.get("NGPUS", "0") != "0" or "PBS_GPUFILE" in env else None
     # A pod sees the host's PCI devices and driver even when it was given no GPU.
     in_pod = "KUBERNETES_SERVICE_HOST" in env
-    return next(
-        (f"{node.host} has NVIDIA GPUs" for node in evidence.nodes if (node.gpus if in_pod else has_nvidia(node))), None
-    )
+    for node in evidence.nodes:
+        if node.gpus or (has_nvidia(node) and not in_pod):
+            return f"{node.host} has NVIDIA GPUs"
+    return None
 
 
 def has_nvidia(node: NodeFacts) -> bool:

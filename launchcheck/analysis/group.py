@@ -11,8 +11,8 @@ def own_stack(plan: Plan) -> list[Stage]:
     if program is None or plan.task_of or plan.traits.implies_torch:
         return []
     stages = []
-    is_horovods = plan.traits.implies_horovod and not program.imports_any(("horovod",))
-    if is_horovods or program.imports_any(("horovod.torch",)):
+    only_launcher_says_so = plan.traits.implies_horovod and not program.imports_any(("horovod",))
+    if only_launcher_says_so or program.imports_any(("horovod.torch",)):
         stages.append(Stage.HOROVOD)
     if plan.traits.implies_mpi or (program.imports_any(("mpi4py",)) and plan.controller != "gloo"):
         stages.append(Stage.MPI)
@@ -62,5 +62,5 @@ def torch_group_doubt(plan: Plan, device: Device) -> str | None:
 
 def variables_doubt(plan: Plan) -> str | None:
     variables = plan.program.variables if plan.program else {}
-    open_ones = [name for name, value in variables.items() if value == UNKNOWN and name != VISIBLE]
-    return f"the program may set {open_ones[0]}, which the probe did not" if open_ones else None
+    unknown = [name for name, value in variables.items() if value == UNKNOWN and name != VISIBLE]
+    return f"the program may set {unknown[0]}, which the probe did not" if unknown else None

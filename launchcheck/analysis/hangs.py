@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from launchcheck.analysis.culprits import frames, stands_elsewhere
+from launchcheck.analysis.culprits import frames, is_outside_collective
 from launchcheck.model.enums import Purpose
 from launchcheck.model.stages import GROUP_STAGES, Stage
 from launchcheck.model.trial import ProcessState, RankResult, Trial
@@ -30,7 +30,7 @@ def late_ranks(trial: Trial) -> list[RankResult]:
     least = min(map(progress_of, trial.ranks))
     last = [rank for rank in trial.ranks if progress_of(rank) == least]
     if last[0].stage in GROUP_STAGES:
-        elsewhere = list(filter(stands_elsewhere, last))
+        elsewhere = list(filter(is_outside_collective, last))
         places = Counter(map(_place, last)).most_common()
         if 0 < len(elsewhere) < len(last):
             return elsewhere
@@ -65,7 +65,7 @@ def _was_silent_for_long(trial: Trial) -> bool:
 
 
 def _waits_for_nccl_to_start(late: list[RankResult], shown: RankResult) -> bool:
-    return all(rank.starting_nccl for rank in late or [shown]) and not any(map(stands_elsewhere, late))
+    return all(rank.starting_nccl for rank in late or [shown]) and not any(map(is_outside_collective, late))
 
 
 def _is_loading_code(rank: RankResult) -> bool:

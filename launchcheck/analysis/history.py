@@ -1,5 +1,7 @@
 """What is kept of a check, for later ones to be compared with."""
 
+from collections.abc import Sequence
+
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.history import PastRun
 from launchcheck.model.words import listed
@@ -20,3 +22,17 @@ def this_run(evidence: Evidence, time: float = 0.0) -> PastRun | None:
         "the transport": listed(trial.ranks[0].transports),
     }
     return PastRun(time, trial.ranks[0].timings, {name: str(value) for name, value in versions.items() if value})
+
+
+def largest_common_size(runs: Sequence[PastRun]) -> int | None:
+    """Of the messages that all of these runs have timed, in bytes."""
+    return max(set.intersection(*({timing.size_bytes for timing in run.timings} for run in runs)), default=None)
+
+
+def algbw_gbps_at(run: PastRun, size_bytes: int) -> float:
+    return next(timing.algbw_gbps for timing in run.timings if timing.size_bytes == size_bytes)
+
+
+def changed_versions(now: PastRun, past: Sequence[PastRun]) -> dict[str, str]:
+    """The earlier version of each part that now has another."""
+    return {name: old for run in past for name, old in run.versions.items() if now.versions.get(name, old) != old}

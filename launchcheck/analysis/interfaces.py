@@ -7,6 +7,7 @@ from typing import NamedTuple
 from launchcheck.analysis.case import Case
 from launchcheck.analysis.group import variables_doubt
 from launchcheck.model.enums import Device
+from launchcheck.model.network import FailedConnection
 from launchcheck.model.node import Interface, NodeFacts
 from launchcheck.model.plan import UNKNOWN, Rank
 
@@ -16,14 +17,25 @@ _MOST_ALTERNATIVES = 6
 
 
 class Choice(NamedTuple):
-    interfaces: Sequence[Interface]  # the first carries the traffic; none when the setting selects nothing
+    interfaces: Sequence[Interface]  # none when the setting selects nothing
     source: str  # in the user's words
     binds: bool  # the job has no other way
-    variable: str | None = None
+    variable: str | None = None  # the one that makes the choice
+    by_flag: bool = False  # an option of the launcher's makes it
+
+    @property
+    def first(self) -> Interface | None:
+        """The one that carries the traffic."""
+        return self.interfaces[0] if self.interfaces else None
+
+
+class Endpoint(NamedTuple):
+    name: str  # of the interface
+    address: str
 
 
 def obeyed_variable(case: Case) -> str | None:
-    """horovodrun finds an interface by itself, and so does MPI."""
+    """The variable that picks the job's interface. None where the launcher or MPI finds one by itself."""
     plan, program = case.plan, case.plan.program
     if plan.traits.finds_own_interface or program is None:
         return None
@@ -51,7 +63,7 @@ def stated_choices(case: Case, node: NodeFacts, rank: Rank) -> Iterator[Choice]:
     interfaces = node.interfaces or ()
     if case.plan.interfaces and case.plan.remote:
         named = [interface for interface in interfaces if interface.name in case.plan.interfaces]
-        yield Choice(named, f"--network-interface {','.join(case.plan.interfaces)}", True)
+        yield Choice(named, f"--network-interface {','.join(case.plan.interfaces)}", binds=True, by_flag=True)
     for variable in (NCCL, GLOO):
         value = case.plan.variable(rank, variable) or ""
         if len(value) > 1 and UNKNOWN not in value:
@@ -66,7 +78,8 @@ def _by_default(case: Case, node: NodeFacts) -> Choice:
         key=lambda interface: [interface.name.startswith(prefix) for prefix in reversed(_LAST_RESORTS)],
     )
     if variable == NCCL:
-        return Choice(sorted(usual, key=lambda each: not each.name.startswith("ib"))[:1], "NCCL's own choice", True)
+        infiniband = [each for each in usual if each.name.startswith("ib")]
+        return Choice((infiniband or usual)[:1], "NCCL's own choice", binds=True)
     named = [each for each in interfaces if node.name_address in each.addresses and not each.is_loopback]
     return Choice((named or usual)[:1], "the address of the host's name", bool(named) and variable == GLOO)
 
@@ -79,42 +92,45 @@ def choice_on(case: Case, node: NodeFacts, rank: Rank) -> Choice:
     return max(stated, key=lambda each: each.binds) if stated else _by_default(case, node)
 
 
-def addresses_to_try(case: Case) -> dict[str, list[tuple[str, str]]]:
-    """Each host's interfaces and addresses, the job's first. An address that several hosts have leads to none of them."""
+def addresses_to_try(case: Case) -> dict[str, list[Endpoint]]:
+    """By host, with the job's own interface first."""
     holders = Counter(address for node, _ in case.hosts for each in node.interfaces or () for address in each.addresses)
     found = {}
     for node, ranks in case.hosts:
-        chosen = choice_on(case, node, ranks[0]).interfaces[:1]
-        others = [
-            each
-            for each in dict.fromkeys([*_by_default(case, node).interfaces, *(node.interfaces or ())])
-            if each.addresses and each not in chosen and not each.is_loopback and holders[each.addresses[0]] == 1
-        ]
-        if chosen:
-            found[node.host] = [(each.name, each.addresses[0]) for each in (*chosen, *others[:_MOST_ALTERNATIVES])]
+        if chosen := choice_on(case, node, ranks[0]).first:
+            others = [each for each in _alternatives(case, node, holders) if each != chosen]
+            found[node.host] = [
+                Endpoint(each.name, each.addresses[0]) for each in (chosen, *others[:_MOST_ALTERNATIVES])
+            ]
     return found
 
 
-def working(case: Case) -> dict[str, tuple[str, str]]:
-    """The interface and address at which each host was reached."""
-    instead = {
-        miss.target: miss.instead
-        for miss in (case.evidence.survey.misses if case.evidence.survey else ())
-        if miss.instead
-    }
+def _alternatives(case: Case, node: NodeFacts, holders: Counter[str]) -> list[Interface]:
+    """The default first. An address that several hosts have, such as Docker's bridge, leads to none of them."""
+    candidates = dict.fromkeys([*_by_default(case, node).interfaces, *(node.interfaces or ())])
+    return [each for each in candidates if each.addresses and not each.is_loopback and holders[each.addresses[0]] == 1]
+
+
+def failed_connections(case: Case) -> Sequence[FailedConnection]:
+    return case.evidence.survey.misses if case.evidence.survey else ()
+
+
+def working(case: Case) -> dict[str, Endpoint]:
+    """Where each host was reached."""
+    instead = {miss.target: miss.instead for miss in failed_connections(case) if miss.instead}
     return {
-        host: next((each for each in addresses if each[0] == instead.get(host)), addresses[0])
-        for host, addresses in addresses_to_try(case).items()
+        host: next((each for each in endpoints if each.name == instead.get(host)), endpoints[0])
+        for host, endpoints in addresses_to_try(case).items()
     }
 
 
 def probe_variables(case: Case) -> dict[str, dict[str, str]]:
-    """Where the job would find its own way, the probe's torch group is shown one, so that it fails only if the job would."""
+    """Where the job finds an interface by itself, the probe is given one that works, so that it fails only if the job would."""
     if obeyed_variable(case):
         return {}
     variable, exactly = (NCCL, "=") if case.torch_backend == "nccl" else (GLOO, "")
     if len(case.plan.hosts) > 1:
-        return {host: {variable: exactly + name} for host, (name, _) in working(case).items()}
+        return {host: {variable: exactly + endpoint.name} for host, endpoint in working(case).items()}
     return {
         node.host: {variable: "lo"}
         for node, ranks in case.hosts

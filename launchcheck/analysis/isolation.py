@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from launchcheck.analysis.case import Case
-from launchcheck.analysis.culprits import lies_between_ranks
+from launchcheck.analysis.culprits import failed_to_communicate
 from launchcheck.analysis.pairing import Pairing
 from launchcheck.model.enums import PairStatus, Purpose
 from launchcheck.model.report import Pair
@@ -14,10 +14,10 @@ _SLOW_SHARE = 1 / 3  # of what the better pairs reach
 
 
 def outcome(trial: Trial) -> bool | None:
-    """None when it ended for a reason that says nothing of the group."""
+    """Whether its ranks could communicate. None when it ended for a reason that says nothing of that."""
     if trial.passed(Stage.ALLREDUCE) and trial.passed(Stage.BANDWIDTH):
         return True
-    return False if lies_between_ranks(trial) and (trial.stalled or not trial.timed_out) else None
+    return False if failed_to_communicate(trial) and (trial.stalled or not trial.timed_out) else None
 
 
 def upper_quartile(values: Sequence[float]) -> float:
@@ -28,18 +28,25 @@ def _busbw_gbps(trial: Trial) -> float:
     return max((timing.busbw_gbps(len(trial.ranks)) for timing in trial.ranks[0].timings), default=0.0)
 
 
+def _conclusive_trials(case: Case) -> dict[Purpose, list[Trial]]:
+    purposes = (Purpose.HOST, Purpose.HOST_PAIR, Purpose.GPU_PAIR, Purpose.RETRY)
+    trials: dict[Purpose, list[Trial]] = {purpose: [] for purpose in purposes}
+    for trial in case.evidence.trials:
+        if trial.purpose in trials and outcome(trial) is not None:
+            trials[trial.purpose].append(trial)
+    return trials
+
+
 class Isolation:
     def __init__(self, case: Case) -> None:
         self._case = case
-        purposes = (Purpose.HOST, Purpose.HOST_PAIR, Purpose.GPU_PAIR, Purpose.RETRY)
-        self.trials: dict[Purpose, list[Trial]] = {purpose: [] for purpose in purposes}
-        for trial in case.evidence.trials:
-            if trial.purpose in self.trials and outcome(trial) is not None:
-                self.trials[trial.purpose].append(trial)
+        self.trials = _conclusive_trials(case)
         self.failing_alone = [trial.hosts[0] for trial in self.trials[Purpose.HOST] if not outcome(trial)]
-        self.cure = next((trial for trial in self.trials[Purpose.RETRY] if trial.changes and outcome(trial)), None)
-        # Whether the same ranks work with no change, after the cure. If only the first start failed, it was no cure.
-        self.repeat = next((outcome(trial) for trial in self.trials[Purpose.RETRY] if not trial.changes), None)
+        retries = self.trials[Purpose.RETRY]
+        # The retry that passed with one of NCCL's transports off.
+        self.cure = next((trial for trial in retries if trial.changes and outcome(trial)), None)
+        # Whether the same ranks then passed with no change too, which shows that the change was not needed.
+        self.repeat = next((outcome(trial) for trial in retries if not trial.changes), None)
         self._pairs = [trial for trial in self.trials[Purpose.HOST_PAIR] if len(trial.hosts) == 2]
         self.usual_gbps = upper_quartile([_busbw_gbps(trial) for trial in self._pairs if outcome(trial)])
 

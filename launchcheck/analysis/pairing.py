@@ -1,11 +1,12 @@
 """Finds bad members of a group, hosts or GPUs, by trying them in pairs.
 
 A member is good once it has passed with anyone. It is bad when it has failed with two good ones and passed with none,
-so that one bad link convicts neither end. A link is bad when its two good ends fail together twice.
+so that one bad link blames neither end. A link is bad when its two good ends fail together twice.
 """
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
 from typing import Generic, TypeVar
 
 Member = TypeVar("Member", bound=Hashable)
@@ -14,20 +15,28 @@ _ROUNDS_WITHOUT_A_PASS = 3
 
 class Pairing(Generic[Member]):
     def __init__(self, members: Sequence[Member], outcomes: Sequence[tuple[Member, Member, bool]]) -> None:
+        """Each outcome is two members, and whether they passed together."""
         self._members = members
-        self._tries = Counter(frozenset(outcome[:2]) for outcome in outcomes)
-        self._turns = Counter(member for outcome in outcomes for member in outcome[:2])
+        tried = [(one, other) for one, other, _ in outcomes]
         passed = {frozenset((one, other)) for one, other, ok in outcomes if ok}
-        self.failed = list(
-            {
-                frozenset(pair): pair for pair in (outcome[:2] for outcome in outcomes) if frozenset(pair) not in passed
-            }.values()
-        )
+        self._tries = Counter(map(frozenset, tried))
+        self._turns = Counter(member for pair in tried for member in pair)
         self.good = {member for pair in passed for member in pair}
-        witnesses = Counter(one for pair in self.failed for one, other in (pair, pair[::-1]) if other in self.good)
-        self.bad = [member for member in members if member not in self.good and witnesses[member] >= 2]
-        self._between_good = [pair for pair in self.failed if self.good.issuperset(pair)]
-        self.links = [pair for pair in self._between_good if self._tries[frozenset(pair)] > 1]
+        self.failed = list({frozenset(pair): pair for pair in tried if frozenset(pair) not in passed}.values())
+
+    @cached_property
+    def bad(self) -> list[Member]:
+        failures = Counter(one for pair in self.failed for one, other in (pair, pair[::-1]) if other in self.good)
+        return [member for member in self._members if member not in self.good and failures[member] >= 2]
+
+    @cached_property
+    def _between_good(self) -> list[tuple[Member, Member]]:
+        return [pair for pair in self.failed if self.good.issuperset(pair)]
+
+    @cached_property
+    def links(self) -> list[tuple[Member, Member]]:
+        """The bad ones."""
+        return [pair for pair in self._between_good if self._tries[frozenset(pair)] > 1]
 
     @property
     def covers_every_pair(self) -> bool:
@@ -45,6 +54,7 @@ class Pairing(Generic[Member]):
         return [] if self.failed or rounds > (len(self._members) - 1).bit_length() else self._untried_round()
 
     def _follow_ups(self) -> Iterator[tuple[Member, Member]]:
+        """Repeats each link that failed once, and gives each undecided member a new partner, a good one if possible."""
         busy: set[Member] = set()
         for pair in self._between_good:
             if pair not in self.links and busy.isdisjoint(pair):

@@ -1,12 +1,18 @@
 """Whether the real program can be rehearsed, and what it measured when it was."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from launchcheck.analysis.case import Case
+from launchcheck.analysis.culprits import exception_text
 from launchcheck.analysis.visibility import find_gpu
+from launchcheck.logs.classify import is_follow_on
 from launchcheck.model.enums import Purpose
+from launchcheck.model.measurements import Sighting
 from launchcheck.model.plan import UNKNOWN
 from launchcheck.model.program import ProgramKind
 from launchcheck.model.report import RehearsedRank
-from launchcheck.model.trial import Trial
+from launchcheck.model.trial import RankResult, Trial
 
 
 def rehearsal_trial(case: Case) -> Trial | None:
@@ -31,9 +37,12 @@ def is_due(case: Case) -> bool:
 
 
 def measured(case: Case) -> list[RehearsedRank]:
-    trial, rows = rehearsal_trial(case), {}
+    trial = rehearsal_trial(case)
+    if trial is None:
+        return []
     nodes = {node.host: node for node in case.evidence.nodes}
-    for rank in trial.ranks if trial else ():
+    rows = {}
+    for rank in trial.ranks:
         if seen := rank.rehearsed:
             host = "".join(case.host_of([rank.rank]))
             node = nodes.get(host)
@@ -43,3 +52,60 @@ def measured(case: Case) -> list[RehearsedRank]:
                 seen.gpu_total_bytes, seen.host_peak_bytes, node.memory.room_bytes if node else None,
             )  # fmt: skip
     return list(rows.values())
+
+
+def has_failed(trial: Trial) -> bool:
+    if trial.exit_status is not None:
+        return trial.exit_status != 0
+    done = {rank.rank for rank in trial.ranks if rank.finished}
+    return any(rank.failure and not rank.helper and rank.rank not in done for rank in trial.ranks)
+
+
+class FailedProcess(NamedTuple):
+    result: RankResult
+    sighting: Sighting | None  # the one that it did not get past
+
+    @property
+    def time(self) -> float:
+        if self.sighting:
+            return self.sighting.time
+        return self.result.failure.time if self.result.failure else 0
+
+    @property
+    def failed_by_itself(self) -> bool:
+        """False for one that only found another gone, as a launcher or a peer does."""
+        if self.sighting:
+            return not is_follow_on(self.sighting.raised or "")
+        return self.result.failure is not None and not is_follow_on(exception_text(self.result))
+
+
+def failed_processes(trial: Trial) -> list[FailedProcess]:
+    """The earliest first. A helper process counts only if no rank has an exception of its own."""
+    processes = (FailedProcess(rank, _last_sighting(rank)) for rank in trial.ranks)
+    failed = [each for each in processes if each.failed_by_itself]
+    ranks = [each for each in failed if not each.result.helper]
+    if any(each.result.failure and "CalledProcessError" not in each.result.failure.type for each in ranks):
+        failed = ranks
+    return sorted(failed, key=lambda each: each.time)
+
+
+def _last_sighting(rank: RankResult) -> Sighting | None:
+    steps = rank.rehearsed.steps if rank.rehearsed else 0
+    in_last_step = [each for each in rank.sightings if each.steps == steps]
+    if rank.failure is None:
+        if in_last_step and (in_last_step[-1].raised or in_last_step[-1].kind != "empty"):
+            return in_last_step[-1]
+        return None
+    if cause := _cause_of(rank.failure.message, in_last_step, rank.sightings):
+        return cause
+    return None if steps else next((each for each in in_last_step if each.kind == "empty"), None)
+
+
+def _cause_of(message: str, in_last_step: Sequence[Sighting], every: Sequence[Sighting]) -> Sighting | None:
+    for each in reversed(in_last_step):
+        if each.raised and each.raised.partition(": ")[2][:80] in message:
+            return each
+    if "CUDA" not in message:
+        return None
+    # CUDA reports a kernel's fault later, so the cause may be a bad input that raised nothing at the time.
+    return next((each for each in reversed(every) if not each.raised and each.kind in ("index", "dtype", "size")), None)

@@ -6,7 +6,7 @@ from launchcheck.analysis.case import Case
 from launchcheck.analysis.group import torch_group_doubt, variables_doubt
 from launchcheck.model.enums import Device, Purpose
 from launchcheck.model.plan import VISIBLE
-from launchcheck.model.program import ProgramKind
+from launchcheck.model.program import Program, ProgramKind
 from launchcheck.model.stages import Stage
 from launchcheck.model.trial import Trial
 
@@ -33,12 +33,18 @@ def doubt_about(case: Case, trial: Trial, stage: Stage, ranks: Sequence[int]) ->
         return None
     if not plan.uses(info.package):
         return f"the job is not seen to import {info.package}"
+    return _doubt_about_its_use(case, program, trial, stage, ranks)
+
+
+def _doubt_about_its_use(case: Case, program: Program, trial: Trial, stage: Stage, ranks: Sequence[int]) -> str | None:
+    """The job loads the stage's package, but may use it with other ranks, variables or GPUs."""
+    info = stage.info
     if trial.purpose == Purpose.SPAWN and (info.needs_peers or 0 not in ranks):
         return "the command starts one process, and launchcheck tried the workers that the program may start"
     if info.needs_torch_group:
-        return torch_group_doubt(plan, case.probe_device)
+        return torch_group_doubt(case.plan, case.probe_device)
     if stage == Stage.HOROVOD:
-        return variables_doubt(plan)
+        return variables_doubt(case.plan)
     if info.on_own_gpu and (VISIBLE in program.variables or _has_another_gpu(case, trial, ranks)):
         return case.mapping_doubt
     return None

@@ -3,17 +3,29 @@
 Patterns stay within one line, and within what both `re` and RE2 understand.
 """
 
+from enum import Enum
 from typing import NamedTuple
 
-CAUSE = "cause"
-PROGRAM = "program"  # a cause in a job's log; in the probe it could only be a slip of launchcheck's
-SYMPTOM = "symptom"  # the cause only when the log shows no other
-HINT = "hint"  # also printed by jobs that go on to run
+
+class EventKind(Enum):
+    """What a line of a log tells."""
+
+    CAUSE = "cause"
+    PROGRAM = "program"  # a cause in a job's log; in the probe it could only be a bug of launchcheck's
+    SYMPTOM = "symptom"  # the cause only when the log shows no other
+    HINT = "hint"  # also printed by jobs that go on to run
+    # Lines that match no signature:
+    EXCEPTION = "exception"
+    ENDING = "ending"  # it shows that the job failed, and not why
+    LOCATION = "location"  # it says on which host a rank ran
+
+
+CAUSE, PROGRAM, SYMPTOM, HINT = EventKind.CAUSE, EventKind.PROGRAM, EventKind.SYMPTOM, EventKind.HINT
 
 
 class Signature(NamedTuple):
     code: str
-    weight: str
+    kind: EventKind
     pattern: str
     source: str  # who prints it
 
@@ -85,8 +97,11 @@ SIGNATURES = tuple(Signature(*row) for row in (
 
 # Some shells say no more than this, on a line of its own.
 BARE_ENDINGS = {
-    "Illegal instruction": ("cpu-instruction-unsupported", CAUSE),
-    "Killed": ("host-out-of-memory", SYMPTOM),
+    signature.pattern: signature
+    for signature in (
+        Signature("cpu-instruction-unsupported", CAUSE, "Illegal instruction", "the shell"),
+        Signature("host-out-of-memory", SYMPTOM, "Killed", "the shell"),
+    )
 }
 
 # What a rank or a launcher says when it is another rank that has gone.
@@ -103,7 +118,7 @@ FAILURE = (
     r"|MPI_ABORT was invoked|Fatal error in P?MPI|FATAL\b"
     r"|NCCL (failure|error)|Test (NCCL|CUDA) failure|nccl\w+ failed: |nccl[A-Z]\w+Error: |Killing subprocess|command not found"
 )
-# An exception that names one of these comes from the job's stack, and not from a slip in the probe.
+# An exception that names one of these comes from the job's stack, and not from a bug in the probe.
 JOBS_STACK = (
     r"CUDA|cuda[A-Z]|cuda runtime|cuDNN|CUDNN|CUBLAS|NCCL|nccl[A-Z]|[Gg]loo|GLOO|MPI|Horovod|Dist(Backend|Network)Error"
 )

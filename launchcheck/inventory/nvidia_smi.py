@@ -15,6 +15,12 @@ _COMPUTE_MODES = {
     "prohibited": "prohibited",
 }
 _FABRIC_STATES = {"not started": "not started", "in progress": "in progress", "completed": "up"}
+_PENDING_REPAIRS = (
+    "remapped_rows/remapped_row_pending",
+    "retired_pages/pending_retirement",
+    "retired_pages/pending_blacklist",
+)
+_CLOSING_TAG = "</nvidia_smi_log>"
 _NO_VALUE = re.compile(
     r"\[?(N/A|Not Found|Not Supported|Unknown Error|Insufficient Permissions|GPU is lost|GPU requires reset)\]?|",
     re.IGNORECASE,
@@ -23,12 +29,13 @@ _NO_VALUE = re.compile(
 
 def read_xml(text: str, path: str, host: str) -> NodeFacts:
     """The XML names no host. What a terminal put before and after it is skipped."""
-    start, end = text.find("<nvidia_smi_log"), text.find("</nvidia_smi_log>")
+    start, end = text.find("<nvidia_smi_log"), text.find(_CLOSING_TAG)
     if start < 0:
         raise InputError(f"{path} is neither a launchcheck snapshot nor the output of nvidia-smi -q -x")
+    document = text[start : end + len(_CLOSING_TAG)] if end > 0 else text[start:]
     try:
         # Without the prolog there is no DTD, and so no entity to expand. The newlines keep the line numbers.
-        root = fromstring("\n" * text.count("\n", 0, start) + text[start : end + 17 if end > 0 else None])
+        root = fromstring("\n" * text.count("\n", 0, start) + document)
     except ParseError as error:
         raise InputError(f"{path} is cut short or damaged: {error}") from error
     cuda = re.fullmatch(r"([0-9]{1,3})\.([0-9]{1,2})", _text(root, "cuda_version") or "")
@@ -85,46 +92,45 @@ def _gpu(index: int, gpu: Element) -> Gpu:
 
 
 def _health(gpu: Element) -> GpuHealth:
-    everything = {(element.text or "").strip("[] \n\t") for element in gpu.iter()}
-    volatile = [
-        *(
-            f"ecc_errors/volatile/{element.tag}"
-            for element in gpu.findall("ecc_errors/volatile/*")
-            if "uncorrectable" in element.tag
-        ),
-        "ecc_errors/volatile/double_bit/total",
-    ]
-    counts = [count for path in volatile if (count := _number(gpu, path)) is not None]
-    active = [
-        element.tag
-        for group in ("clocks_event_reasons", "clocks_throttle_reasons")
-        for element in gpu.findall(group + "/*")
-        if _word(element, ".") == "active"
-    ]
-    fabric = _FABRIC_STATES.get(_word(gpu, "fabric/state"))
-    recovery = _word(gpu, "gpu_recovery_action")
-    needs_reset = "GPU requires reset" in everything or _word(gpu, "reset_status/reset_required") == "yes"
+    # A GPU that is lost or needs a reset says so in place of any value.
+    values = {(element.text or "").strip("[] \n\t") for element in gpu.iter()}
     link = "pci/pci_gpu_link_info/"
     return GpuHealth(
-        lost="GPU is lost" in everything,
-        recovery="reset" if needs_reset else None if recovery in ("", "none") else recovery,
-        uncorrected_ecc=sum(counts) if counts else None,
+        lost="GPU is lost" in values,
+        recovery="reset" if "GPU requires reset" in values else _recovery(gpu),
+        uncorrected_ecc=_uncorrected_ecc(gpu),
         remap_failed=_word(gpu, "remapped_rows/remapped_row_failure") == "yes",
-        remap_pending="yes"
-        in [
-            _word(gpu, path)
-            for path in (
-                "remapped_rows/remapped_row_pending",
-                "retired_pages/pending_retirement",
-                "retired_pages/pending_blacklist",
-            )
-        ],
-        slowdown_reasons=sum(
-            bit for name, bit in _SLOWDOWNS.items() if any(tag.endswith("reason_" + name) for tag in active)
-        ),
+        remap_pending=any(_word(gpu, path) == "yes" for path in _PENDING_REPAIRS),
+        slowdown_reasons=_slowdown_reasons(gpu),
         compute_mode=_COMPUTE_MODES.get(_word(gpu, "compute_mode")),
-        fabric="failed" if fabric == "up" and _word(gpu, "fabric/status") not in ("", "success") else fabric,
+        fabric=_fabric(gpu),
         pcie_generation=_number(gpu, link + "pcie_gen/max_link_gen"),
         pcie_width=_number(gpu, link + "link_widths/current_link_width"),
         pcie_full_width=_number(gpu, link + "link_widths/max_link_width"),
     )
+
+
+def _recovery(gpu: Element) -> str | None:
+    if _word(gpu, "reset_status/reset_required") == "yes":
+        return "reset"
+    action = _word(gpu, "gpu_recovery_action")
+    return None if action in ("", "none") else action
+
+
+def _uncorrected_ecc(gpu: Element) -> int | None:
+    """Older drivers call them double-bit errors."""
+    names = [element.tag for element in gpu.findall("ecc_errors/volatile/*") if "uncorrectable" in element.tag]
+    counts = [_number(gpu, f"ecc_errors/volatile/{name}") for name in (*names, "double_bit/total")]
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
+
+
+def _slowdown_reasons(gpu: Element) -> int:
+    reasons = [*gpu.findall("clocks_event_reasons/*"), *gpu.findall("clocks_throttle_reasons/*")]
+    active = [element.tag for element in reasons if _word(element, ".") == "active"]
+    return sum(bit for name, bit in _SLOWDOWNS.items() if any(tag.endswith("reason_" + name) for tag in active))
+
+
+def _fabric(gpu: Element) -> str | None:
+    state = _FABRIC_STATES.get(_word(gpu, "fabric/state"))
+    return "failed" if state == "up" and _word(gpu, "fabric/status") not in ("", "success") else state

@@ -2,9 +2,15 @@
 
 import functools
 import re
+from typing import NamedTuple
 
 from launchcheck.catalog.signatures import CAUSE, FOLLOW_ON, JOBS_STACK, PROGRAM, SIGNATURES, Signature
 from launchcheck.model.redaction import shortened
+
+
+class KnownFault(NamedTuple):
+    code: str
+    line: str  # the one that shows it
 
 
 @functools.cache
@@ -18,18 +24,27 @@ def is_chatter(line: str) -> bool:
 
 
 def signature_of(line: str) -> Signature | None:
-    return None if is_chatter(line) else next((row for pattern, row in _compiled() if pattern.search(line)), None)
+    if is_chatter(line):
+        return None
+    return next((signature for pattern, signature in _compiled() if pattern.search(line)), None)
 
 
 @functools.lru_cache(maxsize=256)  # thousands of ranks may say the same
-def known_fault(text: str, in_program: bool = False) -> tuple[str, str] | None:
-    """The finding code, and the line that shows it. The probe runs none of the program, so it cannot meet those faults."""
+def known_fault(text: str, in_program: bool = False) -> KnownFault | None:
+    """Faults of the program's own count only with `in_program`, since the probe runs none of the program."""
     lines = [shortened(line, 2000) for line in text.splitlines() if line.strip() and not is_chatter(line)]
-    for pattern, signature in _compiled() if lines else ():
-        if signature.weight == CAUSE or (in_program and signature.weight == PROGRAM):
-            for line in filter(pattern.search, lines):
-                return signature.code, line.strip()
+    if not lines:
+        return None
+    kinds = (CAUSE, PROGRAM) if in_program else (CAUSE,)
+    for pattern, signature in _compiled():
+        if signature.kind in kinds and (line := next(filter(pattern.search, lines), None)):
+            return KnownFault(signature.code, line.strip())
     return None
+
+
+def ranks_blamed_in(output: str) -> list[int]:
+    """Those that Open MPI names when it ends a job."""
+    return [int(rank) for rank in re.findall(r"noticed that process rank (\d+)", output)]
 
 
 def is_follow_on(text: str) -> bool:

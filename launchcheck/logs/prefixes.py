@@ -39,8 +39,14 @@ def split_prefix(line: str) -> tuple[Speaker, str]:
 
 
 def speaker_of(line: str) -> Speaker:
+    """A rank in the prefix beats one in the text. A host in the text beats one in the prefix."""
     prefixed, text = split_prefix(line)
-    rank, host = (
-        next(filter(None, match.groups())) if match else None for match in (_RANK.search(text), _HOST.search(text))
-    )
-    return Speaker(int(rank) if rank and prefixed.rank is None else prefixed.rank, host or prefixed.host)
+    rank = prefixed.rank
+    if rank is None and (named := _first_group(_RANK, text)):
+        rank = int(named)
+    return Speaker(rank, _first_group(_HOST, text) or prefixed.host)
+
+
+def _first_group(pattern: re.Pattern[str], text: str) -> str | None:
+    match = pattern.search(text)
+    return next(filter(None, match.groups())) if match else None

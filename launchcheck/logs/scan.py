@@ -4,18 +4,20 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-from launchcheck.catalog.signatures import BARE_ENDINGS, FAILURE, HINT, SIGNATURES
+from launchcheck.catalog.signatures import BARE_ENDINGS, FAILURE, SIGNATURES, EventKind, Signature
 from launchcheck.logs.classify import is_chatter, signature_of
 from launchcheck.logs.prefixes import Speaker, speaker_of, split_prefix
 from launchcheck.model.redaction import end_of, shortened
 
-EXCEPTION, ENDING, WHEREABOUTS = "exception", "ending", "whereabouts"
 _TRACEBACK = "Traceback (most recent call last)"
+_IGNORED = "Exception ignored"
+_SUMMARY_ENTRY = "rank "  # as in torchrun's "rank : 3 (local_rank: 1)"
+_QUOTED_SOURCE = ("raise ", "except ", "assert ", "print(", "# ")
 _RAISED = re.compile(r"(?:[A-Za-z_][\w.]*)?(?:Error|Exception|Interrupt)(?::|$)")
-_WHEREABOUTS = (
+_LOCATION = (
     r"NCCL INFO (?:ncclCommInitRank\w* )?comm 0x[0-9a-f]+ rank (\d{1,9}) nranks|\brank +: (\d{1,9}) \(local_rank"
 )
 _PATTERNS = (
@@ -23,7 +25,7 @@ _PATTERNS = (
     re.escape(_TRACEBACK),
     r"(Error|Exception): ",
     FAILURE,
-    _WHEREABOUTS,
+    _LOCATION,
     f"({'|'.join(BARE_ENDINGS)})\\s*$",
 )
 _CONTEXT_BYTES = 2**15  # kept before and after a line, for its traceback
@@ -35,13 +37,25 @@ _MOST_TRACEBACK_LINES = 200
 
 @dataclass(frozen=True)
 class Event:
-    kind: str  # a signature's weight, or exception, ending or whereabouts
+    kind: EventKind
     code: str | None
     file: str
     line: int
     text: str
     speaker: Speaker
     traceback: tuple[str, ...] = ()  # the lines that lead up to it
+    in_summary: bool = False  # it is worded like an entry in a launcher's closing list of failed ranks
+
+
+class _Line(NamedTuple):
+    """A line that a pattern has matched, and where it lies in the part of the log that is in memory."""
+
+    file: str
+    number: int
+    whole: str  # with its prefix
+    buffer: bytes
+    start: int
+    end: int
 
 
 def _compile(patterns: Iterable[str]) -> Any:
@@ -76,7 +90,8 @@ class Scanner:
                 line, counted = line + text.count(b"\n", counted, match.start()), match.start()
                 words = _quoted(text, start, match.start(), position)
                 self._count(words)
-                yield from _read_line(file, line, words, text, start, position)
+                if event := _read_line(_Line(file, line, words, text, start, position)):
+                    yield event
             position = max(position, limit)
             kept = max(0, limit - _CONTEXT_BYTES)
             line, counted = line + text.count(b"\n", counted, kept), max(counted, kept) - kept
@@ -116,65 +131,85 @@ def _own_lines(text: bytes, speaker: Speaker, backwards: bool) -> Iterator[str]:
             yield words.rstrip()
 
 
-def _lines_before(text: bytes, start: int, speaker: Speaker) -> tuple[str, ...]:
-    """The traceback that ends at `start`, if there is one."""
+def _traceback_before(line: _Line, prefix: Speaker) -> tuple[str, ...]:
+    """The traceback that ends at this line, if there is one."""
+    before = line.buffer[max(0, line.start - _CONTEXT_BYTES) : line.start]
     lines: list[str] = []
-    for words in itertools.islice(
-        _own_lines(text[max(0, start - _CONTEXT_BYTES) : start], speaker, True), _MOST_TRACEBACK_LINES
-    ):
-        if not (words.startswith((" ", 'File "', "Exception ignored")) or _TRACEBACK in words) or (
-            lines and _TRACEBACK in lines[-1] and "ignored" not in words
-        ):
+    for words in itertools.islice(_own_lines(before, prefix, backwards=True), _MOST_TRACEBACK_LINES):
+        is_part_of_one = words.startswith((" ", 'File "', _IGNORED)) or _TRACEBACK in words
+        is_past_its_start = lines and _TRACEBACK in lines[-1] and "ignored" not in words
+        if is_past_its_start or not is_part_of_one:
             break
         lines.append(words)
     return tuple(reversed(lines))
 
 
-def _read_line(file: str, line: int, whole: str, text: bytes, start: int, end: int) -> Iterator[Event]:
-    prefixed, words = split_prefix(whole)
-    speaker, words = speaker_of(whole), words.strip()
+def _traceback_after(line: _Line, prefix: Speaker) -> Iterator[str]:
+    """The rest of the traceback that begins at this line, up to and with its exception."""
+    after = line.buffer[line.end : line.end + _CONTEXT_BYTES]
+    for words in itertools.islice(_own_lines(after, prefix, backwards=False), _MOST_TRACEBACK_LINES):
+        yield words
+        if not words.startswith((" ", 'File "')):
+            return
 
-    def event(kind: str, code: str | None = None) -> Event:
-        return Event(kind, code, file, line, words, speaker, _lines_before(text, start, prefixed))
 
-    if place := re.search(_WHEREABOUTS, words):
-        host = (
-            re.search(rb"host +: ([\w.-]+)\s[^\n]*\n?[^\n]*$", text[max(0, start - 300) : start]) if place[2] else None
-        )
-        speaker = Speaker(int(place[1] or place[2]), host[1].decode() if host else speaker.host)
-        yield Event(WHEREABOUTS, None, file, line, words, speaker)
-    elif is_chatter(words) or words.startswith(
-        ("raise ", "except ", "assert ", "print(", "# ")
-    ):  # source that is quoted
-        return
-    elif signature := signature_of(words):
-        # A message that only mentions an exception was caught and logged.
-        is_logged = signature.code in ("import-failed", "data-path-missing") and re.search(
-            r"\bW(ARN|arn)|\bINFO\b|\bDEBUG\b", whole
-        )
-        is_survived = signature.code.endswith("out-of-memory") and re.search(
-            "(?i)retry|falling back|skipping|recover", words
-        )
-        found = event(HINT if is_logged or is_survived else signature.weight, signature.code)
-        yield from [found] * (not any("Exception ignored" in each for each in found.traceback))
-    elif words in BARE_ENDINGS:
-        yield event(*reversed(BARE_ENDINGS[words]))
-    elif _TRACEBACK in words:
-        following = itertools.islice(
-            _own_lines(text[end : end + _CONTEXT_BYTES], prefixed, False), _MOST_TRACEBACK_LINES
-        )
-        lines = [words]
-        for each in following:
-            lines.append(each)
-            if not each.startswith((" ", 'File "')):
-                break
-        ignored = any("Exception ignored" in each for each in _lines_before(text, start, prefixed))
-        if (
-            not ignored and not _RAISED.match(lines[-1]) and not signature_of(lines[-1])
-        ):  # else its last line is found by itself
-            yield Event(EXCEPTION, None, file, line, lines[-1], speaker, tuple(lines[:-1]))
-    elif _RAISED.match(words):
-        found = event(EXCEPTION)
-        yield from [found] * (not any("Exception ignored" in each for each in found.traceback))
-    elif re.search(FAILURE, words):
-        yield Event(ENDING, None, file, line, words, speaker)
+def _is_ignored(traceback: Iterable[str]) -> bool:
+    """Python prints an exception in `__del__` or at exit, and goes on."""
+    return any(_IGNORED in line for line in traceback)
+
+
+def _read_line(line: _Line) -> Event | None:
+    prefix, words = split_prefix(line.whole)
+    words = words.strip()
+    if location := re.search(_LOCATION, words):
+        return _location(line, words, location)
+    if is_chatter(words) or words.startswith(_QUOTED_SOURCE):
+        return None
+    if signature := signature_of(words):
+        kind = EventKind.HINT if _was_survived(signature, line.whole, words) else signature.kind
+        return _error(line, prefix, words, kind, signature.code)
+    if bare := BARE_ENDINGS.get(words):
+        return _event(line, words, bare.kind, bare.code, _traceback_before(line, prefix))
+    if _TRACEBACK in words:
+        return _unusual_exception(line, prefix, words)
+    if _RAISED.match(words):
+        return _error(line, prefix, words, EventKind.EXCEPTION)
+    return _event(line, words, EventKind.ENDING) if re.search(FAILURE, words) else None
+
+
+def _event(line: _Line, text: str, kind: EventKind, code: str | None = None, traceback: tuple[str, ...] = ()) -> Event:
+    in_summary = text.startswith(_SUMMARY_ENTRY)
+    return Event(kind, code, line.file, line.number, text, speaker_of(line.whole), traceback, in_summary)
+
+
+def _error(line: _Line, prefix: Speaker, words: str, kind: EventKind, code: str | None = None) -> Event | None:
+    traceback = _traceback_before(line, prefix)
+    return None if _is_ignored(traceback) else _event(line, words, kind, code, traceback)
+
+
+def _location(line: _Line, words: str, match: re.Match[str]) -> Event:
+    event = _event(line, words, EventKind.LOCATION)
+    by_nccl, by_torchrun = match.groups()
+    host = event.speaker.host
+    if by_torchrun:  # it names the host on the line before
+        before = line.buffer[max(0, line.start - 300) : line.start]
+        if named := re.search(rb"host +: ([\w.-]+)\s[^\n]*\n?[^\n]*$", before):
+            host = named[1].decode()
+    return replace(event, speaker=Speaker(int(by_nccl or by_torchrun), host))
+
+
+def _was_survived(signature: Signature, whole: str, words: str) -> bool:
+    """Whether the program caught the error, logged it and went on."""
+    if signature.code in ("import-failed", "data-path-missing"):
+        return bool(re.search(r"\bW(ARN|arn)|\bINFO\b|\bDEBUG\b", whole))
+    if signature.code.endswith("out-of-memory"):
+        return bool(re.search("(?i)retry|falling back|skipping|recover", words))
+    return False
+
+
+def _unusual_exception(line: _Line, prefix: Speaker, words: str) -> Event | None:
+    """Follows a traceback from its first line. A usual last line is left for the patterns to find."""
+    *traceback, last = words, *_traceback_after(line, prefix)
+    if _is_ignored(_traceback_before(line, prefix)) or _RAISED.match(last) or signature_of(last):
+        return None
+    return _event(line, last, EventKind.EXCEPTION, traceback=tuple(traceback))

@@ -65,7 +65,9 @@ def _wide_encoding(start: bytes) -> str | None:
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
     even, odd = (start[parity:400:2].count(0) * 4 > len(start[:400]) for parity in (0, 1))
-    return None if even == odd else "utf-16-le" if odd else "utf-16-be"
+    if even == odd:
+        return None
+    return "utf-16-le" if odd else "utf-16-be"
 
 
 def _plain(raw: Iterator[bytes]) -> Iterator[bytes]:

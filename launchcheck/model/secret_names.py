@@ -2,12 +2,17 @@
 
 import functools
 import re
+from enum import Enum
 from typing import List, Optional
 
-# How sure a name makes it that its value is a secret.
-ALWAYS = "always"  # password, client_secret
-UNLESS_A_NUMBER = "unless a number"  # hf_token, api-keys
-IF_RANDOM = "if it looks random"  # tokens, key_prefix
+
+class Secrecy(Enum):
+    """When the value under a name is a secret."""
+
+    ALWAYS = "always"  # password, client_secret
+    UNLESS_A_NUMBER = "unless a number"  # hf_token, api-keys
+    IF_RANDOM = "if it looks random"  # tokens, key_prefix
+
 
 _PASSWORD = re.compile(r"secrets?$|passw(or)?ds?$|passphrases?$|^(pass|pwd|pw|passcode)$|^(ssh|db|pg|user|admin)pass$")
 _CREDENTIAL = re.compile(r"(token|key|credentials?|authorization|cookies?|jwt)$|^(o?auth|creds?|pat|bearer|webhook)$")
@@ -36,26 +41,34 @@ def _words(name: str) -> List[str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def secrecy(name: str) -> Optional[str]:
+def secrecy(name: str) -> Optional[Secrecy]:
     """None for a name that holds no secret."""
     words = [word for word in _words(name[-100:]) if word not in _LOOK_ALIKES]
     if not words or name in ("PWD", "OLDPWD") or words[-1] in _HARMLESS_LAST:
         return None
-    *before, last = words
-    harmless = bool(before) and before[-1] in _HARMLESS_BEFORE
+    return _by_last_word(words) or _by_any_word(name, words)
+
+
+def _by_last_word(words: List[str]) -> Optional[Secrecy]:
+    last = words[-1]
+    harmless = len(words) > 1 and words[-2] in _HARMLESS_BEFORE
     if _PASSWORD.search(last):
-        return IF_RANDOM if harmless and last == "pass" else ALWAYS
+        return Secrecy.IF_RANDOM if harmless and last == "pass" else Secrecy.ALWAYS
     if _CREDENTIAL.search(last):
-        return IF_RANDOM if harmless else UNLESS_A_NUMBER
+        return Secrecy.IF_RANDOM if harmless else Secrecy.UNLESS_A_NUMBER
     if last.endswith(("tokens", "keys")) and not harmless and _OWNERS.search("".join(words)):
-        return UNLESS_A_NUMBER
-    if any(word != "pass" and _PASSWORD.search(word) for word in before):
-        return UNLESS_A_NUMBER  # SECRET_VALUE, PASSWORD_PROD
-    if name.isupper() and last != "id" and any(_CREDENTIAL.search(word) for word in before):
-        return UNLESS_A_NUMBER if _OWNERS.search(name.lower()) else IF_RANDOM  # HF_TOKEN_WRITE
-    if _PERHAPS.search(last) or any(_CREDENTIAL.search(word) for word in before):
-        return IF_RANDOM
+        return Secrecy.UNLESS_A_NUMBER
     return None
+
+
+def _by_any_word(name: str, words: List[str]) -> Optional[Secrecy]:
+    *before, last = words
+    if any(word != "pass" and _PASSWORD.search(word) for word in before):
+        return Secrecy.UNLESS_A_NUMBER  # SECRET_VALUE, PASSWORD_PROD
+    names_a_credential = any(_CREDENTIAL.search(word) for word in before)
+    if names_a_credential and name.isupper() and last != "id" and _OWNERS.search(name.lower()):
+        return Secrecy.UNLESS_A_NUMBER  # HF_TOKEN_WRITE
+    return Secrecy.IF_RANDOM if names_a_credential or _PERHAPS.search(last) else None
 
 
 def looks_random(value: str) -> bool:
@@ -68,10 +81,10 @@ def looks_random(value: str) -> bool:
     return False
 
 
-def is_secret(kind: Optional[str], value: str) -> bool:
+def is_secret(kind: Optional[Secrecy], value: str) -> bool:
     """`kind` is what `secrecy` says of the value's name."""
     if kind is None or _NOTHING.fullmatch(value):
         return False
-    if kind == IF_RANDOM:
+    if kind == Secrecy.IF_RANDOM:
         return looks_random(value)
-    return kind == ALWAYS or not (_NUMBER.fullmatch(value) and len(value) < 6)
+    return kind == Secrecy.ALWAYS or not (_NUMBER.fullmatch(value) and len(value) < 6)

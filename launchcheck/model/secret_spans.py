@@ -3,7 +3,7 @@
 import re
 from typing import Iterable, Iterator, List, Optional, Tuple
 
-from launchcheck.model.secret_names import ALWAYS, IF_RANDOM, is_secret, looks_random, secrecy
+from launchcheck.model.secret_names import Secrecy, is_secret, looks_random, secrecy
 
 Span = Tuple[int, int]
 
@@ -80,14 +80,14 @@ def _named(text: str) -> Iterator[Span]:
                 done = header.end()
                 yield header.span(1)
                 continue
-        if _may_be_a_sentence(name, kind, separator.group(), separator.lastgroup):
-            kind = IF_RANDOM
+        if _may_be_a_sentence(name, separator.group(), separator.lastgroup):
+            kind = Secrecy.IF_RANDOM
         for span in _values(text, separator.end(), kind, name, separator.lastgroup == "space"):
             done = span[1]
             yield span
 
 
-def _may_be_a_sentence(name: str, kind: str, separator: str, form: Optional[str]) -> bool:
+def _may_be_a_sentence(name: str, separator: str, form: Optional[str]) -> bool:
     """As in "unexpected token: foo" or "the password is wrong"."""
     if name.startswith("-"):
         return False
@@ -98,11 +98,11 @@ def _may_be_a_sentence(name: str, kind: str, separator: str, form: Optional[str]
     return "," in separator and not name.isupper()
 
 
-def _values(text: str, position: int, kind: str, name: str, after_space: bool) -> Iterator[Span]:
+def _values(text: str, position: int, kind: Secrecy, name: str, after_space: bool) -> Iterator[Span]:
     """A flag may take several."""
     while True:
         # Most doubtful values are harmless and are then searched for names, so only their start is looked at.
-        value = re.compile(_VALUE).match(text, position, position + 200 if kind == IF_RANDOM else len(text))
+        value = re.compile(_VALUE).match(text, position, position + 200 if kind == Secrecy.IF_RANDOM else len(text))
         if value is None or (after_space and re.match(r"--|-\w{1,4}$|[|&;<>]", value.group())):
             return
         if not is_secret(kind, text[slice(*_inside(text, value.span()))]):
@@ -112,8 +112,8 @@ def _values(text: str, position: int, kind: str, name: str, after_space: bool) -
         if not (after_space and name.startswith("-") and text.startswith(" ", value.end())):
             return
         position = value.end() + 1
-        if not name.lower().endswith("s") or (kind == ALWAYS and name.lower().endswith("pass")):
-            kind = IF_RANDOM
+        if not name.lower().endswith("s") or (kind == Secrecy.ALWAYS and name.lower().endswith("pass")):
+            kind = Secrecy.IF_RANDOM
 
 
 def _inside(text: str, span: Span) -> Span:
@@ -153,6 +153,6 @@ def _after_login(text: str) -> Iterator[Span]:
             value = text[span[0] : span[1]]
             is_key = looks_random(value) or (takes_a_key and not re.fullmatch("[a-z]{1,9}", value))
             is_other = value.startswith("-") or "." in value or before in ("-u", "--username", "--host")
-            if is_secret(ALWAYS, value) and (before in ("-p", "-k", "-t") or (is_key and not is_other)):
+            if is_secret(Secrecy.ALWAYS, value) and (before in ("-p", "-k", "-t") or (is_key and not is_other)):
                 yield span
             before = value

@@ -32,8 +32,8 @@ class Secrets:
 
     def __init__(self, env: Mapping[str, str], others: Iterable[str]) -> None:
         values = [*(value for name, value in env.items() if is_secret(secrecy(name), value)), *others]
-        telling = (value for value in values if len(value) >= _SHORTEST and not _ORDINARY.fullmatch(value))
-        self._known = list(dict.fromkeys(telling))[:_MOST_KNOWN]
+        distinctive = (value for value in values if len(value) >= _SHORTEST and not _ORDINARY.fullmatch(value))
+        self._known = list(dict.fromkeys(distinctive))[:_MOST_KNOWN]
         self._text = functools.lru_cache(maxsize=None)(self._hide_in_text)
         self._words = functools.lru_cache(maxsize=None)(self._hide_in_words)
 
@@ -52,6 +52,10 @@ class Secrets:
             return self._words(value) if are_words else tuple(map(self._hide, value))
         if isinstance(value, dict):
             return {self._hide(key): self._hide_entry(key, item) for key, item in value.items()}
+        return self._hide_in_record(value)
+
+    def _hide_in_record(self, value: Any) -> Any:
+        """What is not a dataclass, such as a number, has no fields and stays as it is."""
         if isinstance(value, Evidence):  # of a host's facts, only the paths come from the job
             value = replace(value, nodes=tuple(replace(node, paths=self._hide(node.paths)) for node in value.nodes))
         names = [name for name in field_names(type(value)) if name not in _STRUCTURE and getattr(value, name)]

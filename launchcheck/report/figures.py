@@ -4,43 +4,48 @@ import math
 from collections.abc import Iterator
 
 from launchcheck.model.enums import Device, Severity
-from launchcheck.model.report import Report
+from launchcheck.model.report import Placement, Report
 from launchcheck.model.words import count, size
 from launchcheck.report.markup import Markup, tag
 
 _MOST_HOSTS = 48
 _WIDTH, _HEIGHT, _MARGIN = 640, 260, 56
+_Speeds = dict[tuple[str, ...], float]  # GB/s from one host to another; 0 where that fails
 
 
-def _hosts_to_show(report: Report) -> tuple[list[str], list[Markup]]:
-    """Those at fault come first when there is no room for all."""
+def _hosts_to_show(report: Report) -> list[str]:
+    """Those at fault are kept when there is no room for all."""
     hosts = report.evidence.plan.hosts
     at_fault = {host for finding in report.findings for host in finding.hosts}
     shown = set(sorted(hosts, key=lambda host: host not in at_fault)[:_MOST_HOSTS])
-    more = [tag("p", f"{count(len(hosts) - len(shown), 'more host')} are in the JSON report.")] * (
-        len(hosts) > len(shown)
-    )
-    return [host for host in hosts if host in shown], more
+    return [host for host in hosts if host in shown]
+
+
+def _note_on_other_hosts(report: Report) -> Iterator[Markup]:
+    left_out = len(report.evidence.plan.hosts) - _MOST_HOSTS
+    if left_out > 0:
+        yield tag("p", f"{count(left_out, 'more host')} are in the JSON report.")
 
 
 def rank_map(report: Report) -> Iterator[Markup]:
-    hosts, more = _hosts_to_show(report)
     placed = {place.rank: place for place in report.placements}
     culprits = {rank for finding in report.findings if finding.severity == Severity.ERROR for rank in finding.ranks}
-    cells: dict[str, list[Markup]] = {host: [] for host in hosts}
-    for rank in (rank for rank in report.evidence.plan.ranks if rank.host in cells):
-        place = placed.get(rank.rank)
-        unplaced = "CPU" if report.device == Device.CPU else "?"
-        device = unplaced if place is None else "no GPU" if place.index is None else f"GPU {place.index}"
-        kind = "rank error" if rank.rank in culprits else "rank"
-        cells[rank.host].append(
-            tag("span", f"rank {rank.rank} → {device}", class_=kind, title=place and place.uuid or "")
-        )
+    cells: dict[str, list[Markup]] = {host: [] for host in _hosts_to_show(report)}
+    for rank in report.evidence.plan.ranks:
+        if rank.host in cells:
+            cells[rank.host].append(_rank_cell(report, rank.rank, placed.get(rank.rank), rank.rank in culprits))
     if cells:
-        yield tag(
-            "table", (tag("tr", tag("th", host), tag("td", own[:256])) for host, own in cells.items()), id="ranks"
-        )
-    yield from more
+        rows = (tag("tr", tag("th", host), tag("td", own[:256])) for host, own in cells.items())
+        yield tag("table", rows, id="ranks")
+    yield from _note_on_other_hosts(report)
+
+
+def _rank_cell(report: Report, rank: int, place: Placement | None, at_fault: bool) -> Markup:
+    if place is None:
+        device, uuid = "CPU" if report.device == Device.CPU else "?", None
+    else:
+        device, uuid = "no GPU" if place.index is None else f"GPU {place.index}", place.uuid
+    return tag("span", f"rank {rank} → {device}", class_="rank error" if at_fault else "rank", title=uuid or "")
 
 
 def bandwidth_chart(report: Report) -> Iterator[Markup]:
@@ -78,16 +83,27 @@ def bandwidth_chart(report: Report) -> Iterator[Markup]:
 
 def heat_map(report: Report) -> Iterator[Markup]:
     """The all-reduce between pairs where that was tried, and otherwise the agents' plain TCP streams."""
-    survey = report.evidence.survey
-    speeds = {ends: pair.busbw_gbps or 0 for pair in report.pairs for ends in (pair.hosts, pair.hosts[::-1])}
-    caption = "busbw of the all-reduce between two hosts, in GB/s."
-    if not speeds and survey:
-        speeds = {(rate.source, rate.target): rate.gbps for rate in survey.rates}
-        speeds |= {(miss.source, miss.target): 0 for miss in survey.misses if not miss.instead}
+    if report.pairs:
+        yield from _speed_table(report, _pair_speeds(report), "busbw of the all-reduce between two hosts, in GB/s.")
+    elif speeds := _stream_speeds(report):
         caption = "One TCP stream from the row's host to the column's, in GB/s. --level full measures the all-reduce."
-    if not speeds:
-        return
-    (hosts, more), best = _hosts_to_show(report), max(speeds.values()) or 1
+        yield from _speed_table(report, speeds, caption)
+
+
+def _pair_speeds(report: Report) -> _Speeds:
+    return {ends: pair.busbw_gbps or 0 for pair in report.pairs for ends in (pair.hosts, pair.hosts[::-1])}
+
+
+def _stream_speeds(report: Report) -> _Speeds:
+    survey = report.evidence.survey
+    if survey is None:
+        return {}
+    speeds: _Speeds = {(rate.source, rate.target): rate.gbps for rate in survey.rates}
+    return speeds | {(miss.source, miss.target): 0 for miss in survey.misses if not miss.instead}
+
+
+def _speed_table(report: Report, speeds: _Speeds, caption: str) -> Iterator[Markup]:
+    hosts, best = _hosts_to_show(report), max(speeds.values()) or 1
 
     def cell(one: str, other: str) -> Markup:
         speed = speeds.get((one, other))
@@ -99,4 +115,4 @@ def heat_map(report: Report) -> Iterator[Markup]:
     rows = [tag("tr", tag("th", one), (cell(one, other) for other in hosts)) for one in hosts]
     yield tag("p", caption)
     yield tag("table", tag("tr", tag("th"), (tag("th", host) for host in hosts)), rows, id="pairs")
-    yield from more
+    yield from _note_on_other_hosts(report)

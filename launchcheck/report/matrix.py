@@ -12,7 +12,7 @@ _MOST_PAIRS = 8
 def _cell(pair: Pair | None) -> str:
     if pair is None or pair.busbw_gbps is None:
         return "FAIL" if pair else "-"
-    return f"{pair.busbw_gbps:.3g}" + "!" * (pair.status != PairStatus.PASS)
+    return f"{pair.busbw_gbps:.3g}" + ("" if pair.status == PairStatus.PASS else "!")
 
 
 def matrix(hosts: Sequence[str], pairs: Sequence[Pair]) -> Iterator[str]:

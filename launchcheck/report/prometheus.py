@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from launchcheck.model.enums import Verdict
 from launchcheck.model.report import Report
 from launchcheck.report.text import printable
 
@@ -16,7 +17,7 @@ def _metrics(report: Report) -> Iterator[tuple[str, str, list[Sample]]]:
     yield (
         "verdict",
         "1 for the verdict of the last check.",
-        [({"verdict": each}, each == report.verdict) for each in ("pass", "warn", "fail", "inconclusive")],
+        [({"verdict": each}, each == report.verdict) for each in Verdict],
     )
     yield "last_run_timestamp_seconds", "When this file was written.", [({}, round(time.time()))]
     yield "duration_seconds", "How long the check took.", [({}, evidence.seconds)]

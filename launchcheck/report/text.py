@@ -3,21 +3,29 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from launchcheck.model.enums import CheckStatus, Device, Level, Verdict
+from launchcheck.model.enums import CheckStatus, Device, Level, Severity, Verdict
 from launchcheck.model.report import Finding, Report
 from launchcheck.model.stages import Stage
 from launchcheck.model.words import count, listed
 from launchcheck.report.matrix import matrix
 
-_STYLES = {"error": "1;31", "warning": "1;33", "note": "1;36", "pass": "32", "dim": "2", "bold": "1"}
-_VERDICTS = {
-    "pass": "Check passed",
-    "warn": "Check passed with warnings",
-    "fail": "Check failed",
-    "inconclusive": "Check inconclusive",
+_STYLES = {
+    Severity.ERROR: "1;31",
+    Severity.WARNING: "1;33",
+    Severity.NOTE: "1;36",
+    "pass": "32",
+    "dim": "2",
+    "bold": "1",
 }
-_WITHOUT_A_LAUNCH = dict.fromkeys(("pass", "warn"), "No failure found.\n")
+_VERDICTS = {
+    Verdict.PASS: "Check passed",
+    Verdict.WARN: "Check passed with warnings",
+    Verdict.FAIL: "Check failed",
+    Verdict.INCONCLUSIVE: "Check inconclusive",
+}
+_WITHOUT_A_LAUNCH = dict.fromkeys((Verdict.PASS, Verdict.WARN), "No failure found.\n")
 _MOST_FINDINGS = 12
+_DETAIL_INDENT = " " * 19  # past a check's status and name
 
 
 def printable(text: str) -> str:
@@ -50,7 +58,8 @@ def render(report: Report, colour: bool = False, ending: str | None = None, body
         lines += ["", *_finding(finding, paint)]
     if len(report.findings) > _MOST_FINDINGS:
         lines += ["", f"{len(report.findings) - _MOST_FINDINGS} more findings are in the JSON report."]
-    lines += [""] * bool(report.findings or body)
+    if report.findings or body:
+        lines.append("")
     return "\n".join([*lines, paint("bold", ending or summary(report) + ".")]) + "\n"
 
 
@@ -106,9 +115,8 @@ def _checks(report: Report, paint: Painter) -> Iterator[str]:
     skipped: dict[str, list[str]] = {}
     for check in report.checks:
         if check.status == CheckStatus.PASS and check.name not in ("command", "program"):
-            yield f"  {paint('pass', 'pass')}  " + paint(
-                "", f"{check.name:<10} {check.detail}".replace("\n", "\n" + " " * 19)
-            )
+            text = f"{check.name:<10} {check.detail}".replace("\n", "\n" + _DETAIL_INDENT)
+            yield f"  {paint('pass', 'pass')}  {paint('', text)}"
         elif check.status == CheckStatus.SKIPPED:
             skipped.setdefault(check.detail, []).append(check.name)
     for reason, names in skipped.items():

@@ -1,1 +1,1 @@
-"""Analysis → diagnoses, a folder a subject, with no I/O. registry.py lists the rules, and `verdict.judge` runs them."""
+"""Analysis → diagnoses, a folder a subject, with no I/O. registry.py lists the rules, and judge.py runs them."""

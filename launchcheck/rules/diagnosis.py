@@ -21,7 +21,7 @@ OBSERVED, CERTAIN, INFERRED = Basis.OBSERVED, Basis.CERTAIN, Basis.INFERRED
 
 @dataclass(frozen=True)
 class Fact:
-    """A sentence whose culprits are named last, so that it is equal for every host of which it holds.
+    """A sentence whose hosts and ranks are filled in last, so that equal findings on several hosts can be merged.
 
     Besides its own values, the template may use {hosts}, {ranks}, and {have}, which agrees with the ranks.
     """
@@ -49,9 +49,7 @@ class Diagnosis:
     basis: Basis
     impact: Impact
     facts: tuple[Line, ...]  # the headline first
-    details: tuple[
-        Line, ...
-    ] = ()  # evidence that differs from host to host; of several hosts, the first one's is shown
+    details: tuple[Line, ...] = ()  # evidence that differs by host; a merged finding shows the first host's
     fixes: tuple[Line, ...] = ()  # empty for the catalog's
     doubt: str | None = None  # why it is no more than inferred
     ranks: tuple[int, ...] = ()  # the culprits, never the bystanders
@@ -69,8 +67,8 @@ def fact(template: str, **values: object) -> Fact:
     return Fact(template, tuple(values.items()))
 
 
-def certain_if(earned: object) -> Basis:
-    return CERTAIN if earned else INFERRED
+def certain_if(condition: object) -> Basis:
+    return CERTAIN if condition else INFERRED
 
 
 def diagnosis(
@@ -112,5 +110,5 @@ def incomplete(
     hosts: Iterable[str] = (),
     stage: Stage | None = None,
 ) -> Diagnosis:
-    """A miss of launchcheck's own. It says nothing of the job, and makes the verdict inconclusive."""
+    """launchcheck could not finish a check. That says nothing of the job, and makes the verdict inconclusive."""
     return diagnosis("check-incomplete", check, INFERRED, facts, fix, ranks=ranks, hosts=hosts, stage=stage)

@@ -12,16 +12,16 @@ from launchcheck.model.evidence import Evidence
 from launchcheck.model.report import Check, Report
 from launchcheck.model.stages import CHECK_ORDER
 from launchcheck.rules.diagnosis import INFERRED, Diagnosis
-from launchcheck.rules.memory.limits import allowing_for_the_process_limit
-from launchcheck.rules.merge import across_hosts, without_echoes
+from launchcheck.rules.memory.process_limit import allowing_for_the_process_limit
+from launchcheck.rules.merge import across_hosts, without_duplicates
 from launchcheck.rules.registry import CHECK_RULES, FINDING_RULES
-from launchcheck.rules.relaunch import with_way_round
-from launchcheck.rules.severity import gravest_first, severity
+from launchcheck.rules.relaunch import with_relaunch_fix
+from launchcheck.rules.severity import most_severe_first, severity
 from launchcheck.rules.verdict import conclude
 from launchcheck.rules.wording import headline
 
-# An earlier command of a script may end what holds a port or a GPU, or load the driver.
-_MAY_PASS = (
+# An earlier command of a script may remove these: it can free a port or a GPU, or load the driver.
+_MAY_BE_TEMPORARY = (
     "port-in-use",
     "gpu-busy",
     "gpu-out-of-memory",
@@ -34,10 +34,10 @@ _MAY_PASS = (
 def judge(evidence: Evidence) -> Report:
     case, request = Case(evidence), evidence.request
     found = _diagnose(case)
-    checks = [_weighed(check, found, case) for rule in CHECK_RULES for check in rule(case)]
+    checks = [_with_status(check, found, case) for rule in CHECK_RULES for check in rule(case)]
     knows_every_host = len(case.hosts) + len(evidence.absences) >= len(case.plan.hosts)
     if knows_every_host:
-        found = [each if each.code in request.ignore else with_way_round(each, case.plan) for each in found]
+        found = [each if each.code in request.ignore else with_relaunch_fix(each, case.plan) for each in found]
     finished = not any(check.unfinished for check in checks)
     return replace(
         conclude(evidence, case.device, found, finished, request.ignore, request.stop_on),
@@ -59,15 +59,16 @@ def _diagnose(case: Case) -> list[Diagnosis]:
     found = [each for rule in FINDING_RULES for each in rule(case)]
     found = list(allowing_for_the_process_limit(case, found))
     if doubt := _doubt_about_the_plan(case):
-        found = [replace(each, basis=INFERRED, doubt=doubt) if each.stops_the_job else each for each in found]
-    if case.plan.left_out:
-        doubt = case.plan.left_out
-        found = [
-            replace(each, basis=INFERRED, doubt=doubt) if each.code in _MAY_PASS and each.stops_the_job else each
-            for each in found
-        ]
-    merged = without_echoes(across_hosts(found))
-    return gravest_first(sorted(merged, key=lambda each: CODES[each.code].priority))
+        found = [_doubted(each, doubt) for each in found]
+    if left_out := case.plan.left_out:
+        found = [_doubted(each, left_out) if each.code in _MAY_BE_TEMPORARY else each for each in found]
+    merged = without_duplicates(across_hosts(found))
+    return most_severe_first(sorted(merged, key=lambda each: CODES[each.code].priority))
+
+
+def _doubted(found: Diagnosis, doubt: str) -> Diagnosis:
+    """Turns an error into a warning that gives this reason."""
+    return replace(found, basis=INFERRED, doubt=doubt) if found.stops_the_job else found
 
 
 def _doubt_about_the_plan(case: Case) -> str | None:
@@ -85,8 +86,8 @@ def _doubt_about_the_plan(case: Case) -> str | None:
     return None
 
 
-def _weighed(check: Check, found: Sequence[Diagnosis], case: Case) -> Check:
-    """Gives a check the status of the gravest of its own findings."""
+def _with_status(check: Check, found: Sequence[Diagnosis], case: Case) -> Check:
+    """Gives a check the status of the most severe of its own findings."""
     request = case.request
     # What a fault cut short is accounted for, also when the user has chosen to ignore that fault.
     if check.unfinished and any(each.stops_the_job for each in found):

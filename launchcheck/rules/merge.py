@@ -21,13 +21,13 @@ def _merged(group: Sequence[Diagnosis]) -> Diagnosis:
     return replace(group[0], hosts=tuple(hosts), ranks=tuple(sorted(ranks)))
 
 
-def without_echoes(found: Sequence[Diagnosis]) -> list[Diagnosis]:
+def without_duplicates(found: Sequence[Diagnosis]) -> list[Diagnosis]:
     """Of a fault that is both predicted and seen in the probe, keeps the one that is sure, else the prediction."""
     by_code: dict[str, dict[object, list[Diagnosis]]] = {}
     for each in found:
         by_code.setdefault(each.code, {}).setdefault((each.check, each.stage), []).append(each)
 
-    def is_echo(one: Diagnosis) -> bool:
+    def is_duplicate(one: Diagnosis) -> bool:
         return one.code != "check-incomplete" and any(
             (other.stops_the_job, other.stage is None) > (one.stops_the_job, one.stage is None)
             and (not one.hosts or not other.hosts or not set(one.hosts).isdisjoint(other.hosts))
@@ -36,4 +36,4 @@ def without_echoes(found: Sequence[Diagnosis]) -> list[Diagnosis]:
             for other in others
         )
 
-    return [each for each in found if not is_echo(each)]
+    return [each for each in found if not is_duplicate(each)]

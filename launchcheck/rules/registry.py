@@ -4,42 +4,71 @@ from collections.abc import Callable, Iterable
 
 from launchcheck.analysis.case import Case
 from launchcheck.model.report import Check
-from launchcheck.rules.command import ports, words
-from launchcheck.rules.devices import health, mapping
+from launchcheck.rules.command import coverage, mistakes, ports
+from launchcheck.rules.devices import health, mapping, shared_gpu
 from launchcheck.rules.diagnosis import Diagnosis
-from launchcheck.rules.memory import capacity
-from launchcheck.rules.network import bandwidth, differences, history, hosts, isolation, links, transports
-from launchcheck.rules.program import data, imports, rehearsal, source, workers
+from launchcheck.rules.memory import capacity, gpu_memory, host_memory
+from launchcheck.rules.network import bandwidth, forwarding, history, hosts, interfaces, isolation, links, transports
+from launchcheck.rules.program import (
+    arguments,
+    data,
+    device_choice,
+    imports,
+    lightning,
+    missing_on_hosts,
+    source,
+    workers,
+)
 from launchcheck.rules.ranks import causes, collectives, crashes
-from launchcheck.rules.software import architectures, builds, horovod_and_mpi
+from launchcheck.rules.rehearsal import outcome
+from launchcheck.rules.software import (
+    architectures,
+    builds,
+    cpu_instructions,
+    cpu_only_torch,
+    horovod_and_mpi,
+    known_bad,
+    runtimes,
+)
 
 # What is wrong. Findings are sorted by severity, then by their code's priority in the catalog, and then as here.
 FINDING_RULES: tuple[Callable[[Case], Iterable[Diagnosis]], ...] = (
-    words.findings,
+    mistakes.findings,
+    coverage.findings,
     ports.findings,
     hosts.findings,
-    links.findings,
+    missing_on_hosts.findings,
+    interfaces.findings,
     imports.findings,
     health.findings,
     mapping.findings,
+    shared_gpu.findings,
     source.findings,
+    arguments.findings,
+    lightning.findings,
+    device_choice.findings,
     workers.findings,
     data.findings,
+    cpu_only_torch.findings,
     architectures.findings,
+    cpu_instructions.findings,
+    runtimes.findings,
+    known_bad.findings,
     builds.findings,
-    capacity.findings,
-    causes.findings,
-    differences.findings,
+    host_memory.findings,
+    gpu_memory.findings,
+    causes.findings,  # runs the rules whose findings depend on how the trial ended: crashes, hangs, dead links, …
+    forwarding.findings,
     horovod_and_mpi.findings,
     transports.findings,
     bandwidth.findings,
     history.findings,
-    rehearsal.findings,
+    outcome.findings,
 )
 
 # What was checked: the lines of a report, as they stand before the findings are counted against them.
 CHECK_RULES: tuple[Callable[[Case], Iterable[Check]], ...] = (
-    words.checks,
+    coverage.checks,
     hosts.checks,
     links.checks,
     imports.checks,
@@ -54,5 +83,5 @@ CHECK_RULES: tuple[Callable[[Case], Iterable[Check]], ...] = (
     collectives.checks,
     bandwidth.checks,
     isolation.checks,
-    rehearsal.checks,
+    outcome.checks,
 )

@@ -2,15 +2,13 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from launchcheck.catalog.codes import CODES
 from launchcheck.model.plan import Plan
 from launchcheck.model.words import host_ranges
-from launchcheck.rules.diagnosis import (
-    Diagnosis,
-)
+from launchcheck.rules.diagnosis import Diagnosis
 
 WHICH_END = "With two hosts, launchcheck cannot tell which end is at fault, or whether the link itself is."
 _MOST_HOSTS_SPELLED = 32
@@ -18,31 +16,38 @@ _NOT_THE_HOSTS_FAULT = ("port-in-use", "duplicate-node-rank", "duplicate-gpu", "
 
 
 def without_hosts(plan: Plan, bad: Collection[str]) -> list[str]:
-    """Lines for a fix. None when no host would be left."""
+    """Lines for a fix. There are none when no host would be left."""
+    if not bad or len(bad) > _MOST_HOSTS_SPELLED:
+        return []
     slots = Counter(rank.host for rank in plan.ranks if rank.host not in bad)
-    if not bad or not slots or len(bad) > _MOST_HOSTS_SPELLED:
+    if not slots:
         return []
     names = list(dict.fromkeys(rank.env.get("SLURMD_NODENAME", rank.host) for rank in plan.ranks if rank.host in bad))
+    lines = []
+    if plan.remote and (command := _command(plan.remote.relaunch, slots, names)):
+        lines.append(command)
+    if "SLURM_JOB_ID" in plan.env:
+        lines.append(f"submit the job again with --exclude={shlex.quote(','.join(names))}")
+    return lines or [f"take {host_ranges(bad)} off the host list"]
+
+
+def _command(template: Sequence[str], slots: Counter[str], excluded: Sequence[str]) -> str | None:
+    """None when it would be too long to read."""
+    if "<slots>" in template and len(slots) > _MOST_HOSTS_SPELLED:
+        return None
     values = {
         "<ranks>": str(slots.total()),
         "<hosts>": str(len(slots)),
         "<slots>": ",".join(f"{host}:{number}" for host, number in slots.items()),
-        "<excluded>": ",".join(names),
-        "<excluded@>": "@".join(names),
+        "<excluded>": ",".join(excluded),
+        "<excluded@>": "@".join(excluded),
     }
-    template = plan.remote.relaunch if plan.remote else ()
-    words = [
-        head + equals + values.get(tail, tail) for head, equals, tail in (word.rpartition("=") for word in template)
-    ]
-    too_long = "<slots>" in template and len(slots) > _MOST_HOSTS_SPELLED
-    lines = [shlex.join(words)] if words and not too_long else []
-    if "SLURM_JOB_ID" in plan.env:
-        lines.append(f"submit the job again with --exclude={shlex.quote(values['<excluded>'])}")
-    return lines or [f"take {host_ranges(bad)} off the host list"]
+    parts = (word.rpartition("=") for word in template)
+    return shlex.join(flag + equals + values.get(value, value) for flag, equals, value in parts)
 
 
-def with_way_round(found: Diagnosis, plan: Plan) -> Diagnosis:
-    """Ends an error that lies on some of the hosts with the command for the others. Links see to that themselves."""
+def with_relaunch_fix(found: Diagnosis, plan: Plan) -> Diagnosis:
+    """Adds the command for the healthy hosts to an error's fixes. The rules for links add their own."""
     if not found.stops_the_job or found.check in ("network", "pairs") or found.code in _NOT_THE_HOSTS_FAULT:
         return found
     if not (plan.remote or plan.task_of):

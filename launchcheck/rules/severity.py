@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from launchcheck.model.enums import Severity
 from launchcheck.rules.diagnosis import Diagnosis, Impact
 
-GRAVITY = {severity: place for place, severity in enumerate(Severity)}  # a key for sorting
+SEVERITY_ORDER = {severity: place for place, severity in enumerate(Severity)}  # a key for sorting
 
 
 def severity(found: Diagnosis, ignore: Collection[str] = (), stop_on: Collection[str] = ()) -> Severity:
@@ -19,6 +19,6 @@ def severity(found: Diagnosis, ignore: Collection[str] = (), stop_on: Collection
     return Severity.WARNING
 
 
-def gravest_first(found: Iterable[Diagnosis]) -> list[Diagnosis]:
+def most_severe_first(found: Iterable[Diagnosis]) -> list[Diagnosis]:
     """Whatever the options, so that what stops the job stays ahead of a warning that --stop-on has raised."""
-    return sorted(found, key=lambda each: GRAVITY[severity(each)])
+    return sorted(found, key=lambda each: SEVERITY_ORDER[severity(each)])

@@ -12,16 +12,10 @@ from launchcheck.model.words import listed
 
 
 def stage_check(case: Case, stage: Stage, detail: Callable[[Trial], str], unwanted: str = "") -> Check:
-    """`unwanted` says why a trial would leave this stage out."""
+    """`detail` words a pass. `unwanted` says why a trial would leave this stage out."""
     name, trial = stage.info.check, case.trial
     if trial is None:
-        if not case.starts_ranks:
-            return Check(name, CheckStatus.SKIPPED, case.why_no_ranks or "a static check starts no rank")
-        if case.plan.not_understood:
-            return Check(
-                name, CheckStatus.SKIPPED, f"not understood: {listed(case.plan.not_understood)}", unfinished=True
-            )
-        return Check(name, CheckStatus.SKIPPED, "no rank was started", unfinished=bool(case.plan.ranks))
+        return _without_a_trial(case, name)
     if stage not in trial.stages:
         no_python = not (case.plan.program and case.plan.program.interpreter)
         return Check(name, CheckStatus.SKIPPED, "the program is not Python" if no_python else unwanted)
@@ -34,3 +28,11 @@ def stage_check(case: Case, stage: Stage, detail: Callable[[Trial], str], unwant
         rank.broke and rank.stage and rank.stage.info.check == name and is_jobs_fault(rank) for rank in trial.ranks
     )
     return Check(name, CheckStatus.SKIPPED, "the ranks did not get through it", unfinished=not failed)
+
+
+def _without_a_trial(case: Case, name: str) -> Check:
+    if not case.starts_ranks:
+        return Check(name, CheckStatus.SKIPPED, case.why_no_ranks or "a static check starts no rank")
+    if case.plan.not_understood:
+        return Check(name, CheckStatus.SKIPPED, f"not understood: {listed(case.plan.not_understood)}", unfinished=True)
+    return Check(name, CheckStatus.SKIPPED, "no rank was started", unfinished=bool(case.plan.ranks))

@@ -8,7 +8,7 @@ from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import Plan
 from launchcheck.model.report import Finding, Report
 from launchcheck.rules.diagnosis import Diagnosis
-from launchcheck.rules.severity import GRAVITY, gravest_first, severity
+from launchcheck.rules.severity import SEVERITY_ORDER, most_severe_first, severity
 from launchcheck.rules.wording import worded
 
 
@@ -21,8 +21,8 @@ def conclude(
     stop_on: Collection[str] = (),
 ) -> Report:
     """Errors come first. Within a severity the order stays as it is. Without `finished`, nothing is a pass."""
-    findings = [worded(each, severity(each, ignore, stop_on)) for each in gravest_first(found)]
-    findings.sort(key=lambda each: GRAVITY[each.severity])
+    findings = [worded(each, severity(each, ignore, stop_on)) for each in most_severe_first(found)]
+    findings.sort(key=lambda each: SEVERITY_ORDER[each.severity])
     return Report(_verdict(findings, finished), device, (), tuple(findings), (), (), evidence)
 
 

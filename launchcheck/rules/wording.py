@@ -52,7 +52,7 @@ def _setting(found: Diagnosis) -> str:
 
 
 def _fixes(found: Diagnosis) -> list[str]:
-    """A workaround comes first where no cause is known, and after the cure where one is."""
+    """A workaround comes first where no cause is known, and after the cause's own fix where one is."""
 
     def export(each: Diagnosis) -> str:
         return f"export {_setting(each)}, a workaround that costs bandwidth"

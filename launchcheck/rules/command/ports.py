@@ -3,32 +3,35 @@
 from collections.abc import Iterator
 
 from launchcheck.analysis.case import Case
-from launchcheck.rules.diagnosis import (
-    Diagnosis,
-    certain_if,
-    diagnosis,
-    fact,
-)
+from launchcheck.model.node import BusyPort
+from launchcheck.model.plan import Port, Rank
+from launchcheck.rules.diagnosis import Diagnosis, certain_if, diagnosis, fact
 
 
 def findings(case: Case) -> Iterator[Diagnosis]:
     port = case.plan.port
-    is_the_launchers = not (case.plan.traits.only_passes_port_on or (port and port.only_passed_on))
-    for node, ranks in case.hosts if port else ():
+    if port is None:
+        return
+    for node, ranks in case.hosts:
         for busy in node.busy_ports:
-            if port and busy.number == port.number:
-                headline = fact("port {port} ({origin}) is taken on {hosts}", port=port.number, origin=port.origin)
-                fixes = [port.option.format(busy.free_instead or port.number + 1)]
-                if case.plan.traits.free_port_flag and len(case.plan.hosts) == 1:
-                    fixes.append(f"{case.plan.traits.free_port_flag}, which takes a free port")
-                yield diagnosis(
-                    "port-in-use",
-                    "command",
-                    certain_if(port.certain),
-                    [headline],
-                    fixes,
-                    doubt=None if is_the_launchers or case.uses_torch_group else "the job is not seen to listen there",
-                    details=[busy.holder and f"{busy.holder} listens on it."],
-                    ranks=[ranks[0].rank],
-                    hosts=[node.host],
-                )
+            if busy.number == port.number:
+                yield _taken(case, port, busy, ranks[0])
+
+
+def _taken(case: Case, port: Port, busy: BusyPort, rank: Rank) -> Diagnosis:
+    traits = case.plan.traits
+    fixes = [port.option.format(busy.free_instead or port.number + 1)]
+    if traits.free_port_flag and len(case.plan.hosts) == 1:
+        fixes.append(f"{traits.free_port_flag}, which takes a free port")
+    launcher_listens = not (traits.only_passes_port_on or port.only_passed_on)
+    return diagnosis(
+        "port-in-use",
+        "command",
+        certain_if(port.certain),
+        [fact("port {port} ({origin}) is taken on {hosts}", port=port.number, origin=port.origin)],
+        fixes,
+        doubt=None if launcher_listens or case.uses_torch_group else "the job is not seen to listen there",
+        details=[busy.holder and f"{busy.holder} listens on it."],
+        ranks=[rank.rank],
+        hosts=[rank.host],
+    )

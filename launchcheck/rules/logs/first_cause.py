@@ -3,35 +3,35 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
+from launchcheck.analysis.log_events import Origin, last_program_frame, origin_of
 from launchcheck.catalog.codes import CODES
-from launchcheck.catalog.signatures import CAUSE, HINT, PROGRAM, SYMPTOM
+from launchcheck.catalog.signatures import EventKind
 from launchcheck.logs.classify import is_follow_on, is_from_jobs_stack
-from launchcheck.logs.scan import ENDING, EXCEPTION, WHEREABOUTS, Event
+from launchcheck.logs.scan import Event
 from launchcheck.model.enums import Device
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.plan import Plan
 from launchcheck.model.report import Report
 from launchcheck.model.words import host_ranges, numbered
-from launchcheck.rules.diagnosis import (
-    INFERRED,
-    OBSERVED,
-    Diagnosis,
-    Impact,
-    diagnosis,
-)
+from launchcheck.rules.diagnosis import INFERRED, OBSERVED, Diagnosis, Impact, diagnosis
 from launchcheck.rules.verdict import conclude
 
-_LIBRARY = re.compile(r"-packages[/\\]|/lib/python\d|<frozen|/bin/")
 _MOST_OTHER_CAUSES = 3
 _MOST_TRACEBACK_LINES = 24
-# The first of each pair is often only how the second shows.
-_BEHIND = {
+# A code, and the deeper faults that often show as that code.
+_DEEPER_CAUSES = {
     "illegal-memory-access": ("gpu-hardware-fault", "known-bad-versions"),
     "no-visible-gpu": ("fabric-manager-down", "driver-library-mismatch", "driver-too-old", "gpu-hardware-fault"),
     "import-failed": ("horovod-build-missing", "abi-mismatch"),
     "p2p-broken": ("gpu-out-of-memory", "gpu-hardware-fault"),
 }
+
+
+class _Outcome(NamedTuple):
+    found: list[Diagnosis]
+    explained: bool = True  # False when the job failed and the cause is unknown
 
 
 def explain(events: Sequence[Event], stop_on: Collection[str] = ()) -> Report:
@@ -42,99 +42,94 @@ def explain(events: Sequence[Event], stop_on: Collection[str] = ()) -> Report:
     return conclude(Evidence(Plan(()), ()), device, found, finished=explained, stop_on=stop_on if explained else ())
 
 
-def _diagnose(events: Sequence[Event]) -> tuple[list[Diagnosis], bool]:
-    """With False when the job failed and the cause is unknown."""
-    causes = [event for event in events if event.kind in (CAUSE, PROGRAM)]
-    hints = [event for event in events if event.kind == HINT]
-    # A timeout or a kill that comes after a rank's own exception is what that exception did to the rest.
-    # Between files the order says nothing.
-    rest = [event for event in events if event.kind == SYMPTOM or (event.kind == EXCEPTION and _is_own(event))]
-    rest = sorted(
-        rest,
-        key=lambda event: (
-            event.kind == SYMPTOM and any(other.kind != SYMPTOM and other.file != event.file for other in rest[:50])
-        ),
-    )
-    if causes:
-        first = next((event for event in causes if event.code in _BEHIND.get(causes[0].code or "", ())), causes[0])
-        others = list({event.code: event for event in reversed(causes) if event.code != first.code}.values())[::-1]
-        later = [replace(_known(event, events), impact=Impact.NONE) for event in others[:_MOST_OTHER_CAUSES]]
-        return [_known(first, events), *later], True
-    if rest and rest[0].kind == SYMPTOM:
-        return [_known(rest[0], events)], True
-    failures = rest or sorted(
-        (event for event in events if event.kind in (EXCEPTION, ENDING)), key=lambda event: is_follow_on(event.text)
-    )
-    if failures and hints and not rest and any(is_from_jobs_stack(event.text) for event in failures):
-        return [_known(hints[0], events)], True
-    warnings = [
-        replace(_known(event, events), basis=INFERRED) for event in {each.code: each for each in hints}.values()
-    ]
-    if failures:
-        return [_unknown(failures[0], events), *warnings], False
-    return warnings, True
+def _diagnose(events: Sequence[Event]) -> _Outcome:
+    if causes := _of_kind(events, EventKind.CAUSE, EventKind.PROGRAM):
+        return _Outcome(_from_causes(causes, events))
+    errors = _symptoms_and_own_exceptions(events)
+    if errors and errors[0].kind == EventKind.SYMPTOM:
+        return _Outcome([_known(errors[0], events)])
+    if errors:
+        return _unexplained(errors[0], events)
+    failures = _of_kind(events, EventKind.EXCEPTION, EventKind.ENDING)
+    if not failures:
+        return _Outcome(_warnings(events))
+    # Only vague errors are left. If they come from CUDA, NCCL or the like, a hint is the best explanation.
+    hints = _of_kind(events, EventKind.HINT)
+    if hints and any(is_from_jobs_stack(event.text) for event in failures):
+        return _Outcome([_known(hints[0], events)])
+    return _unexplained(min(failures, key=lambda event: is_follow_on(event.text)), events)
 
 
-def _is_own(event: Event) -> bool:
+def _of_kind(events: Sequence[Event], *kinds: EventKind) -> list[Event]:
+    return [event for event in events if event.kind in kinds]
+
+
+def _from_causes(causes: Sequence[Event], events: Sequence[Event]) -> list[Diagnosis]:
+    """The first cause, or a deeper one behind it. A few others follow as notes."""
+    deeper = _DEEPER_CAUSES.get(causes[0].code or "", ())
+    first = next((event for event in causes if event.code in deeper), causes[0])
+    others = list({event.code: event for event in reversed(causes) if event.code != first.code}.values())[::-1]
+    notes = [replace(_known(event, events), impact=Impact.NONE) for event in others[:_MOST_OTHER_CAUSES]]
+    return [_known(first, events), *notes]
+
+
+def _symptoms_and_own_exceptions(events: Sequence[Event]) -> list[Event]:
+    """The likeliest cause first. A timeout or a kill after a rank's own exception is an effect of that exception."""
+    errors = [event for event in events if event.kind == EventKind.SYMPTOM or _is_own_exception(event)]
+    # Between files the order says nothing, so a symptom also goes behind an exception in another file.
+    files = {event.file for event in errors[:50] if event.kind == EventKind.EXCEPTION}
+    return sorted(errors, key=lambda event: event.kind == EventKind.SYMPTOM and bool(files - {event.file}))
+
+
+def _is_own_exception(event: Event) -> bool:
     """NCCL's and Gloo's vague errors say less than whatever is printed beside them."""
-    return not is_follow_on(event.text) and not re.search("NCCL|nccl|[Gg]loo|c10d|Horovod|Dist\\w+Error", event.text)
+    if event.kind != EventKind.EXCEPTION or is_follow_on(event.text):
+        return False
+    return not re.search("NCCL|nccl|[Gg]loo|c10d|Horovod|Dist\\w+Error", event.text)
 
 
-def _speakers(own: Sequence[Event], events: Sequence[Event]) -> tuple[list[int], list[str]]:
-    """Where the lines have no prefix, the launcher's last words may name the rank."""
-    ranks = sorted({event.speaker.rank for event in own if event.speaker.rank is not None})
-    if not ranks:
-        last_words = (event for event in events if event.kind == ENDING or event.text.startswith("rank "))
-        named = [event.speaker for event in last_words if event.speaker.rank is not None]
-        is_summary = [event for event in events if event.kind == WHEREABOUTS and event.text.startswith("rank ")]
-        speaker = (
-            is_summary[-1].speaker if is_summary else named[0] if named else None
-        )  # torchrun lists the root cause last
-        ranks = [speaker.rank] if speaker and speaker.rank is not None else []
-    hosts = [event.speaker.host for event in own] + [
-        event.speaker.host for event in events if event.speaker.rank in ranks
-    ]
-    return ranks, list(dict.fromkeys(filter(None, hosts)))
+def _warnings(events: Sequence[Event]) -> list[Diagnosis]:
+    hints = {event.code: event for event in _of_kind(events, EventKind.HINT)}
+    return [replace(_known(event, events), basis=INFERRED) for event in hints.values()]
 
 
-def _where(ranks: Sequence[int], hosts: Sequence[str]) -> str:
-    return " on ".join(filter(None, [numbered("rank", ranks) if ranks else "", host_ranges(hosts)]))
+def _where(origin: Origin) -> str:
+    ranks = numbered("rank", origin.ranks) if origin.ranks else ""
+    return " on ".join(filter(None, [ranks, host_ranges(origin.hosts)]))
 
 
 def _known(first: Event, events: Sequence[Event]) -> Diagnosis:
-    code = first.code or ""
-    own = [event for event in events if event.code == code and event.kind == first.kind]
-    ranks, hosts = _speakers(own, events)
-    where, summary = _where(ranks, hosts), CODES[code].summary.rstrip(".")
-    frames = [
-        line.strip() for event in own[:8] for line in event.traceback if 'File "' in line and not _LIBRARY.search(line)
-    ]
-    first_frames = [frame for frame in frames if any(frame in line for line in first.traceback)] or frames
-    waited = first.kind == SYMPTOM and code.endswith("timeout")
-    lines = [
-        summary + (f" ({'seen by ' * waited}{where})" if where else ""),
-        f"{first.file}, line {first.line}:",
-        *(f"| {text[:400]}" for text in list(dict.fromkeys(event.text for event in own))[:2]),
-        f"The program's last line: {first_frames[-1]}" if first_frames else None,
-        CODES[code].explanation,
-        "The log says only that it was killed, which the kernel does for memory."
-        if first.kind == SYMPTOM and code == "host-out-of-memory"
-        else None,
-    ]
-    return diagnosis(code, "log", OBSERVED, lines, ranks=ranks, hosts=hosts)
+    code, is_symptom = first.code or "", first.kind == EventKind.SYMPTOM
+    alike = [event for event in events if event.code == code and event.kind == first.kind]
+    origin = origin_of(alike, events)
+    headline = CODES[code].summary.rstrip(".")
+    if where := _where(origin):
+        only_waited = is_symptom and code.endswith("timeout")
+        headline += f" (seen by {where})" if only_waited else f" ({where})"
+    texts = list(dict.fromkeys(event.text for event in alike))
+    lines = [headline, f"{first.file}, line {first.line}:", *(f"| {text[:400]}" for text in texts[:2])]
+    if frame := last_program_frame(first, alike):
+        lines.append(f"The program's last line: {frame}")
+    lines.append(CODES[code].explanation)
+    if is_symptom and code == "host-out-of-memory":
+        lines.append("The log says only that it was killed, which the kernel does for memory.")
+    return diagnosis(code, "log", OBSERVED, lines, ranks=origin.ranks, hosts=origin.hosts)
 
 
-def _unknown(first: Event, events: Sequence[Event]) -> Diagnosis:
-    is_summed_up = "local_rank:" in first.text and any(event.text.startswith("rank ") for event in events)
-    ranks, hosts = _speakers([] if is_summed_up else [first], events)
-    where = _where(ranks, hosts)
+def _unexplained(first: Event, events: Sequence[Event]) -> _Outcome:
+    # That line has only a local rank, where the launcher's summary has the global one.
+    summary_knows_better = "local_rank:" in first.text and any(event.in_summary for event in events)
+    origin = origin_of([] if summary_knows_better else [first], events)
+    where = _where(origin)
     lines = [
         "the job failed, for a reason unknown to launchcheck" + (f" ({where})" if where else ""),
         f"{first.file}, line {first.line}:",
         *(f"| {line[:300]}" for line in (*first.traceback[-_MOST_TRACEBACK_LINES:], first.text)),
     ]
-    fix = (
-        None if first.traceback else "read the lines before that one\nrun it again with launchcheck --rehearse in front"
-    )
-    fix = "run it again with NCCL_DEBUG=INFO, or with launchcheck in front" if "nccl" in first.text.lower() else fix
-    return diagnosis("rank-crashed", "log", INFERRED, lines, fix, ranks=ranks, hosts=hosts)
+    fix = None
+    if "nccl" in first.text.lower():
+        fix = "run it again with NCCL_DEBUG=INFO, or with launchcheck in front"
+    elif not first.traceback:
+        fix = "read the lines before that one\nrun it again with launchcheck --rehearse in front"
+    found = diagnosis("rank-crashed", "log", INFERRED, lines, fix, ranks=origin.ranks, hosts=origin.hosts)
+    return _Outcome([found, *_warnings(events)], explained=False)

@@ -1,65 +1,42 @@
-"""A small /dev/shm, and low limits on locked memory and on processes. None has a fixed need, so each is only a suspicion."""
+"""A small /dev/shm, and a low limit on locked memory. A job's need of either is unknown, so each is only a risk."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from launchcheck.analysis.case import Case
 from launchcheck.model.enums import Device
+from launchcheck.model.node import NodeFacts
 from launchcheck.model.words import MIB, size
-from launchcheck.rules.diagnosis import (
-    INFERRED,
-    Citation,
-    Diagnosis,
-    Line,
-    diagnosis,
-    fact,
-    incomplete,
-)
+from launchcheck.rules.diagnosis import INFERRED, Diagnosis, Line, diagnosis, fact
 
 _LEAST_SHM_BYTES = 256 * MIB
 _LEAST_MEMLOCK_BYTES = 1024 * MIB
-# How launchers and libraries fail when they cannot start a process or a thread. Few of them say that this is why.
-_LIKE_A_REFUSED_THREAD = (
-    "rank-crashed", "rendezvous-timeout", "collective-timeout", "launcher-failed", "import-failed",
-    "horovod-build-missing", "ssh-failed",
-)  # fmt: skip
 
 
-def suspects(case: Case) -> Iterator[Diagnosis]:
+def risks(case: Case) -> Iterator[Diagnosis]:
+    if case.request.inventory:
+        return
     several_hosts = len(case.plan.hosts) > 1
-    for node, ranks in () if case.request.inventory else case.hosts:
-        shm, memlock = node.memory.shm_bytes, node.memory.memlock_bytes
-        if (
-            shm is not None
-            and shm < _LEAST_SHM_BYTES
-            and (several_hosts or (case.device == Device.CUDA and len(ranks) > 1))
-        ):
-            lines: list[Line] = [
-                fact("/dev/shm has {free} free on {hosts}", free=size(round(shm / MIB) * MIB)),
-                "NCCL, MPI and torch's data loaders keep their buffers there.",
-            ]
-            yield diagnosis("shm-too-small", "memory", INFERRED, lines, hosts=[node.host])
-        fabric = next((port.kind for port in node.fabrics if port.active), None)
-        if several_hosts and fabric and memlock is not None and memlock < _LEAST_MEMLOCK_BYTES:
-            lines = [
-                fact(
-                    "a process on {hosts} may lock {most}, and {fabric} pins its buffers",
-                    most=size(memlock),
-                    fabric=fabric,
-                )
-            ]
-            yield diagnosis("memlock-limit", "memory", INFERRED, lines, hosts=[node.host])
+    for node, ranks in case.hosts:
+        if several_hosts or (case.device == Device.CUDA and len(ranks) > 1):
+            yield from _small_shm(node)
+        if several_hosts:
+            yield from _low_memlock(node)
 
 
-def allowing_for_the_process_limit(case: Case, found: Sequence[Diagnosis]) -> Iterator[Diagnosis]:
-    """Close to `ulimit -u` a trial can fail where the job will not, as launchcheck's own processes count too."""
-    limit = next((trial.process_limit for trial in case.evidence.trials if trial.process_limit), None)
-    for each in found:
-        if limit and each.code in _LIKE_A_REFUSED_THREAD and (each.stage or each.check in ("ranks", "rehearsal")):
-            lines: list[Line] = [
-                f"the trial failed close to ulimit -u {limit}, which counts launchcheck's own processes too",
-                Citation("", each),
-            ]
-            fix = "raise ulimit -u, or use --engine direct, which starts the fewest"
-            yield incomplete(each.check, lines, fix, hosts=each.hosts, stage=each.stage)
-        else:
-            yield each
+def _small_shm(node: NodeFacts) -> Iterator[Diagnosis]:
+    free = node.memory.shm_bytes
+    if free is not None and free < _LEAST_SHM_BYTES:
+        lines: list[Line] = [
+            fact("/dev/shm has {free} free on {hosts}", free=size(round(free / MIB) * MIB)),
+            "NCCL, MPI and torch's data loaders keep their buffers there.",
+        ]
+        yield diagnosis("shm-too-small", "memory", INFERRED, lines, hosts=[node.host])
+
+
+def _low_memlock(node: NodeFacts) -> Iterator[Diagnosis]:
+    limit = node.memory.memlock_bytes
+    fabric = next((port.kind for port in node.fabrics if port.active), None)
+    if fabric and limit is not None and limit < _LEAST_MEMLOCK_BYTES:
+        template = "a process on {hosts} may lock {most}, and {fabric} pins its buffers"
+        headline = fact(template, most=size(limit), fabric=fabric)
+        yield diagnosis("memlock-limit", "memory", INFERRED, [headline], hosts=[node.host])

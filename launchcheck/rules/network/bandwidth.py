@@ -3,26 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from launchcheck.analysis.bandwidth import (
-    best_of,
-    collective_stage,
-    expected_gbps,
-    measured,
-    shortfall_of,
-)
+from launchcheck.analysis.bandwidth import best_of, collective_stage, expected_gbps, measured, shortfall_of
 from launchcheck.analysis.case import Case
 from launchcheck.analysis.transports import reference
 from launchcheck.model.enums import CheckStatus
 from launchcheck.model.report import Check
 from launchcheck.model.stages import Stage
 from launchcheck.model.words import listed, size
-from launchcheck.rules.diagnosis import (
-    OBSERVED,
-    Diagnosis,
-    Impact,
-    diagnosis,
-)
-from launchcheck.rules.network.isolation import slow_parts
+from launchcheck.rules.diagnosis import OBSERVED, Diagnosis, Impact, diagnosis
+from launchcheck.rules.network.slow_links import slow_parts
 from launchcheck.rules.ranks.collectives import collective_check
 from launchcheck.rules.relaunch import WHICH_END
 
@@ -34,7 +23,7 @@ def checks(case: Case) -> Iterator[Check]:
         return
 
     def detail(_: object) -> str:
-        best, link = best_of(rows), reference(case)[0]
+        best, link = best_of(rows), reference(case).name
         expected = expected_gbps(case, best)
         return (
             f"busbw {best.busbw_gbps:.3g} GB/s, algbw {best.algbw_gbps:.3g} GB/s at {size(best.bytes)}"
@@ -49,13 +38,15 @@ def checks(case: Case) -> Iterator[Check]:
 def findings(case: Case) -> Iterator[Diagnosis]:
     if not measured(case):
         return
-    shortfall, below_the_least = shortfall_of(case) or (None, False)
-    impact = Impact.STOPS if below_the_least else Impact.HARMS
+    shortfall = shortfall_of(case)
+    impact = Impact.STOPS if shortfall and shortfall.below_minimum else Impact.HARMS
     parts = list(slow_parts(case, impact))
-    for part in parts:
-        yield replace(part, details=(f"In the whole job, {shortfall}.",)) if shortfall else part
-    if shortfall and not parts:
-        lines = [shortfall]
+    if shortfall is None:
+        yield from parts
+    elif parts:
+        yield from (replace(part, details=(f"In the whole job, {shortfall.text}.",)) for part in parts)
+    else:
+        lines = [shortfall.text]
         if len(case.plan.hosts) == 2:
-            lines = [f"the link between {listed(case.plan.hosts)} is slow", shortfall, WHICH_END]
+            lines = [f"the link between {listed(case.plan.hosts)} is slow", shortfall.text, WHICH_END]
         yield diagnosis("low-bandwidth", "bandwidth", OBSERVED, lines, impact=impact, hosts=case.plan.hosts)

@@ -3,15 +3,10 @@
 from collections.abc import Iterator
 
 from launchcheck.analysis.case import Case
-from launchcheck.analysis.history import this_run
+from launchcheck.analysis.history import algbw_gbps_at, changed_versions, largest_common_size, this_run
 from launchcheck.model.enums import Device
 from launchcheck.model.words import listed, size
-from launchcheck.rules.diagnosis import (
-    OBSERVED,
-    Diagnosis,
-    Impact,
-    diagnosis,
-)
+from launchcheck.rules.diagnosis import OBSERVED, Diagnosis, Impact, diagnosis
 
 _RUNS = {3: "three", 4: "four", 5: "five"}
 _DROP_THAT_COUNTS = 0.3
@@ -21,20 +16,18 @@ def findings(case: Case) -> Iterator[Diagnosis]:
     now, past = this_run(case.evidence), case.evidence.history[-max(_RUNS) :]
     if now is None or len(past) not in _RUNS:
         return
-    shared = set.intersection(*({timing.size_bytes for timing in run.timings} for run in (now, *past)))
-    if not shared:
+    size_bytes = largest_common_size([now, *past])
+    if size_bytes is None:
         return
-    speed, *before = (
-        next(each.algbw_gbps for each in run.timings if each.size_bytes == max(shared)) for run in (now, *past)
-    )
+    speed, before = algbw_gbps_at(now, size_bytes), [algbw_gbps_at(run, size_bytes) for run in past]
     usual = sorted(before)[len(before) // 2]
     if speed >= min(before) or speed > usual * (1 - _DROP_THAT_COUNTS):
         return
-    changed = {name: old for run in past for name, old in run.versions.items() if now.versions.get(name, old) != old}
+    changed = changed_versions(now, past)
+    since = f"; since then {listed(list(changed))} changed" if changed else ""
     lines = [
-        f"the bandwidth is {1 - speed / usual:.0%} below these hosts' last {_RUNS[len(past)]} runs"
-        + (f"; since then {listed(list(changed))} changed" if changed else ""),
-        f"algbw at {size(max(shared))} is {speed:.3g} GB/s, and was {usual:.3g}.",
+        f"the bandwidth is {1 - speed / usual:.0%} below these hosts' last {_RUNS[len(past)]} runs{since}",
+        f"algbw at {size(size_bytes)} is {speed:.3g} GB/s, and was {usual:.3g}.",
         *(f"{name}: {old} → {now.versions[name]}" for name, old in changed.items()),
     ]
     impact = Impact.HARMS if case.device == Device.CUDA else Impact.NONE  # on the CPU, any other work slows it as much

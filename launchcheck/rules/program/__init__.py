@@ -1,1 +1,1 @@
-"""Rules for the job's program: its source, imports and data, and its first steps."""
+"""Rules for the job's program: its source, arguments, imports and data."""

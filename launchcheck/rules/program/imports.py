@@ -1,22 +1,15 @@
 """Whether the job's packages are there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from launchcheck.analysis.case import Case
 from launchcheck.model.enums import CheckStatus
-from launchcheck.model.program import Program, ProgramKind, UseKind
+from launchcheck.model.program import Import, Program, ProgramKind, UseKind
 from launchcheck.model.report import Check
 from launchcheck.model.stages import Stage
 from launchcheck.model.trial import Trial
 from launchcheck.model.words import host_ranges, listed
-from launchcheck.rules.diagnosis import (
-    CERTAIN,
-    INFERRED,
-    Diagnosis,
-    Impact,
-    certain_if,
-    diagnosis,
-)
+from launchcheck.rules.diagnosis import CERTAIN, INFERRED, Diagnosis, Impact, certain_if, diagnosis
 from launchcheck.rules.stage_check import stage_check
 
 
@@ -35,19 +28,23 @@ def _loaded(trial: Trial) -> str:
 
 def findings(case: Case) -> Iterator[Diagnosis]:
     program = case.plan.program
-    if program and program.source_read:
+    if program is None:
+        return
+    if program.source_read:
         yield from _missing_modules(case, program)
         yield from _absent_from_own_package(program)
-    if program is None or program.kind != ProgramKind.MODULE or program.source_read:
-        return
-    names = (program.name.partition(".")[0], program.name)
+    elif program.kind == ProgramKind.MODULE:
+        yield from _missing_main_module(case, program)
+
+
+def _missing_main_module(case: Case, program: Program) -> Iterator[Diagnosis]:
+    """The one after `python -m`."""
+    top_level = program.name.partition(".")[0]
     for package in case.packages:
-        if package.name in names and not package.found:
-            certain = package.name == names[0] and not (case.request.inventory or case.plan.left_out)
+        if package.name in (top_level, program.name) and not package.found:
+            basis = certain_if(package.name == top_level and not (case.request.inventory or case.plan.left_out))
             lines = [f"the job's Python finds no module named {package.name}"]
-            yield diagnosis(
-                "program-not-found", "command", certain_if(certain), lines, "correct the name, or install it"
-            )
+            yield diagnosis("program-not-found", "command", basis, lines, "correct the name, or install it")
 
 
 def _absent_from_own_package(program: Program) -> Iterator[Diagnosis]:
@@ -59,33 +56,60 @@ def _absent_from_own_package(program: Program) -> Iterator[Diagnosis]:
 
 
 def _missing_modules(case: Case, program: Program) -> Iterator[Diagnosis]:
-    """A module that the program imports whatever happens, and that its interpreter does not find."""
-    hosts: dict[str, list[str]] = {}
-    for rank in case.evidence.trials[0].ranks if case.evidence.trials else ():
-        for package in rank.packages:
-            hosts.setdefault(package.name, []).extend([rank.host] * (not package.found))
-    imports = [each for each in program.imports if each.certain and "." not in each.module and hosts.get(each.module)]
-    if not imports or (case.trial and {each.module for each in imports} <= {"torch", "horovod", "mpi4py"}):
+    """Modules that the program imports whatever happens, and that its interpreter does not find."""
+    lacking = _hosts_lacking(case)
+    imports = [each for each in program.imports if each.certain and "." not in each.module and each.module in lacking]
+    if not imports:
         return
-    first, remote = imports[0], case.plan.remote
-    lacking = hosts[first.module]
-    doubt = case.plan.left_out
-    on_own_path = program.changes_import_path and bool(first.after)
-    if on_own_path or first.module == "distutils":
-        doubt = "the program may put it on the path itself"
-    elif first.after:
-        doubt = case.plan.left_out or f"it comes after {first.after}"
-    elif case.request.inventory:
-        doubt = "it was looked for here, not on the inventory's host"
-    elif remote and not remote.passes("PATH") and remote.origin not in lacking:
-        doubt = f"{case.plan.launcher} may find another Python there than a login does"
-    lines = [
-        f"{first.place} imports {first.module}, which the job's Python does not find on {host_ranges(lacking)}",
-        f"Nor does it find {listed([each.module for each in imports[1:]])}." if imports[1:] else None,
-    ]
-    fix = f"install it for {program.interpreter[0] if program.interpreter else 'that Python'}, or activate the job's environment"
-    ranks = [rank.rank for rank in case.plan.ranks if rank.host in set(lacking)]
-    impact = Impact.NONE if on_own_path else Impact.STOPS
-    yield diagnosis(
-        "import-failed", "imports", CERTAIN, lines, fix, impact=impact, doubt=doubt, ranks=ranks, hosts=lacking
+    if case.trial and {each.module for each in imports} <= {"torch", "horovod", "mpi4py"}:
+        return  # the ranks import these themselves, and their failure is reported
+    yield _not_found(case, program, imports, lacking[imports[0].module])
+
+
+def _hosts_lacking(case: Case) -> dict[str, list[str]]:
+    """By package, as the first trial found."""
+    if not case.evidence.trials:
+        return {}
+    hosts: dict[str, list[str]] = {}
+    for rank in case.evidence.trials[0].ranks:
+        for package in rank.packages:
+            if not package.found:
+                hosts.setdefault(package.name, []).append(rank.host)
+    return hosts
+
+
+def _not_found(case: Case, program: Program, imports: Sequence[Import], hosts: Sequence[str]) -> Diagnosis:
+    first, *others = imports
+    lines = [f"{first.place} imports {first.module}, which the job's Python does not find on {host_ranges(hosts)}"]
+    if others:
+        lines.append(f"Nor does it find {listed([each.module for each in others])}.")
+    python = program.interpreter[0] if program.interpreter else "that Python"
+    lacking = set(hosts)
+    return diagnosis(
+        "import-failed",
+        "imports",
+        CERTAIN,
+        lines,
+        f"install it for {python}, or activate the job's environment",
+        impact=Impact.NONE if _may_be_on_own_path(program, first) else Impact.STOPS,
+        doubt=_doubt(case, program, first, hosts),
+        ranks=[rank.rank for rank in case.plan.ranks if rank.host in lacking],
+        hosts=hosts,
     )
+
+
+def _may_be_on_own_path(program: Program, missing: Import) -> bool:
+    return program.changes_import_path and bool(missing.after)
+
+
+def _doubt(case: Case, program: Program, missing: Import, hosts: Sequence[str]) -> str | None:
+    remote = case.plan.remote
+    if _may_be_on_own_path(program, missing) or missing.module == "distutils":  # setuptools supplies that one
+        return "the program may put it on the path itself"
+    if missing.after:
+        return case.plan.left_out or f"it comes after {missing.after}"
+    if case.request.inventory:
+        return "it was looked for here, not on the inventory's host"
+    if remote and not remote.passes("PATH") and remote.origin not in hosts:
+        return f"{case.plan.launcher} may find another Python there than a login does"
+    return case.plan.left_out

@@ -1,24 +1,23 @@
-"""Cause, not symptom: puts what was suspected beforehand together with how the ranks then failed."""
+"""Cause, not symptom: joins the way in which the ranks failed with what else is known.
 
-from collections.abc import Iterator
+A symptom is a crash or a hang in the trial. A cause, such as a dead link, is enough to keep the ranks apart.
+A risk, such as a small /dev/shm, is a warning until the ranks fail in a way that it explains.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from launchcheck.analysis.case import Case
-from launchcheck.analysis.culprits import lies_between_ranks
+from launchcheck.analysis.culprits import failed_to_communicate
 from launchcheck.analysis.relevance import doubt_about
 from launchcheck.model.enums import Device
 from launchcheck.model.stages import GROUP_STAGES, Stage
 from launchcheck.model.trial import Trial
-from launchcheck.rules.diagnosis import (
-    OBSERVED,
-    Citation,
-    Diagnosis,
-    Impact,
-)
+from launchcheck.rules.diagnosis import OBSERVED, Citation, Diagnosis, Impact
 from launchcheck.rules.memory import limits
 from launchcheck.rules.merge import across_hosts
-from launchcheck.rules.network import differences, hosts, isolation
-from launchcheck.rules.network import links as network
+from launchcheck.rules.network import differences, interfaces, isolation, links, master
+from launchcheck.rules.program import missing_on_hosts
 from launchcheck.rules.ranks import crashes, hangs
 
 # These say that the ranks did not get together, and not why.
@@ -36,81 +35,104 @@ _WORTH_ISOLATING = (
 )
 
 
-def sufficient_causes(case: Case) -> list[Diagnosis]:
-    """Each would by itself keep the ranks apart."""
-    return across_hosts([*hosts.suspects(case), *network.suspects(case)])
+def findings(case: Case) -> list[Diagnosis]:
+    symptoms, causes = _symptoms(case), _causes(case)
+    risks = across_hosts([*limits.risks(case), *differences.risks(case)])
+    trial = case.evidence.decisive_trial
+    if trial is None or not symptoms:
+        return [*causes, *risks]
+    first, *others = symptoms
+    if _is_explained(case, first, causes):
+        was_only_slow = first.code == "check-incomplete" and not trial.stalled
+        if not was_only_slow:
+            causes[0] = _confirmed(causes[0], _observed_if_stalled(case, trial, first))
+            symptoms = others
+    elif wants_isolation(case) and (case.can_pair_hosts or case.probe_device == Device.CUDA):
+        symptoms = [*isolation.narrowed_down(case, first), *others]
+    return [*causes, *_joined_with_risks(trial, symptoms, risks)]
+
+
+def wants_isolation(case: Case) -> bool:
+    """Whether the all-reduce failed for no known cause, so that smaller trials could find the part at fault."""
+    symptom = next(iter(_symptoms(case)), None)
+    if not (case.trial and symptom and symptom.code in _WORTH_ISOLATING):
+        return False
+    if symptom.stage not in case.trial.collective_stages or not case.plan.uses("torch"):
+        return False
+    return failed_to_communicate(case.trial) and not _is_explained(case, symptom, _causes(case))
 
 
 def _symptoms(case: Case) -> list[Diagnosis]:
     trial, lost = case.evidence.decisive_trial, {each.host for each in case.evidence.absences}
     if trial and any(rank.host in lost and rank.stage is None for rank in trial.ranks):
-        return []
+        return []  # the others only waited for a missing host, which has its own finding
     return [*crashes.findings(case), *hangs.findings(case)]
+
+
+def _causes(case: Case) -> list[Diagnosis]:
+    """The likeliest first. One that is only inferred becomes observed if the ranks then fail to meet."""
+    dead_links = list(links.dead_links(case))
+    found = [
+        *missing_on_hosts.missing_python(case),
+        *interfaces.names_on_loopback(case),
+        *dead_links,
+        *interfaces.wrong_interfaces(case),
+    ]
+    if not dead_links:
+        found += master.faults(case)
+    return across_hosts(found)
 
 
 def _is_explained(case: Case, symptom: Diagnosis, causes: list[Diagnosis]) -> bool:
     trial = case.evidence.decisive_trial
     if not (trial and causes and causes[0].impact is not Impact.NONE and symptom.code in _VAGUE):
         return False
-    return lies_between_ranks(trial) or (symptom.stage == Stage.START and causes[0].code == "program-not-found")
+    return failed_to_communicate(trial) or (symptom.stage == Stage.START and causes[0].code == "program-not-found")
 
 
-def wants_isolation(case: Case) -> bool:
-    symptom = next(iter(_symptoms(case)), None)
-    if not (case.trial and symptom and symptom.code in _WORTH_ISOLATING):
-        return False
-    if symptom.stage not in case.trial.collective_stages or not case.plan.uses("torch"):
-        return False
-    return lies_between_ranks(case.trial) and not _is_explained(case, symptom, sufficient_causes(case))
+def _observed_if_stalled(case: Case, trial: Trial, symptom: Diagnosis) -> Diagnosis:
+    """With a cause in view, a silent trial is a real hang, provided that the job would wait in the same stage."""
+    stage = next(iter(trial.collective_stages), Stage.START)
+    if trial.stalled and not doubt_about(case, trial, stage, ()):
+        return replace(symptom, basis=OBSERVED)
+    return symptom
 
 
-def findings(case: Case) -> Iterator[Diagnosis]:
-    symptoms, causes = _symptoms(case), sufficient_causes(case)
-    oddities = across_hosts([*limits.suspects(case), *differences.suspects(case)])
-    trial = case.evidence.decisive_trial
-    if symptoms and trial and _is_explained(case, symptoms[0], causes):
-        symptom = symptoms.pop(0)
-        if symptom.code == "check-incomplete" and not trial.stalled:
-            symptoms.insert(0, symptom)
+def _joined_with_risks(trial: Trial, symptoms: Sequence[Diagnosis], risks: Sequence[Diagnosis]) -> Iterator[Diagnosis]:
+    """Each symptom takes in the first risk that bears on it. The other risks follow as they are."""
+    remaining = list(risks)
+    for symptom in symptoms:
+        risk = next((each for each in remaining if _bears_on(each, symptom)), None)
+        if risk is None or not symptom.stops_the_job:
+            yield symptom
+            continue
+        remaining.remove(risk)
+        if risk.code == symptom.code or (symptom.code in _VAGUE and failed_to_communicate(trial)):
+            yield _confirmed(risk, symptom)
         else:
-            if trial.stalled and not doubt_about(case, trial, _waited_in(trial), ()):
-                symptom = replace(symptom, basis=OBSERVED)
-            causes[0] = _confirmed(causes[0], symptom)
-    elif symptoms and wants_isolation(case) and (case.can_pair_hosts or case.probe_device == Device.CUDA):
-        symptoms[:1] = isolation.refined(case, symptoms[0])
-    for position, symptom in enumerate(symptoms):
-        oddity = next((each for each in oddities if _goes_with(each, symptom)), None)
-        if oddity and symptom.stops_the_job:
-            oddities.remove(oddity)
-            is_cause = oddity.code == symptom.code or bool(
-                trial and lies_between_ranks(trial) and symptom.code in _VAGUE
-            )
-            both = replace(symptom, details=(*symptom.details, Citation("", oddity)))
-            symptoms[position] = _confirmed(oddity, symptom) if is_cause else both
-    yield from (*causes, *symptoms, *oddities)
+            yield replace(symptom, details=(*symptom.details, Citation("", risk)))
+    yield from remaining
 
 
-def _waited_in(trial: Trial) -> Stage:
-    """The stage that the ranks were in, or never came to."""
-    return next(iter(trial.collective_stages), Stage.START)
-
-
-def _goes_with(oddity: Diagnosis, symptom: Diagnosis) -> bool:
-    if oddity.impact is Impact.NONE:
+def _bears_on(risk: Diagnosis, symptom: Diagnosis) -> bool:
+    if risk.impact is Impact.NONE:
         return False
-    if oddity.code == symptom.code:
+    if risk.code == symptom.code:
         return True
-    if oddity.code == "hosts-differ":
-        # Where the pairs have named no single host, another torch or NCCL is the likeliest cause.
-        unplaced = (
-            symptom.stage in GROUP_STAGES and (not symptom.ranks or len(symptom.hosts) > 1) and symptom.code in _VAGUE
-        )
-        other_build = "torch" in oddity.differs_in or "NCCL" in oddity.differs_in
-        return set(oddity.hosts) == set(symptom.hosts) or (
-            unplaced and other_build and (symptom.check != "pairs" or set(oddity.hosts) < set(symptom.hosts))
-        )
-    switch = "NCCL_SHM_DISABLE" if oddity.code == "shm-too-small" else "NCCL_IB_DISABLE"
-    return switch in dict(symptom.workaround) and not set(oddity.hosts).isdisjoint(symptom.hosts)
+    if risk.code == "hosts-differ":
+        return set(risk.hosts) == set(symptom.hosts) or _is_likely_a_version_clash(risk, symptom)
+    switch = "NCCL_SHM_DISABLE" if risk.code == "shm-too-small" else "NCCL_IB_DISABLE"
+    return switch in dict(symptom.workaround) and not set(risk.hosts).isdisjoint(symptom.hosts)
+
+
+def _is_likely_a_version_clash(difference: Diagnosis, symptom: Diagnosis) -> bool:
+    """Where a collective fails and no single host is to blame, another torch or NCCL is the likeliest cause."""
+    if "torch" not in difference.differs_in and "NCCL" not in difference.differs_in:
+        return False
+    blames_one_host = symptom.ranks and len(symptom.hosts) <= 1
+    if blames_one_host or symptom.stage not in GROUP_STAGES or symptom.code not in _VAGUE:
+        return False
+    return symptom.check != "pairs" or set(difference.hosts) < set(symptom.hosts)
 
 
 def _confirmed(cause: Diagnosis, symptom: Diagnosis) -> Diagnosis:

@@ -12,14 +12,15 @@ from launchcheck.model.trial import Trial
 from launchcheck.model.words import count
 from launchcheck.rules.stage_check import stage_check
 
-_NAMES = {"nccl": "NCCL", "gloo": "Gloo", "horovod": "Horovod", "mpi": "MPI"}
+_NAMES = {"nccl": "NCCL", "gloo": "Gloo", Stage.HOROVOD: "Horovod", Stage.MPI: "MPI"}
 
 
 def collective_check(case: Case, stage: Stage, detail: Callable[[Trial], str]) -> Check:
-    unwanted = "NCCL needs a GPU for each rank"
-    if stage == collective_stage(case, stage):
+    """The check keeps its name where Horovod or MPI ran in place of torch's `stage`."""
+    actual, unwanted = collective_stage(case, stage), "NCCL needs a GPU for each rank"
+    if actual == stage:
         unwanted = why_no_torch_group(case.plan) or unwanted
-    return replace(stage_check(case, collective_stage(case, stage), detail, unwanted), name=stage.info.check)
+    return replace(stage_check(case, actual, detail, unwanted), name=stage.info.check)
 
 
 def checks(case: Case) -> Iterator[Check]:

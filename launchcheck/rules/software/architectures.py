@@ -1,33 +1,25 @@
 """Will torch and the job's CUDA extensions run on these GPUs, under this driver?"""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from launchcheck.analysis.case import Assignment, Case
+from launchcheck.analysis.case import Case
+from launchcheck.analysis.gpu_code import GpuKind, code_share, driver_cuda, gpu_kinds
 from launchcheck.catalog import cuda
 from launchcheck.model.enums import CheckStatus, Device
 from launchcheck.model.measurements import Library, Package, TorchBuild
-from launchcheck.model.node import Gpu, NodeFacts
 from launchcheck.model.report import Check
 from launchcheck.model.stages import Stage
 from launchcheck.model.words import listed
-from launchcheck.rules.diagnosis import (
-    Diagnosis,
-    Impact,
-    Line,
-    certain_if,
-    diagnosis,
-    fact,
-)
+from launchcheck.rules.diagnosis import Diagnosis, Impact, Line, certain_if, diagnosis, fact
+from launchcheck.rules.software.old_driver import driver_too_old
 
 _MOSTLY_MISSING = 0.25  # some kernels are meant for one GPU only, so a small gap is no fault
 
 
 def checks(case: Case) -> Iterator[Check]:
-    torch = case.evidence.torch
-    gpus = [assignment.gpu for assignments in case.assignments.values() for assignment in assignments if assignment.gpu]
-    extensions = [package.name for package in case.packages if any(library.gpu_code for library in package.libraries)]
-    names = (["torch"] if torch and torch.targets else []) + extensions
+    gpus, names = case.assigned_gpus, _packages_with_gpu_code(case)
     unknown = [gpu.name or f"GPU {gpu.index}" for gpu in gpus if gpu.capability is None]
     if case.device == Device.CPU:
         yield Check("software", CheckStatus.SKIPPED, "the job has no GPUs")
@@ -36,148 +28,115 @@ def checks(case: Case) -> Iterator[Check]:
     elif not names or not gpus:
         yield Check("software", CheckStatus.SKIPPED, "no GPU code of the job's was read")
     else:
-        capabilities = sorted({f"sm_{gpu.capability}" for gpu in gpus})
+        capabilities, (node, _) = sorted({f"sm_{gpu.capability}" for gpu in gpus}), case.hosts[0]
         yield Check(
-            "software",
-            CheckStatus.PASS,
-            f"{listed(names)} can run on {listed(capabilities)} with driver {case.hosts[0][0].driver}",
+            "software", CheckStatus.PASS, f"{listed(names)} can run on {listed(capabilities)} with driver {node.driver}"
         )
+
+
+def _packages_with_gpu_code(case: Case) -> list[str]:
+    torch = case.evidence.torch
+    extensions = [package.name for package in case.packages if _gpu_libraries(package)]
+    return ["torch", *extensions] if torch and torch.targets else extensions
+
+
+def _gpu_libraries(package: Package) -> list[Library]:
+    return [library for library in package.libraries if library.gpu_code]
 
 
 def findings(case: Case) -> Iterator[Diagnosis]:
     torch = case.evidence.torch
-    if case.device == Device.CUDA and torch and not torch.cuda and not torch.hip:
-        lines = [
-            f"torch {torch.version} was built without CUDA, and GPUs are expected",
-            f"They are expected because of: {case.gpu_reason}.",
-        ]
-        fix = "install a CUDA build of torch in the job's environment\nlaunchcheck --device cpu, if the job is to run on the CPU"
-        if case.plan.uses("torch"):
-            basis = certain_if(not (case.request.inventory or case.leaves_gpus_alone))
-            yield diagnosis("no-visible-gpu", "software", basis, lines, fix, hosts=case.plan.hosts)
+    kernels_ran = bool(case.trial and case.trial.passed(Stage.KERNEL))
     for assignments in case.assignments.values():
-        node = assignments[0].node
-        kernels_ran = bool(case.trial and case.trial.passed(Stage.KERNEL))
         if torch and torch.cuda and not kernels_ran:
             used = case.plan.uses("torch") and not case.leaves_gpus_alone
-            yield from _old_driver(case, node, f"torch {torch.version}", torch.cuda, used)
-        for gpu in {
-            assignment.gpu.capability: assignment.gpu
-            for assignment in assignments
-            if assignment.gpu and assignment.gpu.capability
-        }.values():
+            yield from driver_too_old(case, assignments[0].node, f"torch {torch.version}", torch.cuda, used)
+        for kind in gpu_kinds(assignments):
             if torch and torch.targets:
-                yield from _torch_on(case, assignments, gpu, torch, kernels_ran)
+                yield from _torch_on(case, kind, torch, kernels_ran)
             for package in case.packages:
-                yield from _extension_on(case, assignments, gpu, package)
+                yield from _extension_on(case, kind, package)
 
 
-def _driver_cuda(case: Case, node: NodeFacts) -> tuple[cuda.Version | None, bool]:
-    """The newest CUDA that the driver runs, and whether a forward-compatibility package is ruled out."""
-    view = case.driver_view(node.host)
-    code = (view and view.cuda) or node.driver_cuda
-    if code:
-        return (code // 1000, code % 1000 // 10), bool(view and view.cuda) or "compat" not in case.plan.env.get(
-            "LD_LIBRARY_PATH", ""
-        )
-    consumer = all(any(word in (gpu.name or "") for word in ("GeForce", "TITAN")) for gpu in node.gpus)
-    return cuda.cuda_of_driver(node.driver or ""), consumer
-
-
-def _old_driver(case: Case, node: NodeFacts, what: str, built_with: str, used: bool) -> Iterator[Diagnosis]:
-    (offered, sure), wanted = _driver_cuda(case, node), cuda.version(built_with)
-    if offered and wanted and not cuda.driver_runs(offered, wanted):
-        lines: list[Line] = [
-            fact(
-                "driver {driver} on {hosts} is too old for {what}, which needs CUDA {cuda}",
-                driver=node.driver,
-                what=what,
-                cuda=built_with,
-            ),
-            f"The driver runs CUDA {offered[0]}.x and older."
-            if offered[0] >= 11
-            else f"The driver runs CUDA {cuda.dotted(offered)} and older.",
-        ]
-        fix = f"install a build for CUDA {cuda.dotted(offered)}\nupdate the driver to {cuda.driver_needed(wanted)} or later"
-        doubt = None if sure else "a cuda-compat package on that host could make up for it"
-        yield diagnosis("driver-too-old", "software", certain_if(used), lines, fix, doubt=doubt, hosts=[node.host])
-
-
-def _on_cards_like(case: Case, assignments: Sequence[Assignment], gpu: Gpu) -> tuple[list[int], bool]:
-    """The ranks on GPUs of this capability, and whether the job is sure to use one."""
-    ranks = [
-        assignment.rank.rank
-        for assignment in assignments
-        if assignment.gpu and assignment.gpu.capability == gpu.capability
-    ]
-    return ranks, case.is_sure_to_use(
-        assignments, [other.index for other in assignments[0].node.gpus if other.capability == gpu.capability]
-    )
-
-
-def _torch_on(
-    case: Case, assignments: Sequence[Assignment], gpu: Gpu, torch: TorchBuild, kernels_ran: bool
-) -> Iterator[Diagnosis]:
-    capability, host = gpu.capability or 0, assignments[0].node.host
-    usable = [target for target in torch.targets if cuda.runs_on(target, capability)]
+def _torch_on(case: Case, kind: GpuKind, torch: TorchBuild, kernels_ran: bool) -> Iterator[Diagnosis]:
+    usable = [target for target in torch.targets if cuda.runs_on(target, kind.capability)]
     if any(target.startswith("sm") for target in usable):
         return
-    ranks, sure = _on_cards_like(case, assignments, gpu)
     lines = [
-        _lacks_code(f"torch {torch.version}", "no machine" if usable else "no", gpu),
+        _lacks_code(f"torch {torch.version}", "no machine" if usable else "no", kind),
         f"It was built with CUDA {torch.cuda} for {' '.join(torch.targets)}.",
         f"The driver will compile {usable[-1]} at the first start, which can take many minutes." if usable else None,
     ]
-    fix = f"install a torch build for sm_{capability}: one with {cuda.cuda_for_gpu(capability)}"
-    basis = certain_if(sure and not kernels_ran and case.plan.uses("torch"))
+    fix = f"install a torch build for sm_{kind.capability}: one with {cuda.cuda_for_gpu(kind.capability)}"
+    basis = certain_if(kind.is_surely_used(case) and not kernels_ran and case.plan.uses("torch"))
     impact = Impact.HARMS if usable else Impact.STOPS
-    yield diagnosis("arch-unsupported", "software", basis, lines, fix, impact=impact, ranks=ranks, hosts=[host])
+    yield diagnosis(
+        "arch-unsupported", "software", basis, lines, fix, impact=impact, ranks=kind.ranks, hosts=[kind.node.host]
+    )
 
 
-def _lacks_code(name: str, amount: str, gpu: Gpu) -> Line:
+def _lacks_code(name: str, amount: str, kind: GpuKind) -> Line:
     template = "{name} has {amount} code for {gpu} (sm_{capability}) on {hosts}"
-    return fact(template, name=name, amount=amount, gpu=gpu.name, capability=gpu.capability)
+    return fact(template, name=name, amount=amount, gpu=kind.name, capability=kind.capability)
 
 
-def _share(library: Library, capability: int, prefix: str = "") -> float:
-    """The part of its GPU code, by size, that has a form for this GPU."""
-    usable = [
-        code
-        for code in library.gpu_code
-        if any(target.startswith(prefix) and cuda.runs_on(target, capability) for target in code.targets)
-    ]
-    return sum(code.size_bytes for code in usable) / max(1, sum(code.size_bytes for code in library.gpu_code))
+class _Extension(NamedTuple):
+    package: str
+    library: Library  # a package may hold one for each kind of GPU, so this is its best for the GPU in question
+    surely_loaded: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.package} ({os.path.basename(self.library.path)})"
+
+    def rebuild_for(self, capability: int) -> str:
+        return f'rebuild {self.package} with TORCH_CUDA_ARCH_LIST="{capability // 10}.{capability % 10}"'
 
 
-def _extension_on(case: Case, assignments: Sequence[Assignment], gpu: Gpu, package: Package) -> Iterator[Diagnosis]:
-    """A package may hold one library for each kind of GPU, so its best one counts."""
-    capability, node = gpu.capability or 0, assignments[0].node
-    libraries = [library for library in package.libraries if library.gpu_code]
+def _extension_on(case: Case, kind: GpuKind, package: Package) -> Iterator[Diagnosis]:
+    libraries = _gpu_libraries(package)
     if not libraries:
         return
-    best = max(libraries, key=lambda library: (_share(library, capability), _share(library, capability, "sm")))
-    ranks, sure = _on_cards_like(case, assignments, gpu)
-    # An optional library can stop the job only by failing to load, and the probe loads it.
-    is_needed = package.needed_files is None or any(each.path in package.needed_files for each in libraries)
-    used = is_needed and case.surely_imports(package.name) and not case.leaves_gpus_alone
-    name = f"{package.name} ({os.path.basename(best.path)})"
-    rebuild = f'rebuild {package.name} with TORCH_CUDA_ARCH_LIST="{capability // 10}.{capability % 10}"'
-    offered, sure_of_driver = _driver_cuda(case, node)
-    share = _share(best, capability)
-    if share < _MOSTLY_MISSING:
-        targets = sorted({target for code in best.gpu_code for target in code.targets})
-        lines = [
-            _lacks_code(name, "little" if share else "no", gpu),
-            f"{best.path} was built for {' '.join(targets)}.",
-        ]
-        basis = certain_if(sure and used and not share)
-        yield diagnosis("arch-unsupported", "software", basis, lines, rebuild, ranks=ranks, hosts=[node.host])
-    elif not _share(best, capability, "sm") and best.ptx_isa and offered and cuda.cuda_of_ptx(best.ptx_isa) > offered:
-        lines = [
-            fact("driver {driver} on {hosts} cannot compile the PTX of {name}", driver=node.driver, name=name),
-            f"For sm_{capability} it has only PTX from CUDA {cuda.dotted(cuda.cuda_of_ptx(best.ptx_isa))}, and the driver reads CUDA {cuda.dotted(offered)}.",
-        ]
-        basis, fixes = certain_if(sure and used and sure_of_driver), [rebuild, "update the driver"]
-        yield diagnosis("driver-too-old", "software", basis, lines, fixes, ranks=ranks, hosts=[node.host])
+    best = max(libraries, key=lambda library: code_share(library, kind.capability))
+    extension = _Extension(package.name, best, _is_surely_loaded(case, package))
+    share = code_share(best, kind.capability)
+    if share.any_form < _MOSTLY_MISSING:
+        yield _built_for_other_gpus(case, kind, extension, has_some=share.any_form > 0)
+    elif not share.machine_code and (found := _ptx_too_new(case, kind, extension)):
+        yield found
     elif best.cuda and len({library.cuda for library in libraries}) == 1:
-        yield from _old_driver(case, node, name, best.cuda, used)
+        yield from driver_too_old(case, kind.node, extension.name, best.cuda, extension.surely_loaded)
+
+
+def _is_surely_loaded(case: Case, package: Package) -> bool:
+    """An optional library can stop the job only by failing to load, and the probe loads it."""
+    needed = package.needed_files
+    is_needed = needed is None or any(library.path in needed for library in _gpu_libraries(package))
+    return is_needed and case.surely_imports(package.name) and not case.leaves_gpus_alone
+
+
+def _built_for_other_gpus(case: Case, kind: GpuKind, extension: _Extension, has_some: bool) -> Diagnosis:
+    targets = sorted({target for code in extension.library.gpu_code for target in code.targets})
+    lines = [
+        _lacks_code(extension.name, "little" if has_some else "no", kind),
+        f"{extension.library.path} was built for {' '.join(targets)}.",
+    ]
+    basis = certain_if(kind.is_surely_used(case) and extension.surely_loaded and not has_some)
+    fix = extension.rebuild_for(kind.capability)
+    return diagnosis("arch-unsupported", "software", basis, lines, fix, ranks=kind.ranks, hosts=[kind.node.host])
+
+
+def _ptx_too_new(case: Case, kind: GpuKind, extension: _Extension) -> Diagnosis | None:
+    driver, ptx_isa = driver_cuda(case, kind.node), extension.library.ptx_isa
+    if not (ptx_isa and driver.newest) or cuda.cuda_of_ptx(ptx_isa) <= driver.newest:
+        return None
+    needed, offered = cuda.dotted(cuda.cuda_of_ptx(ptx_isa)), cuda.dotted(driver.newest)
+    lines: list[Line] = [
+        fact(
+            "driver {driver} on {hosts} cannot compile the PTX of {name}", driver=kind.node.driver, name=extension.name
+        ),
+        f"For sm_{kind.capability} it has only PTX from CUDA {needed}, and the driver reads CUDA {offered}.",
+    ]
+    basis = certain_if(kind.is_surely_used(case) and extension.surely_loaded and driver.certain)
+    fixes = [extension.rebuild_for(kind.capability), "update the driver"]
+    return diagnosis("driver-too-old", "software", basis, lines, fixes, ranks=kind.ranks, hosts=[kind.node.host])

@@ -10,13 +10,7 @@ from launchcheck.model.report import Check
 from launchcheck.model.stages import Stage
 from launchcheck.model.trial import RankResult, Trial
 from launchcheck.model.words import numbered
-from launchcheck.rules.diagnosis import (
-    OBSERVED,
-    Diagnosis,
-    Impact,
-    diagnosis,
-    incomplete,
-)
+from launchcheck.rules.diagnosis import OBSERVED, Diagnosis, Impact, diagnosis, incomplete
 from launchcheck.rules.software.builds import rebuild_command
 from launchcheck.rules.stage_check import stage_check
 
@@ -63,20 +57,24 @@ def findings(case: Case) -> Iterator[Diagnosis]:
         yield diagnosis("horovod-build-missing", "horovod", OBSERVED, lines, fix, impact=Impact.HARMS)
 
 
-def _misplaced(case: Case, trial: Trial, stage: Stage, name: str, rebuild: str) -> Iterator[Diagnosis]:
-    def is_off(result: RankResult, seen: Membership) -> bool:
+def _disagreeing(case: Case, trial: Trial, stage: Stage) -> Iterator[tuple[RankResult, Membership]]:
+    """The ranks to which Horovod or MPI gave another rank, size or local rank than the plan has."""
+    for result in trial.ranks:
+        seen = result.horovod if stage == Stage.HOROVOD else result.mpi
+        if seen is None:
+            continue
         planned = case.plan.ranks[min(result.rank, len(case.plan.ranks) - 1)]
-        return (seen.rank, seen.size) != (result.rank, len(trial.ranks)) or seen.local_rank not in (
-            None,
-            planned.local_rank,
-        )
+        local_rank_differs = seen.local_rank not in (None, planned.local_rank)
+        if seen.rank != result.rank or seen.size != len(trial.ranks) or local_rank_differs:
+            yield result, seen
 
-    off = [(result, getattr(result, stage)) for result in trial.ranks if getattr(result, stage)]
-    off = [(result, seen) for result, seen in off if is_off(result, seen)]
-    if not off:
+
+def _misplaced(case: Case, trial: Trial, stage: Stage, name: str, rebuild: str) -> Iterator[Diagnosis]:
+    disagreeing = list(_disagreeing(case, trial, stage))
+    if not disagreeing:
         return
-    result, seen = off[-1]
-    ranks = [result.rank for result, _ in off]
+    result, seen = disagreeing[-1]
+    ranks = [result.rank for result, _ in disagreeing]
     if seen.size != 1 or len(trial.ranks) == 1:
         lines = [f"{name} numbers {numbered('rank', ranks)} otherwise than launchcheck planned"]
         yield incomplete(stage, lines, f"put launchcheck inside, as in: {case.plan.launcher} … launchcheck python …")

@@ -1,0 +1,48 @@
+"""Under Slurm, Lightning starts no process itself, and expects a task for each device. Source: its SLURMEnvironment."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from launchcheck.analysis.case import Case
+from launchcheck.analysis.uses import first_use
+from launchcheck.model.plan import Plan
+from launchcheck.model.program import TrainerSize, UseKind
+from launchcheck.model.words import count
+from launchcheck.rules.diagnosis import Diagnosis, certain_if, diagnosis
+
+
+def findings(case: Case) -> Iterator[Diagnosis]:
+    plan = case.plan
+    use = first_use(plan.program, UseKind.TRAINER)
+    if use is None or use.trainer is None or not plan.ranks or not _relies_on_slurm(case):
+        return
+    tasks = Counter(rank.host for rank in plan.ranks)
+    started = TrainerSize(devices=max(tasks.values()), hosts=len(tasks))
+    wanted = TrainerSize(use.trainer.devices or started.devices, use.trainer.hosts or started.hosts)
+    if wanted == started:
+        return
+    layout = f"{count(started.devices, 'task')} on each of {count(started.hosts, 'host')}"
+    lines = [
+        f"{use.place} gives Lightning {_arguments(use.trainer)}, and Slurm starts {layout}",
+        "Under Slurm, Lightning starts no process by itself.",
+    ]
+    fix = f"srun --nodes={wanted.hosts} --ntasks-per-node={wanted.devices} …\n{_arguments(started)}"
+    too_few = wanted.devices * wanted.hosts > len(plan.ranks)
+    basis = certain_if(use.certain and too_few and not (_is_alone_in_a_batch_script(plan) or plan.layout_guessed))
+    yield diagnosis("not-enough-slots", "program", basis, lines, fix)
+
+
+def _relies_on_slurm(case: Case) -> bool:
+    """Lightning takes these two job names for an interactive session, where it does start its own processes."""
+    if case.plan.env.get("SLURM_JOB_NAME") in ("bash", "interactive") or case.evidence.absent:
+        return False
+    return case.plan.traits.is_scheduler or _is_alone_in_a_batch_script(case.plan)
+
+
+def _is_alone_in_a_batch_script(plan: Plan) -> bool:
+    return plan.traits.is_plain_python and not plan.task_of and "SLURM_NTASKS" in plan.env
+
+
+def _arguments(trainer: TrainerSize) -> str:
+    given = {"devices": trainer.devices, "num_nodes": trainer.hosts}
+    return ", ".join(f"{name}={value}" for name, value in given.items() if value)

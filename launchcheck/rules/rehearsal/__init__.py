@@ -1,0 +1,1 @@
+"""Rules for what the real program did in its first steps, under --rehearse."""

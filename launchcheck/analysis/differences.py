@@ -8,6 +8,7 @@ from launchcheck.analysis.interfaces import choice_on
 from launchcheck.model.enums import Device, Purpose
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import Rank
+from launchcheck.model.trial import RankResult
 from launchcheck.model.words import listed, size
 
 MEMLOCK = "the limit on locked memory"
@@ -66,14 +67,11 @@ def _values_by_subject(case: Case) -> dict[str, dict[str, str]]:
 def _software(case: Case) -> dict[str, dict[str, str]]:
     """By host. What the job's ranks loaded takes the place of what the inspection found."""
     found: dict[str, dict[str, str]] = {}
-    trials = [trial for trial in case.evidence.trials if trial.purpose in (Purpose.INSPECT, Purpose.JOB)]
-    for rank in (rank for trial in trials for rank in {each.host: each for each in trial.ranks}.values()):
-        loaded = {
-            "Python": rank.python,
-            "torch": rank.torch and rank.torch.version,
-            "NCCL": rank.torch and rank.torch.nccl,
-        }
-        found.setdefault(rank.host, {}).update(rank.versions | {name: value for name, value in loaded.items() if value})
+    for trial in case.evidence.trials:
+        if trial.purpose in (Purpose.INSPECT, Purpose.JOB):
+            one_rank_a_host = {rank.host: rank for rank in trial.ranks}
+            for host, rank in one_rank_a_host.items():
+                found.setdefault(host, {}).update(_versions(rank))
     matters = {
         "torch": case.plan.uses("torch"),
         "NCCL": case.device == Device.CUDA,
@@ -82,6 +80,13 @@ def _software(case: Case) -> dict[str, dict[str, str]]:
     return {
         host: {name: value for name, value in own.items() if matters.get(name, True)} for host, own in found.items()
     }
+
+
+def _versions(rank: RankResult) -> dict[str, str]:
+    loaded = {"Python": rank.python}
+    if rank.torch:
+        loaded |= {"torch": rank.torch.version, "NCCL": rank.torch.nccl}
+    return rank.versions | {name: value for name, value in loaded.items() if value}
 
 
 def _program_file(case: Case, node: NodeFacts) -> dict[str, str]:

@@ -12,7 +12,7 @@ from launchcheck.model.node import Interface, NodeFacts
 from launchcheck.model.plan import UNKNOWN, Rank
 
 NCCL, GLOO = "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"
-_LAST_RESORTS = ("docker", "lo", "virbr")
+_LAST_RESORTS = ("docker", "lo", "virbr")  # beginnings of names, the worst last
 _MOST_ALTERNATIVES = 6
 
 
@@ -71,17 +71,19 @@ def stated_choices(case: Case, node: NodeFacts, rank: Rank) -> Iterator[Choice]:
             yield Choice(_selected(variable, value, interfaces), f"{variable}={value}", binds, variable)
 
 
+def _penalty(interface: Interface) -> int:
+    """0 for any but a last resort."""
+    return next((place for place, prefix in enumerate(_LAST_RESORTS, 1) if interface.name.startswith(prefix)), 0)
+
+
 def _by_default(case: Case, node: NodeFacts) -> Choice:
     interfaces, variable = node.interfaces or (), obeyed_variable(case)
-    usual = sorted(
-        (interface for interface in interfaces if interface.addresses),
-        key=lambda interface: [interface.name.startswith(prefix) for prefix in reversed(_LAST_RESORTS)],
-    )
+    usual = sorted((each for each in interfaces if each.addresses), key=_penalty)
     if variable == NCCL:
         infiniband = [each for each in usual if each.name.startswith("ib")]
         return Choice((infiniband or usual)[:1], "NCCL's own choice", binds=True)
     named = [each for each in interfaces if node.name_address in each.addresses and not each.is_loopback]
-    return Choice((named or usual)[:1], "the address of the host's name", bool(named) and variable == GLOO)
+    return Choice((named or usual)[:1], "the address of the host's name", binds=bool(named) and variable == GLOO)
 
 
 def choice_on(case: Case, node: NodeFacts, rank: Rank) -> Choice:

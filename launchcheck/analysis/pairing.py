@@ -73,15 +73,20 @@ class Pairing(Generic[Member]):
                         break
 
     def _untried_round(self) -> list[tuple[Member, Member]]:
-        """The next round of a round-robin tournament."""
-        members = self._members
-        seats = len(members) + len(members) % 2 - 1
-        for turn in range(seats):
-            places = [
-                (turn, seats),
-                *(((turn + step) % seats, (turn - step) % seats) for step in range(1, seats // 2 + 1)),
-            ]
-            pairs = [(members[one], members[other]) for one, other in map(sorted, places) if other < len(members)]
+        for pairs in _round_robin(self._members):
             if untried := [pair for pair in pairs if frozenset(pair) not in self._tries]:
                 return untried
         return []
+
+
+def _round_robin(members: Sequence[Member]) -> Iterator[list[tuple[Member, Member]]]:
+    """Rounds in which each member meets each other once, by the circle method.
+
+    An odd number of members stand in a circle. Each in turn meets the one outside it, or sits out if there is none,
+    and the rest pair off across the circle.
+    """
+    circle = len(members) if len(members) % 2 else len(members) - 1
+    for turn in range(circle):
+        across = [((turn + step) % circle, (turn - step) % circle) for step in range(1, circle // 2 + 1)]
+        indexes = map(sorted, [(turn, circle), *across])
+        yield [(members[one], members[other]) for one, other in indexes if other < len(members)]

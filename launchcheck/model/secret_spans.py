@@ -125,22 +125,26 @@ def _inside(text: str, span: Span) -> Span:
 
 
 def _in_urls(text: str) -> Iterator[Span]:
-    """People leave / and @ in a password unescaped, so it runs to the last @."""
     for match in re.finditer(r"""://((?:(?!://)[^\s"'<>])+)""", text):
-        rest, start = match.group(1), match.start(1)
-        first = re.split("[/@]", rest, maxsplit=1)[0]
-        user, colon, after = first.partition(":")
-        is_authority = "@" in rest.partition("/")[0]
-        is_port = after.isdigit() and ("." in user or user == "localhost")
-        end = rest.partition("@sha256:")[0].rfind("@")
-        if end < 0 or user.startswith("["):
-            continue
-        if is_authority and not colon:
-            scheme = text[max(0, match.start() - 10) : match.start()]
-            if user != "git" and not scheme.endswith(_PLAIN_USERS):
-                yield start, start + (end if ":" in rest[:end] else rest.partition("/")[0].rfind("@"))
-        elif colon and (is_authority or not is_port):
-            yield start, start + end
+        scheme = text[max(0, match.start() - 10) : match.start()]
+        length = _credentials_length(scheme, match.group(1))
+        if length is not None:
+            yield match.start(1), match.start(1) + length
+
+
+def _credentials_length(scheme: str, rest: str) -> Optional[int]:
+    """`rest` follows the ://. People leave / and @ in a password unescaped, so it runs to the last @."""
+    last_at = rest.partition("@sha256:")[0].rfind("@")  # an image's digest is no part of it
+    if last_at < 0 or rest.startswith("["):
+        return None
+    authority = rest.partition("/")[0]
+    user, colon, password = authority.partition("@")[0].partition(":")
+    if colon:
+        is_host_and_port = password.isdigit() and ("." in user or user == "localhost")
+        return last_at if "@" in authority or not is_host_and_port else None
+    if "@" not in authority or user == "git" or scheme.endswith(_PLAIN_USERS):
+        return None
+    return last_at if ":" in rest[:last_at] else authority.rfind("@")  # a token in place of the user
 
 
 def _after_login(text: str) -> Iterator[Span]:

@@ -1,11 +1,16 @@
 """The tables that the Markdown and the HTML report share, as plain text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from launchcheck.model.report import Report
 from launchcheck.model.words import host_ranges, listed, size
 
-Table = tuple[str, tuple[str, ...], list[tuple[str, ...]]]  # title, headings, rows
+
+class Table(NamedTuple):
+    title: str
+    headings: tuple[str, ...]
+    rows: Sequence[tuple[str, ...]]
 
 
 def _hosts(report: Report) -> list[tuple[str, ...]]:
@@ -22,14 +27,11 @@ def tables(report: Report) -> Iterator[Table]:
         (size(row.bytes), f"{row.latency_us:.0f}", f"{row.algbw_gbps:.3g}", f"{row.busbw_gbps:.3g}")
         for row in report.bandwidth
     ]
-    every: list[Table] = [
-        (
-            "Checks",
-            ("check", "status", "detail"),
-            [(check.name, check.status, check.detail) for check in report.checks],
-        ),
-        ("Bandwidth", ("size", "time, µs", "algbw, GB/s", "busbw, GB/s"), list(bandwidth)),
-        ("Hosts", ("hosts", "GPUs", "driver", "CPU"), _hosts(report)),
-        ("Variables", ("name", "value"), sorted(report.evidence.plan.env.items())),
+    checks = [(check.name, check.status, check.detail) for check in report.checks]
+    every = [
+        Table("Checks", ("check", "status", "detail"), checks),
+        Table("Bandwidth", ("size", "time, µs", "algbw, GB/s", "busbw, GB/s"), bandwidth),
+        Table("Hosts", ("hosts", "GPUs", "driver", "CPU"), _hosts(report)),
+        Table("Variables", ("name", "value"), sorted(report.evidence.plan.env.items())),
     ]
-    return (table for table in every if table[2])
+    return (table for table in every if table.rows)

@@ -3,7 +3,7 @@
 import re
 from typing import Iterable, Iterator, List, Optional, Tuple
 
-from launchcheck.model.secret_names import ALWAYS, IF_RANDOM, is_secret, looks_random, secrecy
+from launchcheck.model.secret_names import Secrecy, is_secret, looks_random, secrecy
 
 Span = Tuple[int, int]
 
@@ -80,14 +80,14 @@ def _named(text: str) -> Iterator[Span]:
                 done = header.end()
                 yield header.span(1)
                 continue
-        if _may_be_a_sentence(name, kind, separator.group(), separator.lastgroup):
-            kind = IF_RANDOM
+        if _may_be_a_sentence(name, separator.group(), separator.lastgroup):
+            kind = Secrecy.IF_RANDOM
         for span in _values(text, separator.end(), kind, name, separator.lastgroup == "space"):
             done = span[1]
             yield span
 
 
-def _may_be_a_sentence(name: str, kind: str, separator: str, form: Optional[str]) -> bool:
+def _may_be_a_sentence(name: str, separator: str, form: Optional[str]) -> bool:
     """As in "unexpected token: foo" or "the password is wrong"."""
     if name.startswith("-"):
         return False
@@ -98,11 +98,11 @@ def _may_be_a_sentence(name: str, kind: str, separator: str, form: Optional[str]
     return "," in separator and not name.isupper()
 
 
-def _values(text: str, position: int, kind: str, name: str, after_space: bool) -> Iterator[Span]:
+def _values(text: str, position: int, kind: Secrecy, name: str, after_space: bool) -> Iterator[Span]:
     """A flag may take several."""
     while True:
         # Most doubtful values are harmless and are then searched for names, so only their start is looked at.
-        value = re.compile(_VALUE).match(text, position, position + 200 if kind == IF_RANDOM else len(text))
+        value = re.compile(_VALUE).match(text, position, position + 200 if kind == Secrecy.IF_RANDOM else len(text))
         if value is None or (after_space and re.match(r"--|-\w{1,4}$|[|&;<>]", value.group())):
             return
         if not is_secret(kind, text[slice(*_inside(text, value.span()))]):
@@ -112,8 +112,8 @@ def _values(text: str, position: int, kind: str, name: str, after_space: bool) -
         if not (after_space and name.startswith("-") and text.startswith(" ", value.end())):
             return
         position = value.end() + 1
-        if not name.lower().endswith("s") or (kind == ALWAYS and name.lower().endswith("pass")):
-            kind = IF_RANDOM
+        if not name.lower().endswith("s") or (kind == Secrecy.ALWAYS and name.lower().endswith("pass")):
+            kind = Secrecy.IF_RANDOM
 
 
 def _inside(text: str, span: Span) -> Span:
@@ -125,22 +125,26 @@ def _inside(text: str, span: Span) -> Span:
 
 
 def _in_urls(text: str) -> Iterator[Span]:
-    """People leave / and @ in a password unescaped, so it runs to the last @."""
     for match in re.finditer(r"""://((?:(?!://)[^\s"'<>])+)""", text):
-        rest, start = match.group(1), match.start(1)
-        first = re.split("[/@]", rest, maxsplit=1)[0]
-        user, colon, after = first.partition(":")
-        is_authority = "@" in rest.partition("/")[0]
-        is_port = after.isdigit() and ("." in user or user == "localhost")
-        end = rest.partition("@sha256:")[0].rfind("@")
-        if end < 0 or user.startswith("["):
-            continue
-        if is_authority and not colon:
-            scheme = text[max(0, match.start() - 10) : match.start()]
-            if user != "git" and not scheme.endswith(_PLAIN_USERS):
-                yield start, start + (end if ":" in rest[:end] else rest.partition("/")[0].rfind("@"))
-        elif colon and (is_authority or not is_port):
-            yield start, start + end
+        scheme = text[max(0, match.start() - 10) : match.start()]
+        length = _credentials_length(scheme, match.group(1))
+        if length is not None:
+            yield match.start(1), match.start(1) + length
+
+
+def _credentials_length(scheme: str, rest: str) -> Optional[int]:
+    """`rest` follows the ://. People leave / and @ in a password unescaped, so it runs to the last @."""
+    last_at = rest.partition("@sha256:")[0].rfind("@")  # an image's digest is no part of it
+    if last_at < 0 or rest.startswith("["):
+        return None
+    authority = rest.partition("/")[0]
+    user, colon, password = authority.partition("@")[0].partition(":")
+    if colon:
+        is_host_and_port = password.isdigit() and ("." in user or user == "localhost")
+        return last_at if "@" in authority or not is_host_and_port else None
+    if "@" not in authority or user == "git" or scheme.endswith(_PLAIN_USERS):
+        return None
+    return last_at if ":" in rest[:last_at] else authority.rfind("@")  # a token in place of the user
 
 
 def _after_login(text: str) -> Iterator[Span]:
@@ -153,6 +157,6 @@ def _after_login(text: str) -> Iterator[Span]:
             value = text[span[0] : span[1]]
             is_key = looks_random(value) or (takes_a_key and not re.fullmatch("[a-z]{1,9}", value))
             is_other = value.startswith("-") or "." in value or before in ("-u", "--username", "--host")
-            if is_secret(ALWAYS, value) and (before in ("-p", "-k", "-t") or (is_key and not is_other)):
+            if is_secret(Secrecy.ALWAYS, value) and (before in ("-p", "-k", "-t") or (is_key and not is_other)):
                 yield span
             before = value

@@ -65,6 +65,7 @@ def hosts(job):
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="only the tests that need no job environment")
+    parser.addoption("--update-golden", action="store_true", help="rewrite tests/golden from its evidence and logs")
     parser.addoption("--alone", choices=("exclude", "only"), help="what to do with the tests marked `alone`")
 
 

@@ -8,7 +8,7 @@ from launchcheck.analysis.culprits import exception_text
 from launchcheck.analysis.visibility import find_gpu
 from launchcheck.logs.classify import is_follow_on
 from launchcheck.model.enums import Purpose
-from launchcheck.model.measurements import Sighting
+from launchcheck.model.measurements import Sighting, SightingKind
 from launchcheck.model.plan import UNKNOWN
 from launchcheck.model.program import ProgramKind
 from launchcheck.model.report import RehearsedRank
@@ -93,12 +93,12 @@ def _last_sighting(rank: RankResult) -> Sighting | None:
     steps = rank.rehearsed.steps if rank.rehearsed else 0
     in_last_step = [each for each in rank.sightings if each.steps == steps]
     if rank.failure is None:
-        if in_last_step and (in_last_step[-1].raised or in_last_step[-1].kind != "empty"):
+        if in_last_step and (in_last_step[-1].raised or in_last_step[-1].kind != SightingKind.EMPTY):
             return in_last_step[-1]
         return None
     if cause := _cause_of(rank.failure.message, in_last_step, rank.sightings):
         return cause
-    return None if steps else next((each for each in in_last_step if each.kind == "empty"), None)
+    return None if steps else next((each for each in in_last_step if each.kind == SightingKind.EMPTY), None)
 
 
 def _cause_of(message: str, in_last_step: Sequence[Sighting], every: Sequence[Sighting]) -> Sighting | None:
@@ -108,4 +108,11 @@ def _cause_of(message: str, in_last_step: Sequence[Sighting], every: Sequence[Si
     if "CUDA" not in message:
         return None
     # CUDA reports a kernel's fault later, so the cause may be a bad input that raised nothing at the time.
-    return next((each for each in reversed(every) if not each.raised and each.kind in ("index", "dtype", "size")), None)
+    return next(
+        (
+            each
+            for each in reversed(every)
+            if not each.raised and each.kind in (SightingKind.INDEX, SightingKind.DTYPE, SightingKind.SIZE)
+        ),
+        None,
+    )

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Optional, Tuple
 
+from launchcheck.model.compat import StrEnum
+
 
 @dataclass(frozen=True)
 class GpuCode:
@@ -124,11 +126,20 @@ class Rehearsed:
     watched_operators: bool = True
 
 
+class SightingKind(StrEnum):
+    INDEX = "index"
+    DTYPE = "dtype"
+    SIZE = "size"
+    EMPTY = "empty"
+    EXIT = "exit"
+    RAISED = "raised"  # only the operator's exception was seen
+
+
 @dataclass(frozen=True)
 class Sighting:
     """Something wrong that the rehearsal's hook saw go into an operator or a data loader."""
 
-    kind: str  # index, dtype, size, empty, exit; or raised, when only the operator's exception was seen
+    kind: SightingKind
     operator: str
     text: str
     place: str

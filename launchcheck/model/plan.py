@@ -188,6 +188,7 @@ class Plan:
     layout_guessed: bool = False  # which rank goes to which host is the scheduler's choice
     container: Optional[str] = None
     script_line: Optional[str] = None  # "the launch on line 7 of job.sh"
+    copies_files: bool = False  # a launcher is told to send files to the other hosts
     other_launches: Tuple[int, ...] = ()  # lines of that script that were not checked
     left_out: Optional[str] = None  # what the job would do first and the probe does not
     written: Tuple[str, ...] = ()  # the paths that earlier lines of a script write

@@ -20,7 +20,7 @@ from launchcheck.plan.doubts import (
 )
 from launchcheck.plan.enclosing import enclosed
 from launchcheck.plan.interpreter import is_python
-from launchcheck.plan.launchers.table import PLAIN_PYTHON, read_launcher, recognise, with_traits
+from launchcheck.plan.launchers.table import LAUNCHERS, PLAIN_PYTHON, read_launcher, recognise, with_traits
 from launchcheck.plan.nesting import nest
 from launchcheck.plan.refusals import Refused
 from launchcheck.plan.rendezvous import master_from_variables, port_from_variables
@@ -202,8 +202,10 @@ def _launcher(base: Plan, launch: Launch, start: int, context: Context) -> Plan:
         )
     if context.which(argv[0]) is None:
         launch.mistakes += missing_command(argv[0], context)
-    if launch.launcher_argv:
-        launch.launcher_argv[:0] = argv[:start]
+    if not LAUNCHERS[launch.launcher].traits.forks_its_ranks:
+        # A launcher's own file may have left out the options that would write to the job's logs.
+        own_words = launch.launcher_argv or [*argv[start : launch.program_at], PROBE]
+        launch.launcher_argv = [*argv[:start], *own_words]
     launch.container = launch.container or context.container
     inner = replace(
         context,

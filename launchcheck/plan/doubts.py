@@ -60,7 +60,7 @@ def with_refusal(plan: Plan, refusal: Refused, context: Context) -> Plan:
     )
     unknown_word = _WORD_WITH_AN_UNKNOWN.search(refusal.mistake.message)
     if refusal.subject is not None and (unknown_word or file_may_appear or isinstance(refusal, OnlyTheJobCanRead)):
-        return with_doubt(plan, refusal.subject.partition(":")[0])
+        return with_doubt(plan, refusal.subject)
     if unknown_word:
         return with_doubt(plan, unknown_word[0])
     return replace(plan, mistakes=(*plan.mistakes, refusal.mistake))

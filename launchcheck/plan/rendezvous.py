@@ -17,7 +17,7 @@ def port_from_variables(plan: Plan) -> Port | None:
 
 
 def master_from_variables(plan: Plan) -> Master | None:
-    if not launcher_of(plan).leaves_rendezvous_to_the_program or plan.remote is None:
+    if not launcher_of(plan).leaves_rendezvous_to_the_program or plan.remote is None or not plan.ranks:
         return None
     address, port = (plan.variable(plan.ranks[0], name) for name in ("MASTER_ADDR", "MASTER_PORT"))
     return master_at(address, port or "29500", certain=False) if address else None

@@ -89,14 +89,15 @@ def test_four_healthy_hosts_and_every_pair_of_them_give_no_finding(job, engine):
 )
 def test_a_rank_that_fails_on_another_host(job, hosts, engine, body, code):
     job.plant(f'instead_of("torch.distributed.all_reduce", on_rank=1)(lambda real, *args, **options: {body})')
-    found = hosts.check(TWO).ran_on(engine).only(code)
-    assert (found["ranks"], found["hosts"]) == ([1], ["node3"])
+    found = hosts.check(FOUR).ran_on(engine).only(code)
+    assert (found["ranks"], found["hosts"]) == ([1], ["node2"])
     wait_for(lambda: not hosts.left())
 
 
+# Ray cannot span a broken network. On it, the next tests show that the same culprit is named after the fall-back.
 def test_a_host_that_is_down(hosts, engine):
     hosts.do("node3", "ip link set eth0 down")
-    found = hosts.check(FOUR).ran_on(engine).only("ssh-failed")
+    found = hosts.check(FOUR).only("ssh-failed")
     assert found["hosts"] == ["node3"] and "cannot reach it either" in found["message"]
     assert found["fix"].endswith(
         "mpirun -np 3 -H node1:1,node2:1,node4:1 -x PATH -x PYTHONPATH -x HOME --bind-to none python train.py"
@@ -108,14 +109,18 @@ def test_a_host_that_is_down(hosts, engine):
 )
 def test_one_link_that_drops_packets(hosts, engine, ends, code):
     hosts.cut(*ends)
-    found = hosts.check(FOUR).ran_on(engine).only(code)
+    found = hosts.check(FOUR).only(code)
     assert found["hosts"] == ends and "cannot tell" not in found["message"]
 
 
 def check_in_each_task(job, hosts, **env):
     """launchcheck stands after mpirun, so its copies are the agents."""
     passed_on = forwarding(FOUR, *WEIGH_SPEED).removesuffix(" python train.py").split()
-    return job.run("check --json -- python train.py", before=[*hosts.on("node1", job), *passed_on], **env)
+    result = job.run(
+        "check --output report.json -- python train.py", before=[*hosts.on("node1", job), *passed_on], **env
+    )
+    result.stdout = (job.folder / "report.json").read_text()  # mpirun mixes its own words into the real one
+    return result
 
 
 def test_copies_inside_the_job_survey_the_network(job, hosts):
@@ -147,13 +152,13 @@ def test_a_host_that_loses_large_packets(hosts, engine):
     """Two hosts use jumbo frames, and the switch does not."""
     for host in ("node2", "node4"):
         hosts.do(host, "ip link set eth0 mtu 9000 gso_max_segs 1")
-    found = hosts.check(FOUR).ran_on(engine).only("collective-timeout")
+    found = hosts.check(FOUR).only("collective-timeout")
     assert found["hosts"] == ["node2", "node4"] and "one MTU" in found["fix"]
 
 
 def test_a_host_that_blocks_all_but_ssh(hosts, engine):
     hosts.do("node2", "ip rule add iif lo ipproto tcp sport 1024-65534 blackhole")
-    found = hosts.check(FOUR).ran_on(engine).only("rendezvous-timeout")
+    found = hosts.check(FOUR).only("rendezvous-timeout")
     assert found["hosts"] == ["node2"] and "open all TCP ports" in found["fix"]
 
 

@@ -164,7 +164,8 @@ def test_a_launcher_that_refuses_to_start(job, engine):
 @pytest.mark.parametrize(("command", "options"), [(TORCHRUN, ""), (TORCHRUN, "--level static"), (MPIRUN, "")])
 def test_torch_that_fails_to_import(job, engine, command, options):
     ready(job, command).write("broken/torch/__init__.py", "raise ImportError('libcudnn.so.8: cannot open')")
-    finding = job.check(command, options, PYTHONPATH="broken").ran_on(engine).only("import-failed")
+    result = job.check(command, options, PYTHONPATH="broken")
+    finding = result.ran_on(None if "static" in options else engine).only("import-failed")
     assert "libcudnn.so.8" in finding["message"]
     assert finding["ranks"] == ([0, 1] if command == MPIRUN else [0, 1, 2])
 

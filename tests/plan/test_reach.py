@@ -28,6 +28,11 @@ def test_the_launchers_own_way_to_its_hosts(command, env, argv, certain):
     assert (" ".join(remote.argv), remote.certain) == (argv, certain)
 
 
+def test_a_launcher_that_refuses_inside_one_on_several_hosts():
+    [mistake] = plan_of("srun -N2 mpirun -np x python t.py", ALLOCATION).mistakes
+    assert "-np x" in mistake.message
+
+
 def test_one_host_needs_none():
     assert plan_of("horovodrun -np 2 -H localhost:2 python t.py").remote is None
 

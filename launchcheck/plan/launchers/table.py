@@ -98,7 +98,8 @@ def with_traits(plan: Plan) -> Plan:
     port = plan.port
     if port and "torch.distributed.launch" in plan.argv:  # before torch 1.9 it had no store of its own
         port = replace(port, only_passed_on=True)
-    return replace(plan, port=port, traits=launcher_of(plan).traits)
+    copies_files = any(word.startswith(("--preload", "--bcast")) for word in plan.argv)  # Open MPI's, and srun's
+    return replace(plan, port=port, copies_files=copies_files, traits=launcher_of(plan).traits)
 
 
 def recognise(argv: Sequence[str], context: Context) -> tuple[Launch, int] | None:

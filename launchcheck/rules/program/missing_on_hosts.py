@@ -19,9 +19,8 @@ def findings(case: Case) -> Iterator[Diagnosis]:
     no_folder = [node.host for node in nodes if node.path_state(cwd) in ABSENT and node.host not in no_script]
     fix = "put it on a file system that the hosts share, or copy it to the same path"
     if no_script:
-        launcher_copies_it = any(word.startswith(("--preload", "--bcast")) for word in case.plan.argv)
         lines = [f"{script} cannot be read on {host_ranges(no_script)}"]
-        basis = certain_if(not (launcher_copies_it or case.plan.left_out))
+        basis = certain_if(not (case.plan.copies_files or case.plan.left_out))
         yield diagnosis("program-not-found", "hosts", basis, lines, fix, hosts=no_script)
     if no_folder:
         lines = [

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from launchcheck.analysis.case import Case
-from launchcheck.model.measurements import Sighting
+from launchcheck.model.measurements import Sighting, SightingKind
 from launchcheck.model.trial import Trial
 from launchcheck.model.words import numbered
 from launchcheck.rules.diagnosis import OBSERVED, Diagnosis, Impact, diagnosis
 
 CODE_OF_SIGHTING = {
-    "index": "index-out-of-range",
-    "dtype": "dtype-mismatch",
-    "size": "int32-overflow",
-    "empty": "data-path-missing",
+    SightingKind.INDEX: "index-out-of-range",
+    SightingKind.DTYPE: "dtype-mismatch",
+    SightingKind.SIZE: "int32-overflow",
+    SightingKind.EMPTY: "data-path-missing",
 }
 
 
@@ -26,7 +26,7 @@ def survived(case: Case, trial: Trial, trained_nothing: bool) -> Iterator[Diagno
             if each.kind == kind and not each.raised
         ]
         if seen:
-            yield bad_input(case, seen, failed=kind == "empty" and trained_nothing)
+            yield bad_input(case, seen, failed=kind == SightingKind.EMPTY and trained_nothing)
 
 
 def bad_input(case: Case, seen: Sequence[tuple[int, Sighting]], failed: bool) -> Diagnosis:
@@ -37,7 +37,9 @@ def bad_input(case: Case, seen: Sequence[tuple[int, Sighting]], failed: bool) ->
         f"{first.operator} on {numbered('rank', ranks)}: {first.text}",
         first.place,
         first.raised and "| " + first.raised.partition("\n")[0][:300],
-        None if failed or first.kind == "empty" else "It did not fail this time, but a kernel may not check.",
+        None
+        if failed or first.kind == SightingKind.EMPTY
+        else "It did not fail this time, but a kernel may not check.",
     ]
     code, impact = CODE_OF_SIGHTING[first.kind], Impact.STOPS if failed else Impact.HARMS
     return diagnosis(code, "rehearsal", OBSERVED, lines, impact=impact, ranks=ranks, hosts=case.host_of(ranks))

@@ -7,7 +7,7 @@ from launchcheck.analysis.case import Case
 from launchcheck.analysis.culprits import exception_text, tail
 from launchcheck.analysis.rehearsal import FailedProcess, failed_processes
 from launchcheck.logs.classify import known_fault
-from launchcheck.model.measurements import Sighting
+from launchcheck.model.measurements import Sighting, SightingKind
 from launchcheck.model.trial import Trial
 from launchcheck.model.words import ending, host_ranges
 from launchcheck.rules.diagnosis import OBSERVED, Diagnosis, diagnosis
@@ -25,7 +25,7 @@ def first_failure(case: Case, trial: Trial) -> Diagnosis:
     if sighting and _is_the_cause(sighting, error):
         alike = [(other.rank, seen) for other, seen in failed if seen and seen.kind == sighting.kind]
         return bad_input(case, alike, failed=True)
-    if sighting and sighting.kind == "exit" and not _comes_from_a_worker(error):
+    if sighting and sighting.kind == SightingKind.EXIT and not _comes_from_a_worker(error):
         quoted = _printed_before_exit(trial) or [sighting.text]
         return _rank_failed(case, failed[0], "\n".join(quoted), quoted)
     return _rank_failed(case, failed[0], error, _lines_to_quote(error))
@@ -43,7 +43,7 @@ def _command_failed(trial: Trial) -> Diagnosis:
 def _is_the_cause(sighting: Sighting, error: str) -> bool:
     """A huge tensor that did not fit is a matter of memory, and not of 32-bit indexes."""
     known = known_fault(error, in_program=True)
-    if sighting.kind == "size" and known and known.code.endswith("out-of-memory"):
+    if sighting.kind == SightingKind.SIZE and known and known.code.endswith("out-of-memory"):
         return False
     return sighting.kind in CODE_OF_SIGHTING
 

@@ -11,15 +11,15 @@ options="--config /etc/launchcheck/prolog.toml"
 PATH=/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin
 cd / || exit 0
 # shellcheck disable=SC2086
-line=$(timeout --kill-after=2 45 "$launchcheck" prolog $options 2>&1 </dev/null)
+line=$(timeout --kill-after=2 46 "$launchcheck" prolog $options 2>&1 </dev/null)
 status=$?
 case $line in
   *": ok: "*) ;;
   *) logger -t launchcheck -- "${line#launchcheck: }" 2>/dev/null ;;
 esac
 node=${SLURMD_NODENAME:-$(hostname -s)}
-# A node that is drained already keeps the reason that it was given.
-if [ "$status" = 69 ] && ! scontrol show node "$node" | grep -q 'State=.*DRAIN'; then
-  scontrol update NodeName="$node" State=DRAIN Reason="launchcheck: ${line#launchcheck: *: }"
+# A node that is drained already keeps the reason that it was given. `sinfo -R` shows only its start, so the cause comes first.
+if [ "$status" = 69 ] && ! timeout 5 scontrol show node "$node" | grep -q 'State=.*DRAIN'; then
+  timeout 5 scontrol update NodeName="$node" State=DRAIN Reason="${line#launchcheck: *: *: } (launchcheck)"
 fi
 exit 0

@@ -6,13 +6,16 @@ from launchcheck.analysis.case import Case
 from launchcheck.analysis.group import in_place_of_torch_group
 from launchcheck.analysis.interfaces import choice_on
 from launchcheck.analysis.isolation import upper_quartile
-from launchcheck.analysis.transports import reference
+from launchcheck.analysis.transports import chosen, reference
 from launchcheck.catalog.links import (
+    GPUDIRECT_SHARE_THAT_WARNS,
+    LARGE_MESSAGE_BYTES,
     ONE_STREAM_MEGABITS,
     SHARE_THAT_WARNS,
     SOCKET_SHARE_THAT_WARNS,
     expected_busbw_gbps,
 )
+from launchcheck.model.enums import Device
 from launchcheck.model.report import Bandwidth
 from launchcheck.model.stages import Stage
 from launchcheck.model.words import size
@@ -65,13 +68,27 @@ def shortfall_of(case: Case) -> Shortfall | None:
             return Shortfall(f"{seen}, below --min-busbw {least:g}", below_minimum=True)
         return None
     expected = expected_gbps(case, best)
-    if expected and best.busbw_gbps < expected * SHARE_THAT_WARNS:
+    is_steady = reference(case).is_gpudirect and best.bytes >= LARGE_MESSAGE_BYTES
+    if expected and best.busbw_gbps < expected * (GPUDIRECT_SHARE_THAT_WARNS if is_steady else SHARE_THAT_WARNS):
         return Shortfall(f"{seen}, where about {expected:.3g} GB/s is expected")
     # Over sockets the CPU may be the limit, so the link is blamed only if a plain stream is as slow.
     megabits, rates = _slowest_interface_megabits(case), _rates(case)
     if rates and max(best.busbw_gbps, min(rates)) < min(megabits, ONE_STREAM_MEGABITS) / 8000 * SOCKET_SHARE_THAT_WARNS:
         return Shortfall(f"{seen}, and a plain TCP stream gets {min(rates):.3g} GB/s, on a link of {megabits} Mb/s")
     return None
+
+
+def why_not_judged(case: Case) -> str | None:
+    """For GPUs, whose figure could be anything and still be no finding."""
+    if case.device != Device.CUDA or case.request.min_busbw_gbps is not None:
+        return None
+    if collective_stage(case, Stage.BANDWIDTH) != Stage.BANDWIDTH or case.torch_backend != "nccl":
+        return "there is a reference only for NCCL by itself"
+    transports = chosen(case)
+    if not transports:
+        return "NCCL's log names no transport"
+    has_a_stream_to_compare = "NET/Socket" in transports and _rates(case) and _slowest_interface_megabits(case)
+    return None if reference(case).peak_gbps or has_a_stream_to_compare else "the speed of its links is not known"
 
 
 def _slowest_interface_megabits(case: Case) -> int:

@@ -43,8 +43,8 @@ class Isolation:
         self.trials = _conclusive_trials(case)
         self.failing_alone = [trial.hosts[0] for trial in self.trials[Purpose.HOST] if not outcome(trial)]
         retries = self.trials[Purpose.RETRY]
-        # The retry that passed with one of NCCL's transports off.
-        self.cure = next((trial for trial in retries if trial.changes and outcome(trial)), None)
+        # The retry that passed with a setting of NCCL's changed. One that follows another is a smaller change.
+        self.cure = next((trial for trial in reversed(retries) if trial.changes and outcome(trial)), None)
         # Whether the same ranks then passed with no change too, which shows that the change was not needed.
         self.repeat = next((outcome(trial) for trial in retries if not trial.changes), None)
         self._pairs = [trial for trial in self.trials[Purpose.HOST_PAIR] if len(trial.hosts) == 2]

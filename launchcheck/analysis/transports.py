@@ -3,31 +3,55 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from launchcheck.analysis import fabric
 from launchcheck.analysis.case import Case
 from launchcheck.analysis.visibility import find_gpu
 from launchcheck.catalog import links
 from launchcheck.model.node import Gpu
+from launchcheck.model.trial import RankResult
 from launchcheck.model.words import listed
 
 
 class Reference(NamedTuple):
     name: str  # of the link
     peak_gbps: float | None = None  # the busbw that large messages should reach on it, where that is known
+    is_gpudirect: bool = False
 
 
 def chosen(case: Case) -> list[str]:
     """P2P, SHM, NET/IB, NET/Socket, …"""
-    if case.trial is None:
-        return []
-    logged = {transport for rank in case.trial.ranks for transport in rank.transports}
+    return transports_of(case.trial.ranks) if case.trial else []
+
+
+def transports_of(ranks: Sequence[RankResult]) -> list[str]:
+    logged = {transport for rank in ranks for transport in rank.transports}
     return sorted({"/".join(each.split("/")[: 2 if each.startswith("NET") else 1]) for each in logged})
 
 
-def gpus_of_ranks(case: Case) -> list[Gpu]:
-    """The ranks' GPUs, when all are known and on one host."""
-    if case.trial is None or not case.trial.ranks or len(case.plan.hosts) != 1:
-        return []
-    ranks = case.trial.ranks
+def ranks_by_host(case: Case) -> dict[str, list[RankResult]]:
+    by_host: dict[str, list[RankResult]] = {}
+    for rank in case.trial.ranks if case.trial else ():
+        by_host.setdefault(rank.host, []).append(rank)
+    return by_host
+
+
+def uses_rdma(case: Case) -> bool:
+    return any(each.startswith("NET") and each != "NET/Socket" for each in chosen(case)) and not fell_back_to_tcp(case)
+
+
+def fell_back_to_tcp(case: Case) -> list[str]:
+    """The hosts on which the libfabric plugin did. Its transport's name does not show that."""
+    ranks = case.trial.ranks if case.trial else ()
+    return list(dict.fromkeys(rank.host for rank in ranks if rank.ofi_provider in ("tcp", "sockets")))
+
+
+def logged_gpudirect(case: Case) -> bool:
+    ranks = case.trial.ranks if case.trial else ()
+    return any("GDRDMA" in transport for rank in ranks for transport in rank.transports)
+
+
+def gpus_of(case: Case, ranks: Sequence[RankResult]) -> list[Gpu]:
+    """Of ranks on one host, when all are known."""
     node = case.evidence.node(ranks[0].host)
     if node is None:
         return []
@@ -42,17 +66,29 @@ def all_nvlinked(gpus: Sequence[Gpu]) -> bool:
 
 
 def reference(case: Case) -> Reference:
-    transports, gpus = chosen(case), gpus_of_ranks(case)
+    transports = chosen(case)
+    gpus = gpus_of(case, case.trial.ranks) if case.trial and case.trial.ranks and len(case.plan.hosts) == 1 else []
     return _over_nvlink(transports, gpus) or _over_pcie(transports, gpus) or _over_fabric(case, transports)
 
 
 def _over_nvlink(transports: list[str], gpus: list[Gpu]) -> Reference | None:
-    if transports != ["P2P"] or not all_nvlinked(gpus) or not all(gpu.health.nvlinks for gpu in gpus):
+    if transports != ["P2P"] or not gpus or not all(gpu.health.nvlinks for gpu in gpus):
         return None
+    if not all_nvlinked(gpus):
+        return _over_a_mesh(gpus)
     peers = len(gpus[0].health.nvlink_peers)
     share = 1 if peers >= 7 else (len(gpus) - 1) / peers  # without a switch, each peer has links of its own
     in_use = share * min(gpu.health.nvlinks or 0 for gpu in gpus)
     return Reference("P2P (NVLink)", links.nvlink_gbps(gpus[0].capability, in_use))
+
+
+def _over_a_mesh(gpus: list[Gpu]) -> Reference | None:
+    """Eight V100 or P100 each have links to four of the others, and the rings use all of those."""
+    if len(gpus) != 8 or any(len(gpu.health.nvlink_peers) != 4 for gpu in gpus):
+        return None
+    return Reference(
+        "P2P (NVLink)", links.nvlink_gbps(gpus[0].capability, min(gpu.health.nvlinks or 0 for gpu in gpus))
+    )
 
 
 def _over_pcie(transports: list[str], gpus: list[Gpu]) -> Reference | None:
@@ -69,9 +105,12 @@ def _over_pcie(transports: list[str], gpus: list[Gpu]) -> Reference | None:
 
 
 def _over_fabric(case: Case, transports: list[str]) -> Reference:
-    """Asks no more than one port gives without GPUDirect, and nothing of plain sockets."""
-    uses_fabric = any(each.startswith("NET") and each != "NET/Socket" for each in transports)
-    gigabits = [max((port.gigabits or 0 for port in node.fabrics if port.active), default=0) for node, _ in case.hosts]
-    if uses_fabric and gigabits and all(gigabits):
-        return Reference(listed(transports), min(min(gigabits) / 8, 2 * links.ACROSS_SOCKETS_GBPS))
-    return Reference(listed(transports))
+    """The slowest host sets the pace. Nothing is asked of plain sockets."""
+    if not uses_rdma(case):
+        return Reference(listed(transports))
+    is_gpudirect = logged_gpudirect(case)
+    peaks = [
+        fabric.peak_gbps(node, case.plan.env, len(ranks), is_gpudirect or fabric.is_built_for_gpudirect(node))
+        for node, ranks in case.hosts
+    ]
+    return Reference(listed(transports), min(filter(None, peaks)) if peaks and all(peaks) else None, is_gpudirect)

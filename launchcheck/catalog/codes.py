@@ -248,6 +248,12 @@ CODES: dict[str, Code] = {
         "ACS or an IOMMU can break them while the driver still reports peer access.",
         "NCCL_P2P_DISABLE=1 works around it; ask the administrator about ACS and the IOMMU",
     ),
+    "rdma-failed": Code(
+        "network",
+        "InfiniBand or RoCE fails between hosts.",
+        "The same ranks work over sockets, with another GID index, or without one of the adapters.",
+        "NCCL_IB_DISABLE=1 works around it; have the fabric examined with ibstat and ib_write_bw",
+    ),
     "collective-timeout": Code(
         "network",
         "A collective did not finish.",

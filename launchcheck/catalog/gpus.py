@@ -1,4 +1,4 @@
-"""Compute capability by product name, for nvidia-smi output, which does not state it."""
+"""What follows from a GPU's product name."""
 
 import re
 
@@ -27,6 +27,29 @@ _CAPABILITIES = (
 _BY_ARCHITECTURE = {"Hopper": 90, "Ada Lovelace": 89, "Turing": 75}  # the others span several capabilities
 
 
+# Modules that are always wired to their neighbours. A PCIe card, "NVL" included, has NVLinks only with a bridge.
+_MODULE_NVLINKS = (
+    (0, r"PCIe|NVL"),
+    (8, r"[AH]800"),
+    (18, r"H100|H200|H20|G?B[23]00"),
+    (12, r"A100.SXM4"),
+    (1, r"SXM[23]?"),  # on the boards of V100 and P100, the number depends on the maker
+)
+
+
+def least_nvlinks(name: str) -> int:
+    """How many are up on a healthy host with several such GPUs."""
+    return next(
+        (links for links, pattern in _MODULE_NVLINKS if re.search(rf"\b(?:{pattern})\b", name, re.IGNORECASE)), 0
+    )
+
+
+def is_on_grace(name: str) -> bool:
+    """Such a GPU is not attached by PCIe, and shares its memory with the system."""
+    return bool(re.search(r"\bG[BH]\d+", name))
+
+
 def capability_of(name: str, architecture: str = "") -> int | None:
+    """For nvidia-smi's output, which does not state it."""
     matches = (value for value, pattern in _CAPABILITIES if re.search(rf"\b(?:{pattern})\b", name, re.IGNORECASE))
     return next(matches, _BY_ARCHITECTURE.get(architecture))

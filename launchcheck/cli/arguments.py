@@ -85,7 +85,7 @@ def _read_option(word: str, rest: list[str], invocation: Invocation) -> None:
             raise InputError(f"{flag} needs a value")
         value = rest.pop(0)
     name = flag[2:].replace("-", "_")
-    if option.takes_codes:
+    if option.is_repeatable:
         value = f"{invocation.options.get(name, '')},{value}"
     invocation.options[name] = value if option.value_name or equals else True
 

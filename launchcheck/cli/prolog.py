@@ -9,15 +9,16 @@ from launchcheck.cli.arguments import Invocation
 from launchcheck.cli.streams import say, write
 from launchcheck.model.enums import Verdict
 from launchcheck.model.errors import InputError
+from launchcheck.model.node import NvmlError
 from launchcheck.model.report import Report
-from launchcheck.model.settings import Settings
-from launchcheck.model.words import count
-from launchcheck.workflows.prolog import allocated_gpus, check_node, has_no_nvidia_gpus
+from launchcheck.model.settings import OPTIONS, Settings, flag_of
+from launchcheck.model.words import count, listed
+from launchcheck.workflows.prolog import allocated_gpus, check_node, has_no_nvidia_gpus, node_name
 from launchcheck.workflows.steps.options import read_options
 
 _NODE_AT_FAULT = 69
-_DEFAULT_TIMEOUT_S = 20.0
-_NVML_SHARE = 0.6  # of the time; the rest is for giving up on it
+_DEFAULT_TIMEOUT_S = 44.0  # NVML gets 35 s of it. Slurm kills a health check after 60 s
+_OWN_OPTIONS = ("timeout", "inventory", "exclude_gpu", "ignore", "warn_only", "output")
 
 
 def run(invocation: Invocation) -> int:
@@ -25,9 +26,10 @@ def run(invocation: Invocation) -> int:
     if invocation.words:
         raise InputError(f"prolog takes no {invocation.words[0]}; it checks the node, not a command")
     settings = read_options(invocation.options, os.environ, "/", site_only=os.geteuid() == 0)
+    remark = _idle_options(invocation, settings)
     settings = replace(settings, output=settings.output if "output" in invocation.options else None)
     timeout_s = settings.timeout or _DEFAULT_TIMEOUT_S
-    subject = os.environ.get("SLURMD_NODENAME") or os.uname().nodename
+    subject = node_name(os.environ)
     subject += f", job {os.environ['SLURM_JOB_ID']}" if "SLURM_JOB_ID" in os.environ else ""
 
     def give_up(*_: object) -> None:
@@ -37,7 +39,9 @@ def run(invocation: Invocation) -> int:
     signal.signal(signal.SIGALRM, give_up)
     signal.setitimer(signal.ITIMER_REAL, timeout_s)
     try:
-        return _check(subject, settings, timeout_s, wants_json)
+        return _check(subject, settings, timeout_s, wants_json, remark)
+    except InputError:
+        raise
     except Exception as error:
         from launchcheck.cli.bugs import describe_bug
 
@@ -45,9 +49,22 @@ def run(invocation: Invocation) -> int:
         return 0
 
 
-def _check(subject: str, settings: Settings, timeout_s: float, wants_json: bool) -> int:
-    report = check_node(os.environ, settings.ignore, timeout_s * _NVML_SHARE)
-    say(f"{subject}: {_faults(report, settings) if report.findings else _all_clear(report)}")
+def _idle_options(invocation: Invocation, settings: Settings) -> str:
+    """Names the flags and the keys of --config that mean nothing here. The site's own file is meant for jobs too."""
+    site = read_options({}, os.environ, "/", site_only=os.geteuid() == 0)
+    given = [name for name in OPTIONS if name in invocation.options or getattr(settings, name) != getattr(site, name)]
+    idle = [flag_of(name) for name in given if name not in _OWN_OPTIONS]
+    return f" ({listed(idle)}: no effect on prolog)" if idle else ""
+
+
+def _time_for_nvml_s(timeout_s: float) -> float:
+    """The rest is for giving up on a process that is stuck in the driver."""
+    return max(timeout_s * 0.6, (timeout_s - 2) / 1.2)
+
+
+def _check(subject: str, settings: Settings, timeout_s: float, wants_json: bool, remark: str) -> int:
+    report = check_node(os.environ, settings, _time_for_nvml_s(timeout_s))
+    say(f"{subject}: {_faults(report, settings) if report.findings else _all_clear(report)}{remark}")
     if wants_json or settings.output:
         _give_report(report, wants_json, settings)
     return _NODE_AT_FAULT if report.verdict == Verdict.FAIL and not settings.warn_only else 0
@@ -64,6 +81,10 @@ def _faults(report: Report, settings: Settings) -> str:
 
 def _all_clear(report: Report) -> str:
     [node], allocated = report.evidence.nodes, allocated_gpus(os.environ)
+    if report.verdict == Verdict.INCONCLUSIVE and node.nvml_error in (None, NvmlError.TIMEOUT):
+        return (
+            "not checked: the driver did not answer in time. It may only be slow; a second silence in a row is a fault"
+        )
     if report.verdict == Verdict.INCONCLUSIVE:
         return f"not checked: launchcheck could not ask NVML ({node.nvml_error})"
     if allocated == []:

@@ -7,7 +7,7 @@ from launchcheck.catalog.gpus import capability_of
 from launchcheck.model.errors import InputError
 from launchcheck.model.node import Gpu, GpuHealth, GpuProcess, MigInstance, NodeFacts
 
-_SLOWDOWNS = {"hw_slowdown": 0x8, "hw_thermal_slowdown": 0x40, "hw_power_brake_slowdown": 0x80}
+_SLOWDOWNS = {"gpu_idle": 0x1, "hw_slowdown": 0x8, "hw_thermal_slowdown": 0x40, "hw_power_brake_slowdown": 0x80}
 _COMPUTE_MODES = {
     "default": "shared",
     "exclusive_process": "exclusive",
@@ -88,6 +88,7 @@ def _gpu(index: int, gpu: Element) -> Gpu:
         processes=tuple(processes),
         mig=tuple(instances) if _word(gpu, "mig_mode/current_mig") == "enabled" else None,
         health=_health(gpu),
+        minor=_number(gpu, "minor_number"),
     )
 
 

@@ -36,6 +36,7 @@ class GpuHealth:
     pcie_full_width: Optional[int] = None
     nvlinks: Optional[int] = None  # how many are up
     nvlink_peers: Tuple[int, ...] = ()
+    lost_status: Optional[int] = None  # the nvmlReturn_t by which the driver said that it is lost
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Xid:
 @dataclass(frozen=True)
 class FabricPort:
     name: str
-    kind: str  # InfiniBand, RoCE, EFA or Slingshot
+    kind: str  # InfiniBand, RoCE, EFA or Slingshot. Any Ethernet card that could do RDMA is RoCE
     active: bool
     gigabits: Optional[float] = None
 
@@ -65,6 +66,17 @@ class Gpu:
     processes: Tuple[GpuProcess, ...] = ()
     mig: Optional[Tuple[MigInstance, ...]] = None  # None unless MIG mode is on
     health: GpuHealth = GpuHealth()
+    minor: Optional[int] = None  # its device file is /dev/nvidia<minor>. That need not be its index
+
+
+@dataclass(frozen=True)
+class PciGpu:
+    """An NVIDIA card as the kernel lists it, whatever NVML makes of it."""
+
+    pci: str
+    device_id: str  # the same for cards of one model
+    driver: Optional[str] = None  # the kernel module that has it: nvidia, nouveau, vfio-pci
+    hidden: bool = False  # from this container
 
 
 @dataclass(frozen=True)
@@ -164,6 +176,8 @@ class NodeFacts:
     name_address: Optional[str] = None  # what its own name resolves to there; looked up only for several hosts
     paths: Dict[str, PathInfo] = field(default_factory=dict)  # those that the job needs
     nvml_status: Optional[int] = None  # the nvmlReturn_t of a failed start
+    pci_gpus: Tuple[PciGpu, ...] = ()
+    excluded_pci: Tuple[str, ...] = ()  # cards that the kernel module is told to leave alone
 
     def path_state(self, path: str) -> Optional[PathState]:
         """None for one that was not looked at."""

@@ -13,9 +13,14 @@ class Option(NamedTuple):
     value_name: Optional[str] = None  # None for a switch
     read: Callable[[object], object] = values.switch  # raises ValueError
     choices: Sequence[str] = ()
-    takes_codes: bool = False  # finding codes, besides `choices`. They add up over all sources
+    takes_codes: bool = False  # finding codes, besides `choices`
     is_flag_only: bool = False  # no file and no variable can set it
     turns_off: bool = False  # its flag is --no-NAME
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Its values add up over all sources."""
+        return self.read is values.words
 
 
 def _option(default: Any, *given: Any, **named: Any) -> Any:
@@ -71,6 +76,9 @@ class Settings:
         None, "also write the report there, as .json, .html, .md, .prom or .txt", "FILE", values.text
     )
     history: bool = _option(True, "do not compare with earlier runs, or keep this one", turns_off=True)
+    exclude_gpu: Tuple[str, ...] = _option(
+        (), "for prolog: never drain for this GPU; repeatable", "[NODE/]GPU", values.words
+    )
 
     def timeout_s(self, hosts: int = 1) -> float:
         """Isolation takes a round more for twice the hosts, and `full` a round for each host."""

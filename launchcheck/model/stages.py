@@ -113,6 +113,7 @@ class Measurements:
     runtimes: Tuple[Runtime, ...] = ()  # extensions
     trap: Optional[Trap] = None  # any stage that ends in SIGILL
     transports: Tuple[str, ...] = ()  # as NCCL logs them: P2P/CUMEM, SHM/direct, NET/IB/0/GDRDMA
+    ofi_provider: Optional[str] = None  # that the aws-ofi-nccl plugin chose: efa, cxi or tcp
     device: Optional[DeviceSeen] = None  # device
     memory: Optional[MemorySeen] = None  # memory
     timings: Tuple[Timing, ...] = ()  # bandwidth

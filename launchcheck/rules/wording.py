@@ -55,6 +55,8 @@ def _fixes(found: Diagnosis) -> list[str]:
     """A workaround comes first where no cause is known, and after the cause's own fix where one is."""
 
     def export(each: Diagnosis) -> str:
+        if "NCCL_IB_GID_INDEX" in dict(each.workaround):
+            return f"export {_setting(each)}"
         return f"export {_setting(each)}, a workaround that costs bandwidth"
 
     own = list(_lines(found, found.fixes))

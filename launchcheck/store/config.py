@@ -26,7 +26,7 @@ class _Given(NamedTuple):
 
 
 def load_settings(flags: Mapping[str, object], env: Mapping[str, str], cwd: str, site_only: bool = False) -> Settings:
-    """`ignore` and `stop_on` add up over all sources. A flag whose value is None was not given.
+    """Repeatable options add up over all sources. A flag whose value is None was not given.
 
     `site_only` is for root in a prolog: no variable, and no file but the site's and the one that a flag names.
     """
@@ -44,7 +44,7 @@ def load_settings(flags: Mapping[str, object], env: Mapping[str, str], cwd: str,
     merged: dict[str, Any] = {}
     for given in weakest_first:
         name, value = _read(given)
-        merged[name] = tuple(dict.fromkeys(merged.get(name, ()) + value)) if OPTIONS[name].takes_codes else value
+        merged[name] = tuple(dict.fromkeys(merged.get(name, ()) + value)) if OPTIONS[name].is_repeatable else value
     return Settings(**merged)
 
 

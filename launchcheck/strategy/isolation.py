@@ -1,6 +1,6 @@
 """Which trials would find the part at fault when the job's own has failed or is slow. A pure function."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from launchcheck.analysis.bandwidth import collective_stage, looks_slow
@@ -11,13 +11,10 @@ from launchcheck.model.enums import Level, Purpose
 from launchcheck.model.stages import Stage
 from launchcheck.model.trial import Trial, TrialSpec
 from launchcheck.rules.ranks.causes import wants_isolation
+from launchcheck.strategy.workarounds import RDMA_OFF, Changes, transports_off, ways_to_keep_rdma
 
 _STAGES = tuple(stage for stage in Stage if stage.info.in_isolation)
 _PATIENCE_S = {"gloo": 6.0, "nccl": 21.0}  # NCCL is silent while it starts
-_P2P, _SHM, _IB = "NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE", "NCCL_IB_DISABLE"
-# The smallest changes first, and of those the likeliest.
-_WITHIN_A_HOST = ((_P2P,), (_SHM,), (_P2P, _SHM))
-_BETWEEN_HOSTS = ((_IB,), (_P2P,), (_SHM,), (_P2P, _SHM, _IB))
 _MOST_GPU_PAIRS_FAILING = 3
 
 
@@ -29,7 +26,7 @@ class _Planner:
         for rank in job.config.ranks:
             self._ranks.setdefault(rank.host, []).append(rank.rank)
 
-    def _trial(self, purpose: Purpose, members: Sequence[int], changes: Sequence[str] = ()) -> TrialSpec:
+    def _trial(self, purpose: Purpose, members: Sequence[int], changes: Mapping[str, str] | None = None) -> TrialSpec:
         """These ranks of the job, forked by their hosts' agents into a group of their own."""
         config, plan = self._job.config, self._case.plan
         ranks = [replace(config.ranks[member], rank=number) for number, member in enumerate(sorted(members))]
@@ -56,7 +53,7 @@ class _Planner:
             ),
             launcher_argv=(),
             members=tuple(sorted(members)),
-            changes=dict.fromkeys(changes, "1"),
+            changes=dict(changes or {}),
             host_variables={host: self._job.host_variables.get(host, {}) for host in hosts},
             store_address=self._addresses.get(hosts[0], (None, hosts[0]))[1] if len(hosts) > 1 else None,
             patience_s=_PATIENCE_S[self._case.torch_backend],
@@ -80,8 +77,11 @@ class _Planner:
         isolation, job = self._isolation, self._case.trial
         if self._case.torch_backend != "nccl" or job is None:
             return []
-        if isolation.cure:
-            return [self._trial(Purpose.RETRY, isolation.cure.members)] if isolation.repeat is None else []
+        if cure := isolation.cure:
+            if isolation.repeat is None:
+                return [self._trial(Purpose.RETRY, cure.members)]
+            is_rdma = isolation.repeat is False and cure.changes == RDMA_OFF
+            return self._next_of(ways_to_keep_rdma(self._case, cure.hosts), cure.members) if is_rdma else []
         failed = [
             trial
             for trial in (*isolation.trials[Purpose.HOST], *isolation.trials[Purpose.HOST_PAIR])
@@ -89,11 +89,16 @@ class _Planner:
         ]
         smallest: Trial = min([*failed, job], key=lambda trial: len(trial.ranks))
         members = smallest.members or range(len(smallest.ranks))
-        tried = [set(trial.changes) for trial in isolation.trials[Purpose.RETRY]]
+        return self._next_of(transports_off(self._case, smallest.hosts), members)
+
+    def _next_of(self, candidates: Sequence[Changes], members: Sequence[int]) -> list[TrialSpec]:
+        """The first that has not been tried, and that the job does not set already."""
+        tried = [trial.changes for trial in self._isolation.trials[Purpose.RETRY]]
         first = self._job.config.ranks[members[0]]
-        for names in _WITHIN_A_HOST if len(smallest.hosts) == 1 else _BETWEEN_HOSTS:
-            if set(names) not in tried and any(self._case.plan.variable(first, name) != "1" for name in names):
-                return [self._trial(Purpose.RETRY, members, names)]
+        for changes in candidates:
+            is_a_change = any(self._case.plan.variable(first, name) != value for name, value in changes.items())
+            if is_a_change and changes not in tried:
+                return [self._trial(Purpose.RETRY, members, changes)]
         return []
 
     def gpu_pairs(self) -> list[TrialSpec]:

@@ -12,6 +12,9 @@ def test_only_recent_hardware_xids_count(job):
         f"""
         4,1,{now},-;NVRM: Xid (PCI:0000:1a:00): 31, pid=4, MMU Fault
         4,2,{now},-;NVRM: Xid (0000:1b:00): 79, GPU has fallen off the bus.
+        4,3,{now},-;NVRM: Xid (PCI:0000:1a:00): 154, GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)
+        4,4,{now},-;NVRM: Xid (PCI:0000:1a:00): 154, GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)
+        4,5,{now},-;NVRM: Xid (PCI:0000:1a:00): 145, RLW_SRC_TRACK Nonfatal XC0 i0 Link 00
     """,
     )
     host = node(2, xids=recent_xids(str(job.folder / "kmsg")))

@@ -134,7 +134,11 @@ def test_one_gpu_a_task_from_slurm(job):
 @pytest.mark.parametrize(
     ("fault", "code", "severity", "words"),
     [
-        ({"ecc": 2}, "gpu-hardware-fault", "error", "2 uncorrected ECC errors"),
+        ({"ecc": 2}, "gpu-hardware-fault", "warning", "2 uncorrected ECC errors"),
+        ({"every_call": 999}, "gpu-hardware-fault", "error", "lost to the driver"),
+        ({"recovery": 3}, "gpu-hardware-fault", "warning", "drain P2P"),
+        ({"recovery": 6}, "gpu-hardware-fault", "error", "bus reset"),
+        ({"recovery": 7}, "gpu-hardware-fault", "error", "system reboot"),
         ({"remap_failed": 1}, "gpu-hardware-fault", "error", "remapped"),
         ({"remap_pending": 1}, "gpu-hardware-fault", "warning", "next reset"),
         ({"pages_pending": 1}, "gpu-hardware-fault", "warning", "next reset"),
@@ -142,7 +146,7 @@ def test_one_gpu_a_task_from_slurm(job):
         ({"nvmlDeviceGetMemoryInfo": 15}, "gpu-hardware-fault", "error", "off the bus"),
         ({"recovery": 2}, "gpu-hardware-fault", "error", "reboot"),
         ({"clock_reasons": 0x48}, "gpu-hardware-fault", "warning", "too hot"),
-        ({"pcie_width": 8}, "gpu-hardware-fault", "warning", "8 of 16 lanes"),
+        ({"pcie_width": 4}, "gpu-hardware-fault", "warning", "4 of 16 lanes"),
         ({"nvlinks": 10}, "gpu-hardware-fault", "warning", "10 of its 12 NVLinks"),
         ({"compute_mode": 2}, "gpu-busy", "error", "Prohibited"),
         ({"compute_mode": 3, "holder_pid": 1}, "gpu-busy", "error", "pid 1"),

@@ -112,6 +112,7 @@ def test_the_prolog_drains_only_the_node_with_a_fault(job):
     prolog = as_installed(job, "slurm-prolog.sh")
     give_gpus(job, "node1", [{}, {"held_mib": 40000, "compute_mode": 3}])
     give_gpus(job, "node2", [{}, {"ecc": 2}])
+    give_gpus(job, "node3", 2)
     with running_cluster(3, slurm_conf=f"Prolog={prolog}\nPrologFlags=Alloc") as cluster:
 
         def status(words):
@@ -128,6 +129,21 @@ def test_the_prolog_drains_only_the_node_with_a_fault(job):
         cluster.shell(job, "sbatch -w node2 --gres=gpu:2 --wrap 'touch started'")
         assert list(wait_for(lambda: drained(job, cluster))) == ["node2"]
         assert not (job.folder / "started").exists()
+        assert "GPU 1 has ECC errors" in cluster.shell(job, "sinfo -R").stdout
+
+
+def test_the_prolog_finds_the_jobs_gpus_by_their_device_files(job, monkeypatch):
+    """The site has taken /dev/nvidia1 out of gres.conf, so Slurm's GPU 1 is /dev/nvidia2."""
+    monkeypatch.setenv("GPU_FILES", "0,2")
+    prolog = as_installed(job, "slurm-prolog.sh")
+    give_gpus(job, "node1", [{}, {"every_call": 999}, {}])
+    give_gpus(job, "node2", [{"minor": 2, "remap_failed": 1}, {}, {"minor": 0}])
+    with running_cluster(2, slurm_conf=f"Prolog={prolog}\nPrologFlags=Alloc") as cluster:
+        for words in ("-w node1 --gres=gpu:2", "-w node2 --gres=gpu:1"):
+            assert cluster.shell(job, f"timeout 60 srun {words} true").returncode == 0
+        assert drained(job, cluster) == {}
+        cluster.shell(job, "sbatch -w node2 --gres=gpu:2 --wrap true")
+        assert wait_for(lambda: drained(job, cluster))["node2"].startswith("GPU 0 remap failed")
 
 
 def test_the_health_check_drains_with_a_reason(job):

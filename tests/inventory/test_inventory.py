@@ -30,7 +30,7 @@ def test_a_missing_program_is_a_warning(job):
 
 
 def test_a_snapshot_stands_for_every_host(job):
-    assert job.with_gpus([{}, {"ecc": 1}]).run("snapshot --output host.json").status == 1
+    assert job.with_gpus([{}, {"remap_failed": 1}]).run("snapshot --output host.json").status == 1
     del job.env["LD_LIBRARY_PATH"]
     report = job.plan("horovodrun -np 3 -H a:1,b:2 python train.py", "--inventory host.json").report
     assert [(node["host"], node["gpus"][1]["uuid"]) for node in report["nodes"]] == [("a", uuid(1)), ("b", uuid(1))]
@@ -77,10 +77,10 @@ def test_a_bad_file_is_refused(job, text, words):
 @pytest.mark.parametrize(
     ("inside", "severities"),
     [
-        ("<ecc_errors><volatile><double_bit><total>1</total></double_bit></volatile></ecc_errors>", ["error"]),
+        ("<ecc_errors><volatile><double_bit><total>1</total></double_bit></volatile></ecc_errors>", ["warning"]),
         (
             "<ecc_errors><volatile><sram_uncorrectable_parity>1</sram_uncorrectable_parity></volatile></ecc_errors>",
-            ["error"],
+            ["warning"],
         ),
         ("<ecc_errors><aggregate><dram_uncorrectable>7</dram_uncorrectable></aggregate></ecc_errors>", []),
         ("<remapped_rows><remapped_row_failure>Yes</remapped_row_failure></remapped_rows>", ["error"]),

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from launchcheck.model.network import FailedConnection, NetworkSurvey, Rate
-from launchcheck.model.node import FabricPort, HostMemory, Interface
+from launchcheck.model.node import FabricPort, GpuHealth, HostMemory, Interface
 from launchcheck.model.words import host_ranges
 from launchcheck.report.formats import as_json
 from launchcheck.report.text import render
@@ -83,6 +83,38 @@ def test_infiniband_off_is_a_workaround_and_points_at_memlock():
     )
     assert culprits(report) == [("memlock-limit", "error", ["node3"])]
     assert "export NCCL_IB_DISABLE=1" in report.findings[0].fix
+
+
+def with_ports(kind, count):
+    start = many_hosts(2, gpus=1)
+    ports = tuple(FabricPort(f"mlx5_{index}:1", kind, True, 200.0) for index in range(count))
+    return replace(start, nodes=tuple(replace(each, fabrics=ports) for each in start.nodes))
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "cure", "fix"),
+    [
+        ("RoCE", 1, {"NCCL_IB_GID_INDEX": "1"}, "export NCCL_IB_GID_INDEX=1\n"),
+        ("InfiniBand", 3, {"NCCL_IB_HCA": "=mlx5_0,mlx5_2"}, "export NCCL_IB_HCA==mlx5_0,mlx5_2, a workaround"),
+        ("RoCE", 2, None, "export NCCL_IB_DISABLE=1, a workaround"),
+    ],
+)
+def test_when_rdma_fails_the_smallest_cure_is_sought(kind, count, cure, fix):
+    def speed(_, changes):
+        return 9.0 if changes == cure or "NCCL_IB_DISABLE" in changes else None
+
+    report, _ = isolated(with_ports(kind, count), speed)
+    assert culprits(report) == [("rdma-failed", "error", ["node1", "node2"])]
+    assert report.findings[0].fix.startswith(fix)
+
+
+@pytest.mark.parametrize(("capability", "is_tried"), [(90, True), (80, False)])
+def test_nvls_is_turned_off_before_p2p_on_gpus_that_have_it(capability, is_tried):
+    start = many_hosts(1, 2, gpus=2)
+    cards = tuple(replace(card, capability=capability, health=GpuHealth(nvlinks=18)) for card in start.nodes[0].gpus)
+    start = replace(start, nodes=(replace(start.nodes[0], gpus=cards),))
+    [finding] = isolated(start, lambda _, changes: 9.0 if changes else None)[0].findings
+    assert finding.fix.startswith("export NCCL_NVLS_ENABLE=0" if is_tried else "export NCCL_P2P_DISABLE=1")
 
 
 def test_a_small_shm_is_the_error_when_turning_it_off_cures():

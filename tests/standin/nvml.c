@@ -1,4 +1,4 @@
-/* A stand-in libnvidia-ml.so.1. A GPU's key named like a function makes that function fail with that code, or hang. */
+/* A stand-in libnvidia-ml.so.1. A GPU's key named like a function makes that function fail with that code, hang or be slow. */
 #include <nvml.h>
 #include <stdint.h>
 #include <unistd.h>
@@ -11,6 +11,7 @@
 #define ANSWER(scope) do { \
     const char *planted = text(scope, __func__) ? text(scope, __func__) : text(scope, "every_call"); \
     if (planted && !strcmp(planted, "hang")) sleep(1000); \
+    if (planted && !strcmp(planted, "slow")) { sleep(13); break; } \
     if (planted) return atoi(planted); \
   } while (0)
 #define OPTIONAL(key) ANSWER(GPU); if (!text(GPU, key)) return NVML_ERROR_NOT_SUPPORTED
@@ -26,6 +27,13 @@ nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned int length) {
 }
 nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version) { *version = number(HOST, "cuda"); return NVML_SUCCESS; }
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned int *count) { *count = number(HOST, "count"); return NVML_SUCCESS; }
+
+nvmlReturn_t nvmlGetExcludedDeviceCount(unsigned int *count) { *count = text(HOST, "excluded_bus") != NULL; return NVML_SUCCESS; }
+nvmlReturn_t nvmlGetExcludedDeviceInfoByIndex(unsigned int index, nvmlExcludedDeviceInfo_t *info) {
+  memset(info, 0, sizeof *info);
+  info->pciInfo.bus = number(HOST, "excluded_bus");
+  return NVML_SUCCESS;
+}
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned int index, nvmlDevice_t *device) {
   if (number(index, "hidden")) return NVML_ERROR_NO_PERMISSION;
@@ -85,6 +93,7 @@ nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned i
 
 #define GETTER(function, type, key) \
   nvmlReturn_t function(nvmlDevice_t device, type *value) { OPTIONAL(key); *value = number(GPU, key); return NVML_SUCCESS; }
+GETTER(nvmlDeviceGetMinorNumber, unsigned int, "minor")
 GETTER(nvmlDeviceGetComputeMode, nvmlComputeMode_t, "compute_mode")
 GETTER(nvmlDeviceGetCurrentClocksEventReasons, unsigned long long, "clock_reasons")
 GETTER(nvmlDeviceGetRetiredPagesPendingStatus, nvmlEnableState_t, "pages_pending")

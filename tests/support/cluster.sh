@@ -54,8 +54,8 @@ if [ $# -gt 1 ]; then
   head -c 128 /dev/urandom >$top/munge.key
   chmod 600 $top/munge.key
   munged --force --key-file=$top/munge.key --socket=$top/munge --pid-file=$top/munge.pid --log-file=$top/munge.log --seed-file=$top/seed
-  for gpu in 0 1; do mknod $top/gpu$gpu c 1 3; done
-  echo "Name=gpu File=$top/gpu[0-1]" >$top/gres.conf
+  for gpu in 0 1 2; do mknod "$top/nvidia$gpu" c 1 3; done
+  echo "Name=gpu File=$top/nvidia[${GPU_FILES:-0-1}]" >$top/gres.conf
   cat >$top/slurm.conf <<CONF
 ClusterName=test
 SlurmctldHost=node1

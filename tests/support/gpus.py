@@ -34,7 +34,10 @@ def build_libraries(folder):
 def scenario(gpus, **host):
     """`gpus` is a list of dicts, each laid over a healthy A100."""
     rows = {-1: {"count": len(gpus), "driver": "550.54.15", "cuda": 12040, **host}}
-    rows |= {index: {**A100, "uuid": uuid(index), "bus": 0x1A + 0x10 * index, **gpu} for index, gpu in enumerate(gpus)}
+    rows |= {
+        index: {**A100, "uuid": uuid(index), "minor": index, "bus": 0x1A + 0x10 * index, **gpu}
+        for index, gpu in enumerate(gpus)
+    }
     return "".join(f"{scope} {key} {value}\n" for scope, row in rows.items() for key, value in row.items())
 
 

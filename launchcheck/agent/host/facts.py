@@ -1,10 +1,8 @@
 """Reads this host."""
 
-import glob
 import os
 import re
 import socket
-from typing import List
 
 from launchcheck.agent.host.fabrics import fabric_ports
 from launchcheck.agent.host.files import read_text
@@ -13,10 +11,9 @@ from launchcheck.agent.host.kernel_log import recent_xids
 from launchcheck.agent.host.memory import read_memory
 from launchcheck.agent.host.network import own_names
 from launchcheck.agent.host.nvml_reading import NvmlReading
+from launchcheck.agent.host.pci import pci_gpus
 from launchcheck.model.codec import decode, encode
-from launchcheck.model.node import NodeFacts
-
-_NVIDIA = "0x10de"
+from launchcheck.model.node import NodeFacts, NvmlError
 
 
 def read_facts(nvml: NvmlReading) -> NodeFacts:
@@ -26,11 +23,13 @@ def read_facts(nvml: NvmlReading) -> NodeFacts:
     cpus = os.sched_getaffinity(0)
     cores = {read_text(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus}
     version = re.search(r"\s(\d+\.\d+[\d.]*)\s", read_text("/proc/driver/nvidia/version"))
+    cards = pci_gpus()
     facts = {
         "host": socket.gethostname(),
         "names": list(own_names()),
         "driver": version and version.group(1),
-        "nvidia_pci_devices": _display_vendors().count(_NVIDIA),
+        "nvidia_pci_devices": len(cards),
+        "pci_gpus": encode(cards),
         "other_gpus": "AMD" if os.path.exists("/dev/kfd") else None,
         "cpus": len(cpus),
         "cores": len(cores),
@@ -43,9 +42,5 @@ def read_facts(nvml: NvmlReading) -> NodeFacts:
         "interfaces": encode(read_interfaces()),
     }
     facts.update(nvml.answer())
-    return decode(NodeFacts, dict(facts, xids=encode(recent_xids()) if facts.get("gpus") else None))
-
-
-def _display_vendors() -> List[str]:
-    devices = glob.glob("/sys/bus/pci/devices/*")
-    return [read_text(path + "/vendor") for path in devices if read_text(path + "/class").startswith("0x03")]
+    has_a_driver = facts.get("gpus") or facts.get("nvml_error") == NvmlError.TIMEOUT
+    return decode(NodeFacts, dict(facts, xids=encode(recent_xids()) if has_a_driver else None))

@@ -14,9 +14,18 @@ _MIB = 2**20
 _INIT_ERRORS = {9: "driver-not-loaded", 12: "no-library", 18: "version-mismatch"}
 _REFUSED = (4, 17)  # no permission; blocked by the OS or a cgroup
 _LOST, _NEEDS_RESET = 15, 16
+_NO_HANDLE = (8, 11, 999)  # no power, no interrupt, unknown: how a lost GPU more often answers
 _UNCORRECTED, _VOLATILE, _P2P_NVLINK, _RECOVERY_FIELD, _MOST_NVLINKS = 1, 0, 2, 230, 36
 _COMPUTE_MODES = {0: "shared", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
-_RECOVERIES = {1: "reset", 2: "reboot", 3: "drain P2P", 4: "drain and reset"}
+_RECOVERIES = {
+    1: "reset",
+    2: "reboot",
+    3: "drain P2P",
+    4: "drain and reset",
+    5: "recover IMEX domain",
+    6: "bus reset",
+    7: "system reboot",
+}
 _FABRIC_STATES = {1: "not started", 2: "in progress", 3: "up"}
 
 
@@ -41,7 +50,10 @@ class Nvml:
             self._pynvml.nvmlDeviceGetMemoryInfo(handle)  # unlike the name, it is not cached: a lost GPU says so here
         except self._pynvml.NVMLError as error:
             gpu["refused"] = error.value in _REFUSED and "uuid" not in gpu
-            health.update(lost=error.value == _LOST, recovery="reset" if error.value == _NEEDS_RESET else None)
+            if error.value == _LOST or (error.value in _NO_HANDLE and "uuid" not in gpu):
+                health.update(lost=True, lost_status=error.value)
+            if error.value == _NEEDS_RESET:
+                health["recovery"] = "reset"
             if "uuid" not in gpu or health["lost"]:
                 health["answered"] = True
                 return
@@ -59,11 +71,17 @@ class Nvml:
         self._links(handle, health, [index for index in range(count) if index != gpu["index"]])
         health["answered"] = True
 
+    def excluded_cards(self) -> List[str]:
+        count = self.ask("nvmlGetExcludedDeviceCount") or 0
+        cards = (self.ask("nvmlGetExcludedDeviceInfoByIndex", index) for index in range(count))
+        return [_address(card.pci) for card in cards if card]
+
     def _identity(self, handle: Any, gpu: Dict[str, Any]) -> None:
         gpu["uuid"] = self.ask("nvmlDeviceGetUUID", handle)
         gpu["name"] = self.ask("nvmlDeviceGetName", handle)
         pci = self.ask("nvmlDeviceGetPciInfo", handle)
-        gpu["pci"] = pci and f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"
+        gpu["pci"] = pci and _address(pci)
+        gpu["minor"] = self.ask("nvmlDeviceGetMinorNumber", handle)
         capability = self.ask("nvmlDeviceGetCudaComputeCapability", handle)
         gpu["capability"] = capability and capability[0] * 10 + capability[1]
 
@@ -112,6 +130,10 @@ class Nvml:
                 break
 
 
+def _address(pci: Any) -> str:
+    return f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"
+
+
 def _read(facts: Dict[str, Any]) -> None:
     try:
         import pynvml
@@ -133,6 +155,7 @@ def _read(facts: Dict[str, Any]) -> None:
         reader.start()
     facts["driver"] = nvml.ask("nvmlSystemGetDriverVersion")
     facts["driver_cuda"] = nvml.ask("nvmlSystemGetCudaDriverVersion")
+    facts["excluded_pci"] = nvml.excluded_cards()
     for reader in readers:
         reader.join()
 

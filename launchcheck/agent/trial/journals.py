@@ -87,8 +87,7 @@ class JournalReader:
         fields["packages"] = [_with_libraries(package) for package in fields.get("packages", ())]
         fields["starting_nccl"] = self.is_starting_nccl()
         nccl_log = read_tail(self._base + ".nccl", 2**21)
-        ways = re.findall(r"\] (?:\[\w+\] )?via (\S+)", nccl_log.replace("via direct shared memory", "via SHM/direct"))
-        fields["transports"] = sorted(set(ways))
+        fields.update(network_choices(nccl_log))
         if "finished" not in fields:
             stack = fields.get("stack") or self.dumped_stack()
             fields["stack"] = end_of(stack.replace(self._scratch + os.sep, ""), 6000)
@@ -96,6 +95,14 @@ class JournalReader:
                 re.findall(r"^.*NCCL WARN.*\n", nccl_log, re.MULTILINE)[:10]
             )
         return decode(RankResult, fields)
+
+
+def network_choices(nccl_log: str) -> Dict[str, Any]:
+    """A plugin's name may hold a blank, as in NET/AWS Libfabric/0/GDRDMA."""
+    text = nccl_log.replace("via direct shared memory", "via SHM/direct")
+    ways = re.findall(r"\] (?:\[\w+\] )?via (NET/\w+(?: \w+)+/\S+|\S+)", text)
+    provider = re.search(r"NET/OFI Selected [Pp]rovider is (\w+)", text)
+    return {"transports": sorted(set(ways)), "ofi_provider": provider and provider[1]}
 
 
 def _with_libraries(package: Dict[str, Any]) -> Dict[str, Any]:

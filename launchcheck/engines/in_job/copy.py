@@ -28,7 +28,10 @@ _HARMLESS = (
     messages.Call, messages.MeasureStream, messages.StopListening, messages.FindFreePort, messages.Start, messages.Poll,
     messages.Collect, messages.End,
 )  # fmt: skip
-_VARIABLES = ("NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE", "NCCL_IB_DISABLE", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
+_VARIABLES = (
+    "NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE", "NCCL_NVLS_ENABLE", "NCCL_IB_DISABLE", "NCCL_IB_GID_INDEX", "NCCL_IB_HCA",
+    "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME",
+)  # fmt: skip
 
 
 class CopyAgent:

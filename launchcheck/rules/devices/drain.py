@@ -1,11 +1,16 @@
-"""The faults for which a node is taken out of service. The list is short on purpose: docs/slurm.md repeats it."""
+"""The faults for which a node is taken out of service. The list is short on purpose: docs/slurm.md repeats it.
 
-import re
+Each text begins with the cause, because `sinfo -R` shows only 20 characters.
+"""
+
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from launchcheck.analysis.node_gpus import NodeRequest, cards_without_nvml, is_excluded, select
+from launchcheck.catalog.xids import HARDWARE_XIDS
 from launchcheck.model.node import Gpu, NodeFacts, NvmlError
 from launchcheck.model.words import count
+from launchcheck.rules.devices.faults import HARDWARE_FAULT, how_it_is_lost, needs_a_restart
 from launchcheck.rules.diagnosis import CERTAIN, Diagnosis, diagnosis
 
 
@@ -15,90 +20,100 @@ class _Fault(NamedTuple):
     fix: str
 
 
-_HARDWARE = "gpu-hardware-fault"
 _REBOOT = "look at dmesg for Xid errors, and reboot"
-_DRIVER_FAULTS: dict[str, _Fault] = {
-    NvmlError.TIMEOUT: _Fault(_HARDWARE, "the NVIDIA driver does not answer", _REBOOT),
-    NvmlError.DRIVER_NOT_LOADED: _Fault("no-visible-gpu", "the NVIDIA driver is not loaded", "load it (modprobe nvidia), or reinstall it for this kernel"),
-    NvmlError.VERSION_MISMATCH: _Fault("driver-library-mismatch", "the NVIDIA libraries do not match the kernel module", "reboot"),
-}  # fmt: skip
+_NOT_LOADED = _Fault("no-visible-gpu", "no NVIDIA driver: it is not loaded", "load it (modprobe nvidia), or reinstall it for this kernel")  # fmt: skip
+_MISMATCH = _Fault("driver-library-mismatch", "driver mismatch: the NVIDIA libraries do not match the kernel module", "reboot")  # fmt: skip
 _DRIVERS_OWN_ERRORS = (8, 10, 11, 14, 15, 16, 999)  # nvmlReturn_t: power, timeout, IRQ, infoROM, lost, reset, unknown
+_FRESH_XID_S = 3600
 
 
-def node_faults(node: NodeFacts, allocated: Sequence[str] | None, confined: bool) -> Iterator[Diagnosis]:
-    """`allocated` holds the job's GPUs as numbers or UUIDs, and is None with no job. `confined`: a cgroup hides some."""
-    for code, text, fix in _faults(node, allocated, confined):
+def node_faults(node: NodeFacts, request: NodeRequest) -> Iterator[Diagnosis]:
+    for code, text, fix in _faults(node, request):
         yield diagnosis(code, "health", CERTAIN, [text], fix, hosts=[node.host])
 
 
-def _faults(node: NodeFacts, allocated: Sequence[str] | None, confined: bool) -> Iterator[_Fault]:
-    if fault := _driver_fault(node, has_a_job=allocated is not None):
+def silent_parts(node: NodeFacts, request: NodeRequest) -> list[str]:
+    """What gave no answer in time: the whole driver, or some of the GPUs that count."""
+    if node.nvml_error == NvmlError.TIMEOUT:
+        return ["the NVIDIA driver"]
+    gpus = [gpu for gpu in select(node, request).gpus if not is_excluded(gpu, request)]
+    return [f"GPU {gpu.index}" for gpu in gpus if not gpu.health.answered]
+
+
+def _faults(node: NodeFacts, request: NodeRequest) -> Iterator[_Fault]:
+    if request.minors is not None and not (request.minors or request.allocated or request.expected):
+        return  # Slurm uses none of its cards
+    if node.nvml_error is None:
+        gpus, missing = select(node, request)
+        yield from filter(None, (_gpu_fault(gpu) for gpu in gpus if not is_excluded(gpu, request)))
+        yield from _missing_gpus(node, request, missing)
+    elif fault := _driver_fault(node, request):
         yield fault
-    if node.nvml_error:
-        return
-    gpus: Sequence[Gpu] = node.gpus
-    if allocated is not None and _can_be_looked_up(node, allocated, confined):
-        gpus, missing = _look_up(node, allocated)
-        for name in missing:
-            text = f"GPU {name} is allocated, and the driver shows {count(len(node.gpus), 'GPU')}"
-            yield _Fault("no-visible-gpu", text, "compare nvidia-smi -L and lspci with gres.conf")
-    yield from filter(None, map(_gpu_fault, gpus))
+    if sign := _sign_of_a_hang(node, request):
+        for part in silent_parts(node, request):
+            yield _Fault(HARDWARE_FAULT, f"no answer from {part}, and {sign}", _REBOOT)
 
 
-def _driver_fault(node: NodeFacts, has_a_job: bool) -> _Fault | None:
+def _sign_of_a_hang(node: NodeFacts, request: NodeRequest) -> str | None:
+    """Silence alone is no fault: without persistence mode, a healthy driver can take half a minute to attach."""
+    for xid in node.xids or ():
+        if xid.number in HARDWARE_XIDS and xid.age_s < _FRESH_XID_S and xid.pci not in request.excluded:
+            return f"the kernel logged Xid {xid.number} ({HARDWARE_XIDS[xid.number]})"
+    return "the check before this one got none either" if request.was_silent else None
+
+
+def _driver_fault(node: NodeFacts, request: NodeRequest) -> _Fault | None:
     error = node.nvml_error
-    if error == NvmlError.NO_LIBRARY and node.nvidia_pci_devices and not node.driver:
-        error = NvmlError.DRIVER_NOT_LOADED
-    if error == NvmlError.DRIVER_NOT_LOADED and not node.nvidia_pci_devices and (not has_a_job or node.other_gpus):
-        return None  # CPU nodes often run the same image, with NVIDIA's libraries in it
-    if error in _DRIVER_FAULTS:
-        return _DRIVER_FAULTS[error]
+    if error == NvmlError.VERSION_MISMATCH:
+        return _MISMATCH
+    if error == NvmlError.DRIVER_NOT_LOADED or (error == NvmlError.NO_LIBRARY and not node.driver):
+        return _NOT_LOADED if _should_have_a_driver(node, request) else None
     if node.nvml_status in _DRIVERS_OWN_ERRORS:
-        return _Fault(_HARDWARE, f"the NVIDIA driver does not answer ({error})", _REBOOT)
+        return _Fault(HARDWARE_FAULT, f"the driver fails to start ({error})", _REBOOT)
     return None
+
+
+def _should_have_a_driver(node: NodeFacts, request: NodeRequest) -> bool:
+    """CPU nodes often run the same image, with NVIDIA's libraries in it, and may have a card for a display or a VM."""
+    if request.minors or request.expected:
+        return True
+    if request.allocated and not node.other_gpus and (node.pci_gpus or node.nvml_error == NvmlError.DRIVER_NOT_LOADED):
+        return True
+    return any(card.driver in (None, "nvidia") and not is_excluded(card, request) for card in node.pci_gpus)
 
 
 def _gpu_fault(gpu: Gpu) -> _Fault | None:
-    name, health = f"GPU {gpu.index}" + (f" ({gpu.pci})" if gpu.pci else ""), gpu.health
+    name, health = f"GPU {gpu.index}", gpu.health
+    where = f" ({gpu.pci})" if gpu.pci else ""
+    reset = f"nvidia-smi --gpu-reset -i {gpu.index}"
     if health.lost:
-        return _Fault(_HARDWARE, f"{name} has fallen off the bus", "reboot; if it recurs, reseat or replace the card")
-    if health.uncorrected_ecc:
-        text = f"{name} has had {count(health.uncorrected_ecc, 'uncorrected ECC error')} since its last reset"
-        return _Fault(_HARDWARE, text, f"nvidia-smi --gpu-reset -i {gpu.index}; if it recurs, replace the card")
-    if not health.answered:
-        return _Fault(_HARDWARE, f"the driver does not answer for {name}", _REBOOT)
-    return None
+        text, fix = f"{name} {how_it_is_lost(gpu)}", "reboot; if it recurs, reseat or replace the card"
+    elif needs_a_restart(gpu):
+        text, fix = f"{name} needs {health.recovery}, the driver says", f"reboot, or for a plain reset: {reset}"
+    elif health.remap_failed:
+        text, fix = f"{name} remap failed: a bad memory row is still in use", "replace the card"
+    elif health.uncorrected_ecc:
+        text = f"{name} has ECC errors: {health.uncorrected_ecc} uncorrected since its last reset"
+        fix = f"{reset}; if it recurs, replace the card"
+    else:
+        return None
+    return _Fault(HARDWARE_FAULT, text + where, fix)
 
 
-def _are_numbers(allocated: Sequence[str]) -> bool:
-    return all(name.isdecimal() for name in allocated)
+def _missing_gpus(node: NodeFacts, request: NodeRequest, missing: Sequence[str]) -> Iterator[_Fault]:
+    shows = f"the driver shows {count(len(node.gpus), 'GPU')}"
+    for name in missing:
+        held_by = "is allocated" if request.allocated else "is in gres.conf"
+        yield _Fault("no-visible-gpu", f"GPU missing: {name} {held_by}, and {shows}", "compare nvidia-smi -L and lspci with gres.conf")  # fmt: skip
+    for card in cards_without_nvml(node, request):
+        text = f"GPU missing: {card.pci} is on the PCI bus, and the driver does not list it"
+        yield _Fault(HARDWARE_FAULT, text, "look at dmesg for RmInitAdapter, and reboot")
+    expected = [gpu for gpu in request.expected if not is_excluded(gpu, request)]
+    present = [gpu for gpu in node.gpus if gpu.uuid is None or not _was_excluded(gpu, request)]
+    if len(present) < len(expected) and not request.confined:
+        yield _Fault("no-visible-gpu", f"GPU missing: the inventory has {len(request.expected)}, and {shows}", _REBOOT)
 
 
-def _can_be_looked_up(node: NodeFacts, allocated: Sequence[str], confined: bool) -> bool:
-    """Under a cgroup or with MIG, Slurm's numbers are not the driver's."""
-    is_renumbered = confined or any(gpu.mig is not None for gpu in node.gpus)
-    return not (is_renumbered and _are_numbers(allocated))
-
-
-class _Allocation(NamedTuple):
-    gpus: Sequence[Gpu]
-    missing: list[str]
-
-
-def _look_up(node: NodeFacts, allocated: Sequence[str]) -> _Allocation:
-    by_name = {str(gpu.index): gpu for gpu in node.gpus} if _are_numbers(allocated) else _by_uuid(node)
-    found = list(dict.fromkeys(by_name[name] for name in allocated if name in by_name))
-    missing = [
-        name for name in allocated if name not in by_name and re.fullmatch(r"[0-9]+|(GPU|MIG)-[0-9a-f-]{36}", name)
-    ]
-    if missing and not missing[0].isdecimal():
-        # A GPU that does not answer has no UUID to be found by, so it may be the missing one.
-        silent = [gpu for gpu in node.gpus if gpu.uuid is None]
-        if silent:
-            return _Allocation(found + silent, missing=[])
-    return _Allocation(found, missing)
-
-
-def _by_uuid(node: NodeFacts) -> dict[str, Gpu]:
-    by_instance = {instance.uuid or "": gpu for gpu in node.gpus for instance in gpu.mig or ()}
-    return by_instance | {gpu.uuid or "": gpu for gpu in node.gpus}
+def _was_excluded(gpu: Gpu, request: NodeRequest) -> bool:
+    """The numbers shift when a GPU goes, so it is looked up in the inventory by its address."""
+    return is_excluded(next((each for each in request.expected if each.pci == gpu.pci), gpu), request)

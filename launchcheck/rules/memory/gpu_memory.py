@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from launchcheck.analysis.case import Assignment, Case
+from launchcheck.catalog.gpus import is_on_grace
 from launchcheck.model.node import Gpu
 from launchcheck.model.words import MIB, listed, numbered, size
 from launchcheck.rules.diagnosis import Diagnosis, Impact, certain_if, diagnosis, fact
@@ -62,13 +63,19 @@ def _use_free_gpus(assignments: Sequence[Assignment], wanted: int) -> str | None
     return f"use {numbered('GPU', free)} instead, if yours to use" if free else None
 
 
+def _free_mib(gpu: Gpu) -> int | None:
+    """On Grace the system keeps the pages of processes that have ended, and gives them up when they are needed."""
+    is_only_cached = is_on_grace(gpu.name or "") and not gpu.processes
+    return gpu.memory_total_mib if gpu.memory_free_mib is None or is_only_cached else gpu.memory_free_mib
+
+
 def _free_bytes(gpu: Gpu, unknown: int) -> int:
-    mib = gpu.memory_total_mib if gpu.memory_free_mib is None else gpu.memory_free_mib
+    mib = _free_mib(gpu)
     return unknown if mib is None else mib * MIB
 
 
 def _is_busy(gpu: Gpu) -> bool:
-    total, free = gpu.memory_total_mib, gpu.memory_free_mib
+    total, free = gpu.memory_total_mib, _free_mib(gpu)
     return total is not None and free is not None and total - free > max(_BUSY_SHARE * total, 1024)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from launchcheck.analysis.case import Case
+from launchcheck.analysis.fabric import fabric_kind
+from launchcheck.analysis.transports import uses_rdma
 from launchcheck.model.enums import Device
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.words import MIB, size
@@ -20,7 +22,7 @@ def risks(case: Case) -> Iterator[Diagnosis]:
         if several_hosts or (case.device == Device.CUDA and len(ranks) > 1):
             yield from _small_shm(node)
         if several_hosts:
-            yield from _low_memlock(node)
+            yield from _low_memlock(case, node)
 
 
 def _small_shm(node: NodeFacts) -> Iterator[Diagnosis]:
@@ -33,10 +35,15 @@ def _small_shm(node: NodeFacts) -> Iterator[Diagnosis]:
         yield diagnosis("shm-too-small", "memory", INFERRED, lines, hosts=[node.host])
 
 
-def _low_memlock(node: NodeFacts) -> Iterator[Diagnosis]:
+def _low_memlock(case: Case, node: NodeFacts) -> Iterator[Diagnosis]:
     limit = node.memory.memlock_bytes
-    fabric = next((port.kind for port in node.fabrics if port.active), None)
-    if fabric and limit is not None and limit < _LEAST_MEMLOCK_BYTES:
+    if limit is None or limit >= _LEAST_MEMLOCK_BYTES:
+        return
+    fabric = fabric_kind(node, case.plan.env)
+    has_roce = any(port.active for port in node.fabrics)
+    if fabric is None and has_roce and uses_rdma(case):
+        fabric = "RoCE"
+    if fabric:
         template = "a process on {hosts} may lock {most}, and {fabric} pins its buffers"
         headline = fact(template, most=size(limit), fabric=fabric)
         yield diagnosis("memlock-limit", "memory", INFERRED, [headline], hosts=[node.host])

@@ -3,7 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from launchcheck.analysis.bandwidth import best_of, collective_stage, expected_gbps, measured, shortfall_of
+from launchcheck.analysis.bandwidth import (
+    best_of,
+    collective_stage,
+    expected_gbps,
+    measured,
+    shortfall_of,
+    why_not_judged,
+)
 from launchcheck.analysis.case import Case
 from launchcheck.analysis.transports import reference
 from launchcheck.model.enums import CheckStatus
@@ -12,6 +19,7 @@ from launchcheck.model.stages import Stage
 from launchcheck.model.words import listed, size
 from launchcheck.rules.diagnosis import OBSERVED, Diagnosis, Impact, diagnosis
 from launchcheck.rules.network.slow_links import slow_parts
+from launchcheck.rules.network.transports import what_slows_the_fabric
 from launchcheck.rules.ranks.collectives import collective_check
 from launchcheck.rules.relaunch import WHICH_END
 
@@ -32,7 +40,10 @@ def checks(case: Case) -> Iterator[Check]:
             + f"; latency {rows[0].latency_us:.0f} µs"
         )
 
-    yield collective_check(case, Stage.BANDWIDTH, detail)
+    check = collective_check(case, Stage.BANDWIDTH, detail)
+    if check.status == CheckStatus.PASS and (reason := why_not_judged(case)):
+        check = replace(check, status=CheckStatus.SKIPPED, detail=f"{check.detail}. Not judged: {reason}")
+    yield check
 
 
 def findings(case: Case) -> Iterator[Diagnosis]:
@@ -49,4 +60,5 @@ def findings(case: Case) -> Iterator[Diagnosis]:
         lines = [shortfall.text]
         if len(case.plan.hosts) == 2:
             lines = [f"the link between {listed(case.plan.hosts)} is slow", shortfall.text, WHICH_END]
+        lines += what_slows_the_fabric(case)
         yield diagnosis("low-bandwidth", "bandwidth", OBSERVED, lines, impact=impact, hosts=case.plan.hosts)

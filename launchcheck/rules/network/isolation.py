@@ -133,5 +133,11 @@ def _with_workaround(found: Diagnosis, isolation: Isolation) -> Diagnosis:
     if isolation.repeat is not False:  # a workaround is shown only if the same ranks failed again without it
         return found
     changes = isolation.cure.changes
-    code = "p2p-broken" if "NCCL_P2P_DISABLE" in changes else found.code
+    code = found.code
+    if "NCCL_P2P_DISABLE" in changes:
+        code = "p2p-broken"
+    elif all(name.startswith("NCCL_IB_") for name in changes):
+        code = "rdma-failed"
+    elif "NCCL_NVLS_ENABLE" in changes:
+        found = replace(found, fixes=("have the GPUs reset, and Fabric Manager started after that",))
     return replace(found, code=code, workaround=tuple(changes.items()))

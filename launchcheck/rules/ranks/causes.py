@@ -23,7 +23,7 @@ from launchcheck.rules.ranks import crashes, hangs
 # These say that the ranks did not get together, and not why.
 _VAGUE = (
     "rank-crashed", "rendezvous-timeout", "collective-timeout", "launcher-failed", "check-incomplete", "ssh-failed",
-    "network-interface", "program-not-found",
+    "network-interface", "program-not-found", "rdma-failed",
 )  # fmt: skip
 _WORTH_ISOLATING = (
     "rank-crashed",

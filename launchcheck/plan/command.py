@@ -30,6 +30,7 @@ from launchcheck.plan.tasks import own_task
 from launchcheck.plan.wrappers import Unwrapped, unwrap
 
 _DEEPEST = 24
+_DEPEND_ON_THE_HOSTS = ("not-enough-slots", "duplicate-gpu")
 _VARIABLES_THAT_MATTER = re.compile(
     r"(CUDA|NVIDIA|NCCL|GLOO|HOROVOD|TORCH|PYTORCH|PET|MASTER|OMP|OMPI_COMM_WORLD)_\w+|(LOCAL_)?(RANK|WORLD_SIZE)"
     r"|SLURM_(JOB_ID|JOB_NAME|NTASKS|PROCID|LOCALID|(STEP_|JOB_)?GPUS\w*|TRES_\w+)|PBS_(JOBID|GPUFILE)|NGPUS|LSB_JOBID"
@@ -168,6 +169,8 @@ def _batch(base: Plan, context: Context) -> Plan:
     plan = _script(base, *read) if read else None
     if plan is None or not plan.script_line:
         return replace(base, mistakes=tuple(launch.mistakes), not_understood=("a batch script with no launch line",))
+    if launch.layout_guessed:
+        plan = replace(plan, mistakes=tuple(map(_with_hosts_guessed, plan.mistakes)))
     if plan.group and plan.group.least_hosts > 1:
         message = (
             f"{plan.launcher} waits for {plan.group.least_hosts} hosts, and a batch script runs on the first one only"
@@ -190,6 +193,12 @@ def _batch(base: Plan, context: Context) -> Plan:
         mistakes=(*launch.mistakes, *plan.mistakes),
         not_understood=(*launch.not_understood, *plan.not_understood),
     )
+
+
+def _with_hosts_guessed(mistake: Mistake) -> Mistake:
+    if not mistake.certain or mistake.code not in _DEPEND_ON_THE_HOSTS:
+        return mistake
+    return replace(mistake, message=f"{mistake.message}, unless Slurm gives the job more hosts", certain=False)
 
 
 def _launcher(base: Plan, launch: Launch, start: int, context: Context) -> Plan:

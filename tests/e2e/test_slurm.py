@@ -50,6 +50,22 @@ def test_each_task_with_a_gpu_of_its_own_on_two_hosts(job, cluster):
 
 
 @pytest.mark.parametrize(
+    ("asked", "step", "devices"),
+    [
+        ("-n4 --ntasks-per-node=2 --gpus-per-task=1", "--exclusive", "0,1"),
+        ("--gpus=4 --ntasks-per-gpu=1", "", "0,1"),
+        ("--gpus=3", "--whole", "0"),
+    ],
+)
+def test_the_agent_sees_the_jobs_gpus_however_they_were_asked_for(job, cluster, asked, step, devices):
+    job.with_any_torch().write("train.py", "import torch")
+    check = f"{LAUNCHCHECK} check --json --engine direct --device cpu -- srun {step} python train.py"
+    report = json.loads(cluster.shell(job, f"salloc -N2 {asked} {check}").stdout)
+    assert report["verdict"] == "pass", report["findings"]
+    assert report["plan"]["host_env"]["node2"]["CUDA_VISIBLE_DEVICES"] == devices
+
+
+@pytest.mark.parametrize(
     ("master", "said"),
     [
         ("nowhere.invalid:29500", "does not resolve"),

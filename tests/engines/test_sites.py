@@ -7,7 +7,7 @@ import sys
 
 from launchcheck.engines.direct.boot import pipe_to
 from launchcheck.engines.direct.engine import Direct
-from launchcheck.engines.sites.srun import Srun
+from launchcheck.engines.sites.srun import Srun, devices_by_node
 from launchcheck.engines.sites.ssh import Ssh
 from launchcheck.model.messages import Greeting, Lost
 from launchcheck.model.trial import RankEnvironment
@@ -42,3 +42,25 @@ def test_an_agents_step_takes_no_shape_from_the_jobs_variables():
     assert site.environment({"SLURM_NTASKS": "8", "SLURM_JOB_ID": "7"}) == {"SLURM_JOB_ID": "7"}
     words = site.command(["/bin/sh"])
     assert (words[0], words[words.index("ssh") - 1], words[-2:]) == ("srun", "--nodelist=node2", ["inner", "/bin/sh"])
+
+
+DETAILS = """JobId=8 ArrayJobId=7 ArrayTaskId=0 JobName=train
+     Nodes=node[1-4] CPU_IDs=0-7 Mem=0 GRES=gpu:8(IDX:0-7)
+
+JobId=7 ArrayJobId=7 ArrayTaskId=1 JobName=train
+   JOB_GRES=gpu:7
+     Nodes=node[1-2] CPU_IDs=0-7 Mem=0 GRES=gpu:a100:2(IDX:0,3)
+     Nodes=node3 CPU_IDs=0 Mem=0 GRES=gpu:a100:1(IDX:0),gpu:3g.20gb:2(IDX:1-2),nic:1(IDX:0),tmp:9(CNT:9)
+     Nodes=node4 CPU_IDs=0 Mem=0 GRES=
+"""
+
+
+def test_the_devices_that_a_job_has_on_each_node():
+    assert devices_by_node(DETAILS, "7") == {"node1": "gpu:2", "node2": "gpu:2", "node3": "gpu:3,nic:1"}
+
+
+def test_an_agents_step_asks_for_all_of_the_jobs_gpus_and_memory_on_its_node(job):
+    scontrol = job.write("scontrol", f"#!/bin/sh\necho '{DETAILS}'\n", executable=True)
+    env = {"SLURM_JOB_ID": "7", "SLURM_TRES_PER_TASK": "gres/gpu=1", "SLURM_MEM_PER_GPU": "1024"}
+    site = Srun([str(scontrol.with_name("srun"))], "node2")
+    assert site.environment(env) == {"SLURM_JOB_ID": "7", "SLURM_GRES": "gpu:2"}

@@ -19,12 +19,17 @@ OPTIONS = Options(
     + """--mpi= --cpu-bind= --accel-bind= --overlap --exact --label|-l --unbuffered|-u --kill-on-bad-exit|-K? --wait|-W=
     --preserve-env|-E --immediate|-I? --relative|-r= --threads|-T= --disable-status|-X --jobid= --pty? --prolog= --epilog=
     --task-prolog= --task-epilog= --bcast? --bcast-exclude= --compress? --send-libs? --quit-on-interrupt --slurmd-debug=
-    --multi-prog --het-group= --no-allocate|-Z --test-only""",
+    --multi-prog --het-group= --no-allocate|-Z --test-only --whole --wait-for-children --msg-timeout= --treewidth=
+    --ignore-signals= --parsable --pack-group= --async --interactive --external-launcher? --runtime=""",
     "getopt",
 )
 _SIDE_EFFECTS = (
     "output", "error", "input", "open-mode", "label", "pty", "prolog", "epilog", "task-prolog", "task-epilog", "bcast",
-    "mail-type", "mail-user", "profile", "dependency", "job-name", "container-save", "immediate",
+    "mail-type", "mail-user", "profile", "dependency", "job-name", "container-save", "immediate", "x11",
+)  # fmt: skip
+_UNPLANNED = (
+    "help", "multi-prog", "het-group", "pack-group", "no-allocate", "test-only", "async", "interactive",
+    "external-launcher", "runtime",
 )  # fmt: skip
 _ASK = 'echo "launchcheck $SLURM_PROCID $SLURM_LOCALID $SLURM_NODEID $SLURMD_NODENAME $(/bin/uname -n) ${CUDA_VISIBLE_DEVICES-unset}"'
 _NO_ROOM = r"More processors requested|Requested node configuration|Only allocated \d+ nodes|Invalid generic resource|Memory required by task"
@@ -33,17 +38,15 @@ _NO_ROOM = r"More processors requested|Requested node configuration|Only allocat
 def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> None:
     options = OPTIONS.parse(argv, start + 1)
     launch.program_at = options.end
-    launch.not_understood += options.unknown + [
-        str(option) for option in options.every("help", "multi-prog", "het-group", "no-allocate", "test-only")
-    ]
+    launch.not_understood += options.unknown + [str(option) for option in options.every(*_UNPLANNED)]
     if ":" in argv[options.end :]:
         launch.not_understood.append("a heterogeneous step (:)")
     launch.program_cwd = options.text("chdir") or None
     image = slurm.container_option(options)
     launch.container = f"srun {image.spelling}" if image else None
     asked = slurm.read_resources(options)
-    per_task = asked.gpus_per_task or slurm.gpu_count(context.env.get("SLURM_GPUS_PER_TASK", ""))
-    launch.binds_gpus = bool(per_task) or options.text("gpu-bind", "none") != "none"
+    per_task, binding = slurm.gpus_per_task(asked, context.env), slurm.gpu_binding(options, context.env)
+    launch.binds_gpus = bool(per_task or binding) and binding != "none"
     launch.gpu_flag = asked.gpu_words
     counted = options.last("ntasks-per-node", "ntasks")
     launch.rank_count = counted.rank_count(per_host=counted.name != "ntasks") if counted else None
@@ -60,7 +63,16 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         own = ["--exclude=<excluded>", "--nodes=<hosts>", "--ntasks=<ranks>"]
         relaunch = command_with(argv, start, options, own, "exclude", "nodes", "ntasks", "nodelist")
         launch.remote = replace(by_srun(context, argv[start]), relaunch=relaunch)
-        launch.launcher_argv.insert(-1, "--overlap")  # the agents are steps too
+        launch.launcher_argv = [*_overlapping(step, options, context), PROBE]
+
+
+def _overlapping(step: Sequence[str], options: Parsed, context: Context) -> list[str]:
+    """The agents are steps too. srun refuses --overlap with --exclusive, of which --exact keeps the step's shape."""
+    exclusive = {str(option) for option in options.every("exclusive") if option.values in ((), ("exclusive",))}
+    words = ["--exact" if word in exclusive else word for word in step]
+    if context.env.get("SLURM_EXCLUSIVE") == "exclusive":
+        words = ["env", "-u", "SLURM_EXCLUSIVE", *words, "--exact"]
+    return [*words, "--overlap"]
 
 
 def _may_ask(context: Context, launch: Launch) -> bool:
@@ -105,21 +117,25 @@ def _guess_the_layout(
     _check_batch_tasks(options, tasks, context)
     slots = _slots(options, min(hosts, tasks), tasks, allocated, context)
     hosts_are_given = bool(asked.hosts or asked.tasks_per_host or allocated)  # else Slurm takes as many as it needs
+    may_take_more = asked.hosts_are_guessed and len(slots) != len(allocated)
     spread_is_given = asked.tasks_per_host or "SLURM_NTASKS_PER_NODE" in context.env
-    launch.layout_guessed = not hosts_are_given or (1 < len(slots) < tasks and not spread_is_given)
+    launch.layout_guessed = may_take_more or not hosts_are_given or (1 < len(slots) < tasks and not spread_is_given)
     launch.world_size = tasks if asked.tasks or hosts_are_given else None
     on_host = asked.gpus_on_each(len(slots))
     launch.gpus_per_host = on_host or (per_task and per_task * slots[0].count)
+    if per_task and not launch.binds_gpus:  # each task sees the GPUs of all
+        per_task, on_host = None, launch.gpus_per_host
     layout = (deal if options.text("distribution").startswith("cyclic") else fill)(slots, tasks)
     launch.ranks = place_ranks(layout, lambda position: _task_variables(position, per_task, on_host), context)
 
 
 def _host_count(asked: slurm.Resources, allocated: Sequence[Slots]) -> int:
-    hosts = asked.hosts or len(allocated) or asked.hosts_for_the_tasks
-    if allocated and hosts > len(allocated):
-        message = f"srun asks for {count(hosts, 'host')}, and the job has {len(allocated)}"
+    if not allocated:
+        return asked.likely_hosts
+    if asked.hosts and asked.hosts > len(allocated):
+        message = f"srun asks for {count(asked.hosts, 'host')}, and the job has {len(allocated)}"
         raise Refused(message, f"--nodes={len(allocated)}", "not-enough-slots")
-    return hosts
+    return min(asked.likely_hosts, len(allocated)) if asked.hosts else len(allocated)
 
 
 def _task_count(asked: slurm.Resources, hosts: int, allocated: Sequence[Slots], context: Context) -> int:
@@ -142,7 +158,7 @@ def _check_batch_tasks(options: Parsed, tasks: int, context: Context) -> None:
 
 def _slots(options: Parsed, hosts: int, tasks: int, allocated: Sequence[Slots], context: Context) -> list[Slots]:
     listed = [context.host(name) for name in slurm.expand_hosts(options.text("nodelist"))]
-    named = listed or [entry.host for entry in allocated]
+    named = list(dict.fromkeys([*listed, *(entry.host for entry in allocated)]))
     names = (named + slurm.unnamed_hosts(hosts, context)[len(named) :])[:hosts]
     return [Slots(name, number) for name, number in zip(names, slurm.spread(tasks, hosts), strict=True)]
 

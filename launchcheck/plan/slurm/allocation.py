@@ -26,6 +26,8 @@ SHARED_OPTIONS = """
     --container-image= --container-name= --container-mounts= --container-workdir= --container-env= --container-save=
     --container-mount-home --no-container-mount-home --container-remap-root --no-container-remap-root
     --container-writable --container-readonly --container-entrypoint --no-container-entrypoint --environment=
+    --oom-kill-step? --stepmgr --x11? --ntasks-per-tres= --consolidate-segments --spread-segments --resources= --mem-update=
+    --cluster= --container-id=
 """
 
 
@@ -33,18 +35,33 @@ SHARED_OPTIONS = """
 class Resources:
     """None is what nobody said."""
 
-    hosts: int | None
+    hosts: int | None  # the least
     tasks: int | None
     tasks_per_host: int | None
     gpus_per_host: int | None
     gpus_per_task: int | None
     gpus: int | None
     gpu_words: str | None
+    host_counts: tuple[int, ...]  # the numbers in --nodes: one, the ends of a range, or a list
 
     @property
-    def hosts_for_the_tasks(self) -> int:
-        """How many hosts the tasks take where nothing names a number of hosts."""
-        return math.ceil(self.tasks / self.tasks_per_host) if self.tasks and self.tasks_per_host else 1
+    def hosts_are_exact(self) -> bool:
+        return len(set(self.host_counts)) == 1
+
+    @property
+    def likely_hosts(self) -> int:
+        """The fewest that hold the tasks."""
+        needed = math.ceil(self.tasks / self.tasks_per_host) if self.tasks and self.tasks_per_host else 1
+        return max(self.hosts or 1, min(needed, max(self.host_counts, default=needed)))
+
+    @property
+    def hosts_are_guessed(self) -> bool:
+        """Slurm takes as many hosts as the tasks and GPUs need. --nodelist names only the least."""
+        if self.host_counts:
+            return not self.hosts_are_exact
+        if self.tasks and self.tasks_per_host:
+            return self.likely_hosts > (self.hosts or self.likely_hosts)
+        return (self.tasks or self.gpus or 1) > (self.hosts or 1)
 
     def gpus_on_each(self, hosts: int) -> int | None:
         """Going by the options that count GPUs by host or by job, not by task."""
@@ -65,24 +82,59 @@ def gpu_count(text: str, is_gres: bool = False) -> int | None:
 def read_resources(options: Parsed) -> Resources:
     def number(name: str) -> int | None:
         option = options.last(name)
-        least = re.match(r"([0-9]{1,30})-[0-9]+$", option.value) if option and name == "nodes" else None
-        return None if option is None else within_limit(int(least[1]) if least else option.number())
+        return None if option is None else within_limit(option.number())
 
+    host_counts = _host_counts(options.last("nodes"))
     gres, per_task = gpu_count(options.text("gres"), True), gpu_count(options.text("tres-per-task"), True)
     asked = options.last("gpus-per-node", "gpus-per-task", "gpus") or (options.last("gres") if gres else None)
     return Resources(
-        hosts=number("nodes") or len(expand_hosts(options.text("nodelist"))) or None,
+        hosts=within_limit(min(host_counts, default=0)) or len(expand_hosts(options.text("nodelist"))) or None,
         tasks=number("ntasks"),
         tasks_per_host=number("ntasks-per-node"),
         gpus_per_host=gpu_count(options.text("gpus-per-node")) or gres,
         gpus_per_task=gpu_count(options.text("gpus-per-task")) or per_task,
         gpus=gpu_count(options.text("gpus")),
         gpu_words=str(asked) if asked else None,
+        host_counts=host_counts,
     )
 
 
+def _host_counts(nodes: Given | None) -> tuple[int, ...]:
+    """`2`, `1-4`, `1,2,4`, or `2-8:2` with a step."""
+    if nodes is None:
+        return ()
+    several = re.fullmatch(r"([0-9]{1,30}(?:[-,][0-9]{1,30})+)(?::[0-9]+)?", nodes.value)
+    return tuple(map(int, re.split("[-,]", several[1]))) if several else (nodes.number(),)
+
+
+def gpus_per_task(asked: Resources, env: Mapping[str, str]) -> int | None:
+    """A step's own request, or else the job's. Slurm 23.11 replaced SLURM_GPUS_PER_TASK with SLURM_TRES_PER_TASK."""
+    return (
+        asked.gpus_per_task
+        or gpu_count(env.get("SLURM_GPUS_PER_TASK", ""))
+        or gpu_count(env.get("SLURM_TRES_PER_TASK", ""), is_gres=True)
+    )
+
+
+def gpu_binding(options: Parsed, env: Mapping[str, str]) -> str | None:
+    """Such as `closest`, `per_task:1` or `none`, in whichever spelling the options or the job's variables have it."""
+
+    def of_gpus(tres_bind: str) -> str:
+        return "".join(re.findall(r"(?:^|\+)(?:gres/)?gpu:([^+]*)", tres_bind)[:1])
+
+    shared = options.text("ntasks-per-gpu") or options.text("ntasks-per-tres") or env.get("SLURM_NTASKS_PER_GPU")
+    binding = (
+        options.text("gpu-bind")
+        or of_gpus(options.text("tres-bind"))
+        or env.get("SLURM_GPU_BIND")
+        or of_gpus(env.get("SLURM_TRES_BIND", ""))
+        or (f"single:{shared}" if shared else "")
+    )
+    return binding.removeprefix("verbose,") or None
+
+
 def container_option(options: Parsed) -> Given | None:
-    return options.last("container-image", "container-name", "container", "environment")
+    return options.last("container-image", "container-name", "container", "container-id", "environment")
 
 
 def expand_hosts(hostlist: str) -> list[str]:

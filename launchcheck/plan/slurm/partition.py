@@ -19,11 +19,12 @@ class _Nodes(NamedTuple):
 
 
 def check_request(options: Parsed, asked: slurm.Resources, context: Context, launch: Launch) -> None:
-    if "-" not in options.text("nodes"):  # with a range of nodes, Slurm may take more
-        launch.mistakes += _against_itself(asked)
+    if asked.hosts_are_exact:
+        # srun only warns, and ignores --ntasks-per-node.
+        launch.mistakes += _against_itself(asked, certain=launch.launcher == "sbatch")
     wanted = options.text("partition") or context.env.get("SBATCH_PARTITION", "")
     cluster = _ask_sinfo(context)
-    if not cluster or UNKNOWN in wanted or options.last("clusters"):
+    if not cluster or UNKNOWN in wanted or options.last("clusters", "cluster"):
         return
     # With none named, a site's submit plugin may choose any partition.
     chosen = [nodes for nodes in cluster if not wanted or nodes.partition in wanted.split(",")]
@@ -36,13 +37,13 @@ def check_request(options: Parsed, asked: slurm.Resources, context: Context, lau
     )
 
 
-def _against_itself(asked: slurm.Resources) -> Iterator[Mistake]:
+def _against_itself(asked: slurm.Resources, certain: bool) -> Iterator[Mistake]:
     if not (asked.hosts and asked.tasks and asked.tasks_per_host):
         return
     room = asked.hosts * asked.tasks_per_host
     if asked.tasks > room:
         message = f"{asked.tasks} tasks do not fit on {count(asked.hosts, 'host')} with {asked.tasks_per_host} each"
-        yield Mistake("not-enough-slots", message, f"--ntasks={room}")
+        yield Mistake("not-enough-slots", message, f"--ntasks={room}", certain)
 
 
 def _ask_sinfo(context: Context) -> list[_Nodes]:

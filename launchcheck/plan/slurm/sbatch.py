@@ -102,17 +102,25 @@ def _directives(script: Script, launch: Launch) -> Parsed:
 def _allocate(asked: slurm.Resources, launch: Launch) -> tuple[int | None, list[int]]:
     """The number of tasks, if it is given, and the tasks on each host. Notes in `launch` the GPUs of a host."""
     per_host = asked.tasks_per_host
-    hosts = asked.hosts or asked.hosts_for_the_tasks
+    hosts = asked.likely_hosts
     tasks = asked.tasks or (hosts * per_host if per_host else None)
     on_each = slurm.spread(tasks or hosts, hosts)
-    may_take_more_hosts = (tasks or 1) > 1 or bool(asked.gpus)
-    launch.layout_guessed = may_take_more_hosts and not asked.hosts and not per_host
+    launch.layout_guessed = asked.hosts_are_guessed
     launch.gpus_per_host = asked.gpus_on_each(hosts) or (asked.gpus_per_task and asked.gpus_per_task * on_each[0])
     return tasks, on_each
 
 
+def _takes_whole_hosts(options: Parsed) -> bool:
+    exclusive = options.last("exclusive")
+    return exclusive is not None and exclusive.values not in (("user",), ("mcs",))
+
+
 def _job_variables(options: Parsed, asked: slurm.Resources, launch: Launch) -> dict[str, str]:
     tasks, on_each = _allocate(asked, launch)
+    gpus_on_host: int | str | None = launch.gpus_per_host
+    if gpus_on_host and _takes_whole_hosts(options):
+        # The script then gets every GPU of its host, however few it asks for.
+        launch.gpus_per_host, gpus_on_host = None, unknown("$SLURM_GPUS_ON_NODE")
     values = {
         "SLURM_JOB_ID": unknown("$SLURM_JOB_ID"),
         "SLURM_JOB_NUM_NODES": len(on_each),
@@ -124,7 +132,8 @@ def _job_variables(options: Parsed, asked: slurm.Resources, launch: Launch) -> d
         "SLURM_NODEID": 0,
         "SLURM_PROCID": 0,
         "SLURM_LOCALID": 0,
-        "SLURM_GPUS_ON_NODE": launch.gpus_per_host,
+        "SLURM_GPUS_ON_NODE": gpus_on_host,
+        "SLURM_GPU_BIND": slurm.gpu_binding(options, {}),
         "SLURM_GPUS_PER_TASK": asked.gpus_per_task,
         "SLURM_GPUS_PER_NODE": options.text("gpus-per-node") or None,
         "SLURM_GPUS": options.text("gpus") or None,

@@ -224,7 +224,7 @@ def test_the_real_cuda_build_of_torch_accepts_the_cuda_files_calls(job):
         device = cuda.Cuda(1)
         device.allocate(2**20)
         device.verify_events()
-        print(describe_torch()["cuda"], device.place, device.identity()["name"], device.memory()["gpu_total_bytes"], device.time_s(device.keep_busy))
+        print(describe_torch()["cuda"], device.torch_device, device.identity()["name"], device.memory()["gpu_total_bytes"], device.time_s(device.keep_busy))
     """,
     )
     env = job.env | {"LD_PRELOAD": str(job.folder / "runtime.so"), "PYTHONPATH": str(ROOT)}

@@ -81,16 +81,17 @@ def test_four_healthy_hosts_and_every_pair_of_them_give_no_finding(job, engine):
 
 
 @pytest.mark.parametrize(
-    ("body", "code"),
+    ("body", "code", "ranks"),
     [
-        ("os.kill(os.getpid(), 11)", "rank-crashed"),
-        ("real(args[0].mul_(2), **options)", "allreduce-wrong"),
+        ("os.kill(os.getpid(), 11)", "rank-crashed", [1]),
+        # Every rank gets the wrong sum, so it is the trials of pairs that find the host.
+        ("real(args[0].mul_(2), **options)", "allreduce-wrong", []),
     ],
 )
-def test_a_rank_that_fails_on_another_host(job, hosts, engine, body, code):
+def test_a_rank_that_fails_on_another_host(job, hosts, engine, body, code, ranks):
     job.plant(f'instead_of("torch.distributed.all_reduce", on_rank=1)(lambda real, *args, **options: {body})')
     found = hosts.check(FOUR).ran_on(engine).only(code)
-    assert (found["ranks"], found["hosts"]) == ([1], ["node2"])
+    assert (found["ranks"], found["hosts"]) == (ranks, ["node2"])
     wait_for(lambda: not hosts.left())
 
 

@@ -106,7 +106,7 @@ def _read_facts(message: messages.ReadFacts) -> NodeFacts:
     from launchcheck.agent.host.facts import read_facts
     from launchcheck.agent.host.nvml_reading import NvmlReading, nvml_share_s
 
-    return read_facts(NvmlReading(message.env, nvml_share_s(message.timeout_s)))
+    return read_facts(message.env, NvmlReading(message.env, nvml_share_s(message.timeout_s)))
 
 
 def _look_up(message: messages.LookUp) -> messages.LookedUp:

@@ -212,6 +212,8 @@ class Case:
             return "the program could not be read, and may pick its GPU another way"
         if self.plan.layout_guessed and self.plan.traits.is_scheduler:
             return "Slurm may spread the tasks over the hosts another way"
+        if self.plan.layout_guessed and self.plan.traits.implies_mpi:
+            return "MPI or the scheduler may spread the ranks over the hosts another way"
         if self.own_visible is not None:
             return f"the program sets {VISIBLE} itself"
         if program.needs_a_gpu_a_rank or self._has_no_source:

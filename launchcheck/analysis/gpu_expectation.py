@@ -13,6 +13,8 @@ _SLURM_COUNTS = ("SLURM_GPUS_ON_NODE", "SLURM_GPUS", "SLURM_GPUS_PER_NODE", "SLU
 def why_gpus_are_expected(evidence: Evidence) -> str | None:
     """The reason in the user's words, or None for a job on the CPU."""
     plan, request = evidence.plan, evidence.request
+    if any(map(has_only_other_gpus, evidence.nodes)):
+        return None  # ROCm goes by CUDA's names, in torch, in Slurm and in CUDA_VISIBLE_DEVICES
     if request.device != Device.AUTO:
         return "--device cuda" if request.device == Device.CUDA else None
     if plan.gpu_flag:
@@ -44,8 +46,6 @@ def _under_slurm(evidence: Evidence) -> str | None:
 
 
 def _by_variable_or_hardware(evidence: Evidence) -> str | None:
-    if any(node.other_gpus and not has_nvidia(node) for node in evidence.nodes):
-        return None  # ROCm reads CUDA_VISIBLE_DEVICES too
     env, listed = evidence.plan.env, _visible_devices(evidence.plan)
     if listed is not None:
         return None if listed.strip() in _NO_GPUS else f"{VISIBLE}={listed}"
@@ -57,6 +57,10 @@ def _by_variable_or_hardware(evidence: Evidence) -> str | None:
         if node.gpus or (has_nvidia(node) and not in_pod):
             return f"{node.host} has NVIDIA GPUs"
     return None
+
+
+def has_only_other_gpus(node: NodeFacts) -> bool:
+    return bool(node.other_gpus) and not has_nvidia(node)
 
 
 def has_nvidia(node: NodeFacts) -> bool:

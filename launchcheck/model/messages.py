@@ -231,7 +231,6 @@ class PlaceActor(Message[Greeting]):
 
 @dataclass(frozen=True)
 class Hello:
-    password: str
     index: Optional[int]  # the copy's task number or node rank
     evidence: Evidence
 

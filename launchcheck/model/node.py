@@ -101,6 +101,8 @@ class Interface:
     addresses: Tuple[str, ...]  # IPv4 first
     mtu: Optional[int] = None
     megabits: Optional[int] = None
+    has_carrier: bool = True
+    networks: Tuple[str, ...] = ()  # every address with its prefix length, link-local ones too: 10.0.0.1/24
 
     @property
     def is_loopback(self) -> bool:
@@ -178,6 +180,8 @@ class NodeFacts:
     nvml_status: Optional[int] = None  # the nvmlReturn_t of a failed start
     pci_gpus: Tuple[PciGpu, ...] = ()
     excluded_pci: Tuple[str, ...] = ()  # cards that the kernel module is told to leave alone
+    # By path, what NCCL's files of settings say about interfaces. The one that counts most comes first.
+    nccl_files: Dict[str, Dict[str, str]] = field(default_factory=dict)
 
     def path_state(self, path: str) -> Optional[PathState]:
         """None for one that was not looked at."""

@@ -91,6 +91,7 @@ class RemoteLaunch:
     forward_option: str = ""  # what forwards one more, with {} for its name
     # The command for fewer hosts, with <ranks>, <hosts>, <slots> and <excluded> to fill in.
     relaunch: Tuple[str, ...] = ()
+    has_reached_them: bool = False  # the launcher has just run a command on every host
 
     def passes(self, name: str) -> bool:
         return name not in self.withholds and any(
@@ -185,7 +186,7 @@ class Plan:
     group: Optional[Group] = None
     gpus_per_host: Optional[int] = None  # as asked of Slurm
     binds_gpus: bool = False  # each task gets GPUs of its own, whatever their numbers
-    layout_guessed: bool = False  # which rank goes to which host is the scheduler's choice
+    layout_guessed: bool = False  # which rank goes to which host is Slurm's or MPI's choice, and it was not asked
     container: Optional[str] = None
     script_line: Optional[str] = None  # "the launch on line 7 of job.sh"
     copies_files: bool = False  # a launcher is told to send files to the other hosts

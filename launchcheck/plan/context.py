@@ -27,8 +27,8 @@ class Context:
     cwd: str
     node: NodeFacts  # the host that the command would be typed on
     count_gpus: Callable[[Mapping[str, str]], int | None]  # how many an environment shows there
-    # Runs one of Slurm's commands for its status and output. None where nobody may be contacted.
-    ask_slurm: Callable[[Sequence[str]], tuple[int, str] | None] | None = None
+    # Runs a command with these variables in this folder. None where nobody may be contacted.
+    run: Callable[[Sequence[str], Mapping[str, str], str], tuple[int, str] | None] | None = None
     opaque: bool = False  # something like `module load` came first: PATH and unset variables are unknown
     unknown_env: str | None = None  # the line of a script that changed the environment in an unknown way
     left_out: str | None = None  # an earlier line of a script, which may have made files or installed packages
@@ -44,6 +44,10 @@ class Context:
         """A name for a host that is not known, or that cannot be asked from here."""
         self.placeholders.add(name := f"({label})")
         return name
+
+    def ask(self, words: Sequence[str]) -> tuple[int, str]:
+        """The status and output of srun, sinfo or mpirun. A failure without output, if it may not run or is too slow."""
+        return (self.run and self.run(words, self.env, self.cwd)) or (1, "")
 
     def path(self, name: str) -> str:
         return os.path.join(self.cwd, name)

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import stat
+from collections.abc import Sequence
 from dataclasses import replace
 
 from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan
@@ -77,11 +78,15 @@ def with_unknown_words(plan: Plan, context: Context) -> Plan:
     if plan.static_because:
         return plan
     words = (*plan.launcher_argv, *plan.wrappers)
-    if any(_is_a_pipe(context.path(word.rpartition("=")[2])) for word in words):
+    if names_a_pipe(words, context):
         return replace(plan, static_because="the launcher reads a pipe, and can do so only once")
     if UNKNOWN in "".join(words):
         return replace(plan, static_because=f"only running the script would tell the command; {way_to_check(plan)}")
     return plan
+
+
+def names_a_pipe(words: Sequence[str], context: Context) -> bool:
+    return any(_is_a_pipe(context.path(word.rpartition("=")[2])) for word in words)
 
 
 def _is_a_pipe(path: str) -> bool:

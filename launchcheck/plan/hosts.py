@@ -71,9 +71,12 @@ def merged(slots: Sequence[Slots]) -> list[Slots]:
     return [Slots(host, count) for host, count in totals.items()]
 
 
-def own_host_first(slots: Sequence[Slots], context: Context) -> list[Slots]:
-    """Open MPI merges repeated hosts, and begins with the one that mpirun runs on, wherever the list has it."""
-    return sorted(merged(slots), key=lambda entry: entry.host != context.node.host)
+def scheduler_slots(context: Context) -> list[Slots]:
+    """The hosts of a job of PBS, LSF or Grid Engine. Whether an MPI heeds them depends on how it was built."""
+    name = next(filter(None, map(context.env.get, ("PBS_NODEFILE", "LSB_DJOB_HOSTFILE", "PE_HOSTFILE"))), None)
+    text = read_launcher_file(name, context, missing_ok=True) if name else None
+    rows = re.findall(r"^(\w[\w.-]*)(?:[ \t]+([0-9]{1,6})\b)?", text or "", re.MULTILINE | re.ASCII)
+    return merged([Slots(context.host(host), int(number or 1) or 1) for host, number in rows])
 
 
 def fill(slots: Sequence[Slots], ranks: int) -> list[str]:

@@ -105,3 +105,10 @@ def installed_file(python: Sequence[str], pattern: str, context: Context) -> byt
             except OSError:
                 continue
     return None
+
+
+def with_folder_on_the_python_path(context: Context, first: bool) -> dict[str, str]:
+    """For a launcher that adds the working directory to PYTHONPATH."""
+    earlier = context.env.get("PYTHONPATH")
+    folders = [context.cwd, earlier] if first else [earlier, context.cwd]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}

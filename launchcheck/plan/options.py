@@ -40,6 +40,7 @@ class Parsed:
     given: list[Given] = field(default_factory=list)
     end: int = 0  # the index of the first word that is no option
     unknown: list[str] = field(default_factory=list)
+    guessed_values: list[str] = field(default_factory=list)  # the words taken for the values of unknown options
 
     def last(self, *names: str) -> Given | None:
         return next((option for option in reversed(self.given) if option.name in names), None)
@@ -88,7 +89,7 @@ class Options:
             return self._rows.get(key)
         if key.startswith(self._families):
             return key[2:], 1
-        abbreviated = key.startswith("--") or (self._style == "argparse" and len(key) > 2)
+        abbreviated = key.startswith("--") or (self._style == "argparse" and len(key) > 1)
         matches = {row for known, row in self._rows.items() if abbreviated and known.startswith(key)}
         return matches.pop() if len(matches) == 1 else None
 
@@ -110,7 +111,10 @@ class Options:
             spelling, equals, glued, row = self._short_flags(word, at, parsed)
         if row is None:
             parsed.unknown.append(spelling)
-            parsed.end += 1 if equals or not _may_be_a_value(argv, at + 1) else 2
+            parsed.end += 1
+            if not equals and _may_be_a_value(argv, at + 1):
+                parsed.guessed_values.append(argv[at + 1])
+                parsed.end += 1
             return
         name, wanted = row
         if name in self._assignments and "=" in "".join(argv[at + 1 : at + 2]):

@@ -15,6 +15,7 @@ class Job(NamedTuple):
     key: str  # the same in each of its tasks, and in no other job's
     first_hosts: tuple[str, ...]  # where task 0 is likely to be
     on_one_host: bool = False  # where that is known otherwise than by the local size
+    is_launchers_host: bool = False  # `first_hosts` is where mpirun runs. Task 0 may be elsewhere
 
 
 class Task(NamedTuple):
@@ -43,19 +44,42 @@ def _horovodrun_job(env: Env) -> Job:
 def _open_mpi_job(env: Env) -> Job:
     """No variable of MPI's names rank 0's host. mpirun's own host usually is it."""
     key = _values(env, "PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports")
-    return Job(key, tuple(re.findall(r"\d+\.\d+\.\d+\.\d+", env.get("OMPI_MCA_orte_hnp_uri", ""))))
+    addresses = re.findall(r"\d+\.\d+\.\d+\.\d+", env.get("OMPI_MCA_orte_hnp_uri", ""))  # Open MPI 4
+    names = re.findall(r"^[a-z]+-(.+)-\d+@\d+$", env.get("PMIX_NAMESPACE", ""))  # Open MPI 5: prterun-HOST-PID@1
+    return Job(key, (*addresses, *names), is_launchers_host=True)
 
 
-def _hydra_job(_env: Env) -> Job:
+def _hydra_job(env: Env) -> Job:
     """From the proxy's command line. Asking over PMI would oblige the job to finalize it, even one without MPI."""
+    if "I_MPI_HYDRA_UUID" in env:
+        return _intel_mpi_job(env)
     option = r"--(?:control-port\0([^\0]+)|upstream-host\0([^\0]+).*--upstream-port\0(\d+))"
     pid = str(os.getppid())
     while pid not in ("", "0"):
         if found := re.search(option, _about_process(pid, "cmdline")):
             control = found[1] or f"{found[2]}:{found[3]}"
-            return Job(control, (control.rpartition(":")[0],))
-        pid = "".join(_about_process(pid, "stat").rpartition(")")[2].split()[1:2])
+            return Job(control, (control.rpartition(":")[0],), is_launchers_host=True)
+        pid = "".join(_process_status(pid)[1:2])
     return Job(f"localhost:{os.getppid()}", ("localhost",))
+
+
+def _intel_mpi_job(env: Env) -> Job:
+    """A task inherits its proxy's connection to mpirun, or in a large job to another proxy. It is only looked at."""
+    import socket
+
+    hosts: tuple[str, ...] = ()
+    with contextlib.suppress(OSError, ValueError, OverflowError):
+        upstream = socket.socket(fileno=int(env.get("HYDRA_BSTRAP_UPSTREAM_FD", "")))
+        try:
+            hosts = ("localhost",) if upstream.family == socket.AF_UNIX else (upstream.getpeername()[0],)
+        finally:
+            upstream.detach()
+    return Job(env["I_MPI_HYDRA_UUID"], hosts, is_launchers_host=True)
+
+
+def _process_status(pid: str) -> list[str]:
+    """The fields of /proc/PID/stat after the name: state, parent, group, session, terminal and so on."""
+    return _about_process(pid, "stat").rpartition(")")[2].split()
 
 
 def _about_process(pid: str, name: str) -> str:
@@ -81,10 +105,20 @@ _TASK_VARIABLES: tuple[tuple[str, tuple[str, ...], Callable[[Env], Job]], ...] =
 )  # fmt: skip
 
 
+def _is_typed_in_a_task(env: Env) -> bool:
+    """In the shell of `srun --pty` or salloc, no other task runs the command.
+
+    The steps that are started from that shell inherit SLURM_PTY_PORT, but their tasks have no terminal.
+    """
+    task = env.get("SLURM_TASK_PID", "")
+    has_no_terminal = task.isdecimal() and _process_status(task)[4:5] == ["0"]
+    return "SLURM_PTY_PORT" in env and not has_no_terminal
+
+
 def own_task(env: Env) -> Task | None:
     for launcher, names, find_job in _TASK_VARIABLES:
-        if launcher == "srun" and "SLURM_PTY_PORT" in env:
-            return None  # typed in the shell of `srun --pty`, where no other task runs it
+        if launcher == "srun" and _is_typed_in_a_task(env):
+            return None
         rank, size, local_rank, local_size = (
             int(env[name]) if re.fullmatch("[0-9]{1,7}", env.get(name, "")) else None for name in names
         )

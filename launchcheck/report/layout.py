@@ -19,7 +19,8 @@ def render_layout(report: Report) -> str:
     if len(ranks) > _MOST_ROWS:
         lines.append(f"… and {len(ranks) - _MOST_ROWS} more ranks, which --json lists")
     if plan.layout_guessed:
-        lines.append("Slurm may spread the tasks over the hosts another way.")
+        who = "MPI or the scheduler" if plan.traits.implies_mpi else "Slurm"
+        lines.append(f"{who} may spread the tasks over the hosts another way.")
     if common:
         lines.append(f"every rank: {_assignments(common)}")
     if plan.program and plan.program.interpreter:

@@ -44,7 +44,7 @@ def check_node(env: Mapping[str, str], settings: Settings, nvml_s: float) -> Rep
         return conclude_for_node(NodeFacts(os.uname().nodename), (), finished=True)
     mark = SilenceMark(env, name)
     was_silent = mark.is_there()  # asked first, so that the prologs of jobs that start together count as one check
-    node = with_addresses(replace(read_facts(NvmlReading(env, nvml_s)), host=name))
+    node = with_addresses(replace(read_facts(env, NvmlReading(env, nvml_s)), host=name))
     request = NodeRequest(
         allocated,
         _device_files(env, name, allocated),

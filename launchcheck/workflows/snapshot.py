@@ -12,6 +12,6 @@ from launchcheck.rules.verdict import conclude_for_node
 
 def take_snapshot(env: Mapping[str, str], settings: Settings) -> Report:
     """The facts are the one node of the report's evidence."""
-    node = read_facts(NvmlReading(env, nvml_share_s(settings.timeout_s())))
+    node = read_facts(env, NvmlReading(env, nvml_share_s(settings.timeout_s())))
     answered = node.gpus_known and all(gpu.health.answered for gpu in node.gpus)
     return conclude_for_node(node, node_findings(node), answered, settings.ignore, settings.stop_on)

@@ -15,6 +15,7 @@ SHOW = """
         json.dump({"host": socket.gethostname(), "env": dict(os.environ)}, file)
 """
 PYTHON = "/usr/bin/python3"
+ASK = "check --level static --device cpu"  # unlike `plan`, it asks the launcher
 
 
 def agree(job, cluster, command, ask="plan", around="bash -c {}"):
@@ -51,8 +52,14 @@ def host_list(chance, separator=":"):
     ]
 
 
-def test_open_mpi(job, cluster):
-    job.with_open_mpi().write("hosts", "# two hosts\n\nnode2\tslots=2 max_slots=4  # the first\nnode1 slots = 1\n")
+@pytest.fixture(params=[4, 5])
+def mpirun(request, job):
+    """Open MPI's. One that is called by its whole path finds its own daemon on the other hosts."""
+    return job.with_open_mpi_5() if request.param == 5 else job.with_open_mpi() and "mpirun"
+
+
+def test_open_mpi(job, cluster, mpirun):
+    job.write("hosts", "# two hosts\n\nnode2\tslots=2 max_slots=4  # the first\nnode1 slots = 1\n")
     job.write("repeated", "node1\nnode1\nnode2 slots=2\n")
     job.write("colons", "node2:2\n")
     commands = [
@@ -68,12 +75,52 @@ def test_open_mpi(job, cluster):
     ]
     chance = random.Random(1)
     for _ in range(12):
-        mapping = chance.choice(["", "--map-by slot", "-map-by node", "--map-by ppr:1:node", "--oversubscribe"])
+        mapping = chance.choice(["", "--map-by slot", "--map-by node", "--map-by ppr:1:node", "--oversubscribe"])
         commands.append(
             f"{chance.choice(['-np', '--np', '-n'])} {chance.randint(1, 5)} -H {','.join(host_list(chance))} {mapping}"
         )
-    started = [agree(job, cluster, f"mpirun --bind-to none {options} {PYTHON} show.py -np 9") for options in commands]
+    started = [agree(job, cluster, f"{mpirun} --bind-to none {options} {PYTHON} show.py -np 9") for options in commands]
     assert True in started and False in started
+
+
+def test_open_mpis_other_ways_to_name_hosts(job, cluster, mpirun):
+    job.write("hosts", "node2 slots=2\nnode1 slots=1\n")
+    commands = [
+        f"{mpirun} -H node2:2,node1:1",
+        f"{mpirun} -H node1:2,node2:2 --map-by node --rank-by slot",
+        "/usr/bin/mpirun --hostfile hosts -H +n1 -np 1",  # Open MPI 5 finds no slot for it
+    ]
+    for command in commands:
+        assert agree(job, cluster, f"{command} --bind-to none {PYTHON} show.py")
+    job.env |= {"OMPI_MCA_orte_default_hostfile": "hosts", "PRTE_MCA_prte_default_hostfile": "hosts"}
+    assert agree(job, cluster, f"{mpirun} -np 3 --bind-to none {PYTHON} show.py")
+
+
+@pytest.mark.parametrize(
+    "options", ["--map-by core:oversubscribe", "--rankfile ranks -np 2", "--display-map --bind-to none"]
+)
+def test_open_mpi_is_asked_for_what_cannot_be_planned(job, cluster, mpirun, options):
+    job.write("ranks", "rank 0=node2 slot=0\nrank 1=node1 slot=0\n")
+    assert agree(job, cluster, f"{mpirun} -H node1:3,node2:3 {options} {PYTHON} show.py", ASK)
+
+
+def test_intel_mpi(job, cluster):
+    mpiexec = job.with_intel_mpi()
+    job.write("hosts", "node2:2\nnode1:1\n")
+    for command in (
+        f"{mpiexec} -hosts node1,node2 -ppn 2 -n 3",
+        f"env I_MPI_HYDRA_HOST_FILE=hosts {mpiexec} -ppn 1 -n 2",
+    ):
+        assert agree(job, cluster, f"{command} {PYTHON} show.py")
+    assert agree(job, cluster, f"{mpiexec} -hosts node1,node2 -n 4 {PYTHON} show.py", ASK)
+
+
+def test_the_hosts_of_pbs_and_grid_engine(job, cluster):
+    job.using("horovod").write("pbs", "node1\nnode2\nnode2\n")
+    job.write("sge", "node1 1 all.q@node1 UNDEFINED\nnode2 2 all.q@node2 UNDEFINED\n")
+    assert agree(job, cluster, f"env PBS_NODEFILE=pbs mpiexec -launcher ssh -n 3 {PYTHON} show.py", ASK)
+    grid_engine = "env PE_HOSTFILE=sge SGE_ROOT=/ ARC=x JOB_ID=1 OMPI_MCA_plm_rsh_disable_qrsh=1"
+    assert agree(job, cluster, f"{grid_engine} /usr/bin/mpirun --bind-to none -np 3 {PYTHON} show.py", ASK)
 
 
 def test_mpich(job, cluster):
@@ -101,6 +148,7 @@ def test_horovodrun(job, cluster, environment):
         job, cluster, f"horovodrun --num-proc={slots} --config-f tuning.yaml -H localhost:3 {PYTHON} show.py -np 9"
     )
     assert agree(job, cluster, f"horovodrun -np 3 --hostfile hosts --network-interface eth0 {PYTHON} show.py")
+    assert agree(job, cluster, f"horovodrun -n 2 {PYTHON} show.py")
     assert not agree(job, cluster, f"horovodrun -np 1 --hostfile commented {PYTHON} show.py")
 
 
@@ -156,8 +204,5 @@ def test_srun(job, cluster):
     steps = ["-N2 -n4 --gres=gpu:2", "-n 4 --gpus-per-task=1", "--ntasks-per-node 1 -lu", "-w node2 -N1 -n2 -o log"]
     steps += [f"-n{chance.randint(2, 7)} -m {chance.choice(['block', 'cyclic'])}" for _ in range(3)]
     inside = "salloc -N2 --exclusive --gres=gpu:2 bash -c {}"
-    assert all(
-        agree(job, cluster, f"srun {step} {PYTHON} show.py", "check --level static --device cpu", inside)
-        for step in steps
-    )
+    assert all(agree(job, cluster, f"srun {step} {PYTHON} show.py", ASK, inside) for step in steps)
     assert not agree(job, cluster, f"srun -n 99 {PYTHON} show.py", "check --level static", inside)

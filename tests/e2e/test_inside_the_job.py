@@ -71,6 +71,40 @@ def test_open_mpi_across_hosts(job, cluster):
     assert "Check passed" in done.stderr and not list((job.folder / "home").iterdir())
 
 
+@pytest.mark.parametrize("mpi", ["open-mpi-5", "intel-mpi"])
+@pytest.mark.parametrize("listed", ["node1,node3", "node3,node1"])
+def test_other_mpis_on_hosts_that_share_no_folder(job, hosts, mpi, listed):
+    job.with_any_torch().write("train.py", f"import torch; {MARK}")
+    if mpi == "intel-mpi":
+        mpirun = f"{job.with_intel_mpi()} -hosts {listed} -ppn 1"
+    else:
+        mpirun = f"{job.with_open_mpi_5()} -H {listed} -x PATH"
+    done = hosts.shell(job, f"{mpirun} -n 2 env HOME=/dev/shm {LAUNCHCHECK} python train.py")
+    assert (done.returncode, reports(done.stderr), started(job)) == (0, 1, 2), done.stderr
+    assert "2 ranks on 2 hosts" in done.stderr and "Check passed" in done.stderr, done.stderr
+
+
+def test_srun_from_an_interactive_allocation(job, cluster):
+    job.with_any_torch().write("train.py", f"import torch; {MARK}")
+    job.write(
+        "typed.sh",
+        f"[ -t 0 ] || exit 0\n{LAUNCHCHECK} check -- python train.py >alone 2>&1\nsrun -n2 --overlap {LAUNCHCHECK} python train.py 2>both\n",
+    )
+    done = cluster.shell(job, "script -qec 'salloc -N2 -n2 srun -n2 --pty bash typed.sh' /dev/null")
+    alone, both = ((job.folder / name).read_text() for name in ("alone", "both"))
+    assert "1 rank on 1 host" in alone and "Check passed" in alone, alone + done.stdout
+    assert (reports(both), "2 ranks on 2 hosts" in both, "Check passed" in both) == (1, True, True), both
+
+
+def test_a_master_whose_name_comes_late(job, hosts):
+    """As that of a Kubernetes pod does."""
+    job.with_torchs_group()
+    hosts.do("node1", "(sleep 5; echo 10.88.0.1 pod-0 >>/etc/hosts) >/dev/null 2>&1 &")
+    command = f"{LAUNCHCHECK} check -- torchrun --nnodes 2 --rdzv_backend c10d --rdzv_endpoint pod-0:29617 train.py"
+    text, statuses = on_both_hosts(job, hosts, command, command)
+    assert (statuses, reports(text), "2 ranks on 2 hosts" in text, "never" in text) == ([0, 0], 1, True, False), text
+
+
 def test_mpich_with_horovod(job):
     job.using("horovod").example("train_horovod.py")
     result = job.run("python train.py", before=["mpirun", "-np", "2"])

@@ -13,7 +13,7 @@ from launchcheck.engines.engine import Job
 from launchcheck.engines.in_job.copy import CopyAgent, follow
 from launchcheck.engines.in_job.engine import Copy, InJob
 from launchcheck.engines.in_job.peers import Peers, find_peers
-from launchcheck.engines.in_job.rendezvous import lead_or_call, leading, wait_for_followers
+from launchcheck.engines.in_job.rendezvous import hear_from, lead_or_call, leading, let_in
 from launchcheck.model import messages
 from launchcheck.model.enums import Device, Purpose, Verdict
 from launchcheck.model.messages import Conclusion, Failed, FindFreePort, Hello, pack
@@ -60,18 +60,18 @@ def peers():
 def join(peers, tmp_path):
     """Starts a follower, whose result is the verdict that it is told."""
 
-    def follower(index, password):
+    def follower(index):
         own = replace(peers, index=index, leads=False)
         leader = lead_or_call(own, {"HOME": str(tmp_path)}, soon())
         with contextlib.closing(CopyAgent(OWN, ENVIRONMENT)) as agent:
-            return follow(leader, Hello(password, index, OWN), agent, soon())
+            return follow(leader, Hello(index, OWN), agent, soon())
 
     with ThreadPoolExecutor() as threads:
-        yield lambda index, password=None: threads.submit(follower, index, password or peers.digest("caller"))
+        yield lambda index: threads.submit(follower, index)
 
 
 def lead(peers, seconds=60):
-    return wait_for_followers(lead_or_call(peers, {}, soon()), peers, soon(seconds))
+    return hear_from(let_in(lead_or_call(peers, {}, soon()), peers, seconds, soon()), soon())
 
 
 def engine_over(followers):
@@ -99,8 +99,11 @@ def test_they_meet_answer_the_leader_and_learn_its_verdict(peers, join):
 def test_a_caller_from_another_job_is_turned_away(peers, join):
     two = replace(peers, size=2)
     with ThreadPoolExecutor() as threads:
-        followers = threads.submit(lead, two)
-        assert join(5, password="guess").result() is None
+        server = lead_or_call(two, {}, soon())
+        followers = threads.submit(lambda: hear_from(let_in(server, two, 60, soon()), soon()))
+        with socket.create_connection(("127.0.0.1", server.getsockname()[1])) as caller, caller.makefile() as said:
+            caller.sendall(b'"guess"\n')
+            assert len(said.readlines()) == 1  # the greeting, and then the leader hangs up
         verdict = join(1)
         conclude(followers.result(), Verdict.PASS)
     assert ([each.hello.index for each in followers.result()], verdict.result()) == ([1], Verdict.PASS)
@@ -163,3 +166,31 @@ def test_a_copy_runs_nothing_that_another_sends(message):
 
 def test_a_copy_reads_no_file_for_another():
     assert CopyAgent(OWN, ENVIRONMENT).handle(messages.LookUp({__file__: True}, "")).paths == {}
+
+
+def test_the_leader_gives_up_when_nobody_more_comes(peers, join):
+    verdict = join(1)
+    followers = lead(peers, 2)
+    conclude(followers, Verdict.INCONCLUSIVE)
+    assert (len(followers), verdict.result()) == (1, Verdict.INCONCLUSIVE)
+
+
+OPEN_MPI_5 = {
+    "PMIX_NAMESPACE": "prterun-gpu-a-1-4711@1",
+    "OMPI_COMM_WORLD_SIZE": "4",
+    "OMPI_COMM_WORLD_LOCAL_SIZE": "2",
+}
+
+
+def test_open_mpi_5_names_the_host_of_mpirun_in_its_namespace():
+    peers = peers_of("python train.py", OPEN_MPI_5 | {"OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_LOCAL_RANK": "1"})
+    assert (peers.addresses, peers.leads) == (("gpu-a-1",), False)
+
+
+def test_the_copy_beside_mpirun_leads_whatever_its_rank():
+    here = {"PMIX_NAMESPACE": f"prterun-{socket.gethostname().partition('.')[0]}-4711@1"}
+    beside = peers_of(
+        "python t.py", OPEN_MPI_5 | here | {"OMPI_COMM_WORLD_RANK": "2", "OMPI_COMM_WORLD_LOCAL_RANK": "0"}
+    )
+    first = peers_of("python t.py", OPEN_MPI_5 | {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_LOCAL_RANK": "0"})
+    assert beside.leads and not beside.yields_s and first.yields_s > 0

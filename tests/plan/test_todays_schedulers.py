@@ -33,7 +33,7 @@ def batch(folder, directives, line):
 
 def asking(command, env, answer):
     """The plan where Slurm answers the step that asks for the layout."""
-    context = Context({"PATH": "", **env}, "/nowhere", node(2), lambda _: 2, ask_slurm=lambda _: answer)
+    context = Context({"PATH": "", **env}, "/nowhere", node(2), lambda _: 2, run=lambda *_: answer)
     plan = make_plan(shlex.split(command), context)
     return replace(plan, mistakes=tuple(each for each in plan.mistakes if each.code != "program-not-found"))
 
@@ -112,3 +112,49 @@ def test_an_exclusive_job_has_every_gpu_of_its_host(tmp_path, sharing, gpus):
 def test_sruns_newer_options(option):
     plan = plan_of(f"srun {option} python train.py", JOB)
     assert (plan.not_understood, plan.world_size, option in plan.launcher_argv) == ((), 4, "x11" not in option)
+
+
+def test_a_sites_option_is_handed_on_once_slurm_has_answered():
+    rows = "".join(f"launchcheck {task} {task} 0 node1 node1 unset\n" for task in range(2))
+    answered, refused = (asking("srun --site-scratch=2G python train.py", JOB, each) for each in ((0, rows), (1, "")))
+    assert (answered.not_understood, "--site-scratch=2G" in answered.launcher_argv) == ((), True)
+    assert refused.not_understood == ("--site-scratch",)
+
+
+def test_tasks_that_a_site_fences_in_unasked():
+    rows = "".join(f"launchcheck {task} {task} 0 node1 node1 0 0,1\n" for task in range(2))
+    assert asking("srun python train.py", JOB, (0, rows)).binds_gpus
+
+
+def test_a_port_past_the_last_runs_on_old_torch():
+    plan = plan_of("torchrun --master_port 66664 train.py")
+    assert plan.mistakes and not errors_of(plan)
+
+
+@pytest.mark.parametrize("none", ["--hostfile /dev/null", "--include ''", "--exclude ''"])
+def test_deepspeeds_words_for_none(none):
+    plan = plan_of(f"deepspeed {none} train.py", host=node(2))
+    assert (plan.mistakes, plan.not_understood, plan.world_size) == ((), (), 2)
+
+
+def test_deepspeed_puts_the_folder_on_the_python_path(tmp_path):
+    (tmp_path / "hosts").write_text("node1 slots=1\nnode2 slots=1\n")
+
+    def python_path(command):
+        plan = plan_of(command, {"PYTHONPATH": "/lib"}, tmp_path, node(2))
+        return plan.ranks[0].env.get("PYTHONPATH")
+
+    assert python_path("deepspeed --hostfile hosts train.py") == f"{tmp_path}:/lib"
+    assert python_path("accelerate launch --use_deepspeed --num_processes 2 train.py") == f"/lib:{tmp_path}"
+    assert python_path("deepspeed train.py") is None
+
+
+def test_accelerate_refuses_one_process_on_several_gpus_only_where_it_is_typed(tmp_path):
+    (tmp_path / "one.yaml").write_text("distributed_type: MULTI_GPU\nnum_processes: 1\n")
+    in_file = plan_of("accelerate launch --config_file one.yaml --multi_gpu train.py", cwd=tmp_path, host=node(2))
+    typed = plan_of("accelerate launch --num_processes 1 --multi_gpu train.py", cwd=tmp_path, host=node(2))
+    assert (errors_of(in_file), len(errors_of(typed))) == ([], 1)
+
+
+def test_open_mpi_stays_on_this_host_whatever_its_domain():
+    assert hosts_of(plan_of("mpirun -H node1.example.org:2 python train.py")) == ["node1"] * 2

@@ -110,6 +110,16 @@ class Job:
         need_program("orterun")
         return self.using("torch")
 
+    def with_open_mpi_5(self):
+        """Returns its mpirun. Like Intel's, it comes with no Python."""
+        return f"{job_env('openmpi5')}/bin/mpirun"
+
+    def with_intel_mpi(self):
+        """Returns its mpiexec."""
+        prefix = job_env("intel-mpi")
+        self.env["PATH"] += f":{prefix}/bin"
+        return f"{prefix}/bin/mpiexec"
+
     def write(self, name, text, executable=False):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -3,12 +3,14 @@
 import os
 import re
 import socket
+from typing import Mapping
 
 from launchcheck.agent.host.fabrics import fabric_ports
 from launchcheck.agent.host.files import read_text
 from launchcheck.agent.host.interfaces import read_interfaces
 from launchcheck.agent.host.kernel_log import recent_xids
 from launchcheck.agent.host.memory import read_memory
+from launchcheck.agent.host.nccl_files import read_nccl_files
 from launchcheck.agent.host.network import own_names
 from launchcheck.agent.host.nvml_reading import NvmlReading
 from launchcheck.agent.host.pci import pci_gpus
@@ -16,7 +18,7 @@ from launchcheck.model.codec import decode, encode
 from launchcheck.model.node import NodeFacts, NvmlError
 
 
-def read_facts(nvml: NvmlReading) -> NodeFacts:
+def read_facts(env: Mapping[str, str], nvml: NvmlReading) -> NodeFacts:
     cpu = dict(
         re.findall(r"^(model name|flags)\s*: (.*)$", read_text("/proc/cpuinfo").partition("\n\n")[0], re.MULTILINE)
     )
@@ -40,6 +42,7 @@ def read_facts(nvml: NvmlReading) -> NodeFacts:
         "fabrics": encode(fabric_ports()),
         "memory": encode(read_memory()),
         "interfaces": encode(read_interfaces()),
+        "nccl_files": read_nccl_files(env),
     }
     facts.update(nvml.answer())
     has_a_driver = facts.get("gpus") or facts.get("nvml_error") == NvmlError.TIMEOUT

@@ -1,4 +1,8 @@
-"""How the copies connect: one leads and listens, and the others call it."""
+"""How the copies connect: one leads and listens, and the others call it.
+
+They meet before they inspect their hosts, which takes one much longer than another. A caller knocks with the job's
+password, and sends its evidence when it has it.
+"""
 
 import contextlib
 import os
@@ -8,7 +12,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from launchcheck.agent.channel import Channel
+from launchcheck.agent.channel import Channel, receive_from_each
 from launchcheck.agent.host.files import read_text
 from launchcheck.engines.in_job.peers import Peers
 from launchcheck.model.errors import InputError, ProcessError
@@ -36,15 +40,17 @@ def _note_path(peers: Peers, env: Mapping[str, str]) -> str:
 
 def lead_or_call(peers: Peers, env: Mapping[str, str], deadline: float) -> socket.socket | Leader | None:
     """A listening socket to lead with, or the leader; None at the deadline."""
+    may_lead_from = time.monotonic() + peers.yields_s
     while time.monotonic() < deadline:
+        leads = time.monotonic() >= may_lead_from and peers.may_lead()
         noted = read_text(_note_path(peers, env)).split()[:16]
-        addresses = [LOOPBACK] if peers.leads else list(dict.fromkeys([*noted, *peers.addresses]))
+        addresses = list(dict.fromkeys([*noted, LOOPBACK] if leads else [*noted, *peers.addresses]))
         for port in peers.ports:
-            # One that would lead calls first too: several copies on the master's host may think that they lead.
+            # One that would lead calls first too: several copies may think that they lead.
             for address in addresses:
                 if leader := _call(peers, address, port):
                     return leader
-            if peers.leads:
+            if leads:
                 with contextlib.suppress(OSError):
                     return _listen(peers, port)
                 if leader := _call(peers, LOOPBACK, port):  # another copy here was quicker
@@ -67,6 +73,7 @@ def _call(peers: Peers, address: str, port: int) -> Leader | None:
         return None
     with contextlib.suppress(ProcessError):
         if channel.receive(2) == peers.digest("leader"):
+            channel.send(peers.digest("caller"))
             return Leader(channel, address)
     channel.close()
     return None
@@ -93,38 +100,48 @@ def leading(server: socket.socket, peers: Peers, names: Sequence[str], env: Mapp
             os.unlink(path)
 
 
-def wait_for_followers(server: socket.socket, peers: Peers, deadline: float) -> list[Follower]:
-    """All of them, or those that have come by the deadline. Then nobody else is let in."""
-    followers: list[Follower] = []
+def let_in(server: socket.socket, peers: Peers, patience_s: float, deadline: float) -> list[Channel]:
+    """All of them, or those that have come when nobody more has for `patience_s`. Then nobody else is let in."""
+    callers: list[Channel] = []
     silent: list[Channel] = []  # they have connected, and have yet to say who they are
     server.settimeout(0.02)
-    while len(followers) < peers.size - 1 and time.monotonic() < deadline:
+    last_arrival = time.monotonic()
+    while len(callers) < peers.size - 1 and time.monotonic() < min(deadline, last_arrival + patience_s):
         with contextlib.suppress(OSError, ProcessError):
             while True:
                 silent.append(Channel.over(server.accept()[0]))
                 silent[-1].send(peers.digest("leader"))
         for channel in list(silent):
             try:
-                hello = _hello(channel, peers)
-            except (ProcessError, InputError):
+                has_knocked = _has_knocked(channel, peers)
+            except ProcessError:
                 silent.remove(channel)
                 channel.close()
                 continue
-            if hello and len(followers) < peers.size - 1:
+            if has_knocked and len(callers) < peers.size - 1:
                 silent.remove(channel)
-                followers.append(Follower(channel, hello))
+                callers.append(channel)
+                last_arrival = time.monotonic()
     server.close()
     for channel in silent:
         channel.close()
-    return followers
+    return callers
 
 
-def _hello(channel: Channel, peers: Peers) -> Hello | None:
-    """None while nothing has come."""
-    packed = channel.receive(0)
-    if packed is None:
-        return None
-    hello = unpack(packed)
-    if not isinstance(hello, Hello) or hello.password != peers.digest("caller") or not hello.evidence.nodes:
+def _has_knocked(channel: Channel, peers: Peers) -> bool:
+    said = channel.receive(0)
+    if said not in (None, peers.digest("caller")):
         raise ProcessError("it is no copy of this job's")
-    return hello
+    return said is not None
+
+
+def hear_from(callers: Sequence[Channel], deadline: float) -> list[Follower]:
+    """Those that have sent their evidence by the deadline."""
+    channels = {str(number): channel for number, channel in enumerate(callers)}
+    followers = []
+    for number, packed in receive_from_each(channels, max(0.0, deadline - time.monotonic())).items():
+        with contextlib.suppress(InputError):
+            hello = None if isinstance(packed, ProcessError) else unpack(packed)
+            if isinstance(hello, Hello) and hello.evidence.nodes:
+                followers.append(Follower(channels[number], hello))
+    return followers

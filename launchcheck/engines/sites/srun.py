@@ -62,7 +62,7 @@ def devices_by_node(details: str, job_id: str) -> dict[str, str]:
     job = next(
         (each for each in re.split(r"^JobId=", details, flags=re.MULTILINE) if each.startswith(f"{job_id} ")), ""
     )
-    devices = {}
+    devices: dict[str, str] = {}
     for nodes, gres in re.findall(r"^\s+Nodes=(\S+) .*\bGRES=(\S+)", job, re.MULTILINE):
         counts: Counter[str] = Counter()
         for name, number in re.findall(r"(?:^|,)(\w+)(?::[^:,(]+)?:([0-9]+)\(IDX:", gres):

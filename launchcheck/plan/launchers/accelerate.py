@@ -9,7 +9,7 @@ from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import VISIBLE, Rank
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.hosts import read_launcher_file
-from launchcheck.plan.interpreter import launcher_python
+from launchcheck.plan.interpreter import launcher_python, with_folder_on_the_python_path
 from launchcheck.plan.launchers import torchrun
 from launchcheck.plan.options import Given, Options, Parsed
 from launchcheck.plan.refusals import Malformed, Refused
@@ -64,6 +64,8 @@ def _lay_out(options: Parsed, context: Context, launch: Launch) -> None:
     if mode in _MODES.values() and not options.last("cpu"):
         if total > 1 and _turns_p2p_off(context.node):
             devices |= {"NCCL_P2P_DISABLE": "1", "NCCL_IB_DISABLE": "1"}
+        if mode == "DEEPSPEED":
+            devices |= with_folder_on_the_python_path(context, first=False)
         _as_torchrun(options, total, context, launch)
         if mode == "DEEPSPEED" and options.text("deepspeed-multinode-launcher", "pdsh") != "standard":
             launch.group = None  # one command starts every host
@@ -75,7 +77,8 @@ def _lay_out(options: Parsed, context: Context, launch: Launch) -> None:
 def _mode(options: Parsed, total: int, gpus: int | None, has_config: bool) -> str:
     """accelerate's distributed_type."""
     flag, processes = options.last(*_MODES), options.last("num-processes")
-    if flag and flag.name == "multi-gpu" and processes and total < 2:
+    is_typed = processes and processes.words  # accelerate makes this test before it reads its file
+    if flag and flag.name == "multi-gpu" and is_typed and total < 2:
         raise Refused(f"--multi_gpu needs at least 2 processes, and has {processes}", "leave out --multi_gpu")
     if flag:
         return _MODES[flag.name]

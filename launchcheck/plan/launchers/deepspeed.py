@@ -8,7 +8,7 @@ from dataclasses import replace
 from launchcheck.model.plan import VISIBLE, Group, Mistake, Port, Rank, RemoteLaunch, SiteKind
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.hosts import Position, host_name, place_ranks, read_launcher_file
-from launchcheck.plan.interpreter import launcher_python
+from launchcheck.plan.interpreter import launcher_python, with_folder_on_the_python_path
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
 from launchcheck.plan.refusals import Malformed, Refused
 from launchcheck.plan.remote import by_srun, by_ssh, command_with, leaves_this_host, master_at, split_words
@@ -71,6 +71,9 @@ def _lay_out(options: Parsed, pool: Pool, address: str, port: str, context: Cont
             for index, (host, slots) in enumerate(pool.items())
         }
     launch.ranks = _ranks(pool, address, port, context)
+    if (len(pool) > 1 or options.last("force-multi")) and not options.last("no-ssh"):
+        path = with_folder_on_the_python_path(context, first=True)
+        launch.ranks = [replace(rank, env=rank.env | path) for rank in launch.ranks]
 
 
 def _ranks(pool: Pool, address: str, port: str, context: Context) -> list[Rank]:
@@ -141,9 +144,9 @@ def _parse_hostfile(text: str, name: str) -> Pool:
 
 def _chosen(options: Parsed, listed: Pool, context: Context, launch: Launch) -> Pool:
     """The hosts and slots that get a rank."""
-    hosts, gpus = _limit(options, "num-nodes"), _limit(options, "num-gpus")
+    hosts, gpus = _unless(options, "num-nodes", "-1"), _unless(options, "num-gpus", "-1")
     wants_many_hosts = hosts is not None and hosts.number() > 1
-    include, exclude = options.last("include"), options.last("exclude")
+    include, exclude = _unless(options, "include", ""), _unless(options, "exclude", "")
     visible = context.env.get(VISIBLE)
     if visible and gpus:
         launch.mistakes += _ignored_devices(gpus, visible)
@@ -155,10 +158,10 @@ def _chosen(options: Parsed, listed: Pool, context: Context, launch: Launch) -> 
     return _limited(_available(listed, host_filter, context), hosts, gpus, launch)
 
 
-def _limit(options: Parsed, name: str) -> Given | None:
-    """--num_nodes or --num_gpus, for which -1 means all."""
+def _unless(options: Parsed, name: str, default: str) -> Given | None:
+    """An option that is given its default counts as left out."""
     option = options.last(name)
-    return None if option is None or option.value == "-1" else option
+    return None if option is None or option.value == default else option
 
 
 def _ignored_devices(gpus: Given, visible: str) -> list[Mistake]:

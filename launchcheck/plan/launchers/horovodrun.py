@@ -8,7 +8,7 @@ from dataclasses import replace
 from launchcheck.model.plan import PROBE, VISIBLE, Rank, RemoteLaunch
 from launchcheck.model.words import count
 from launchcheck.plan.context import Context, Launch
-from launchcheck.plan.hosts import Position, Slots, fill, host_name, own_host_first, place_ranks, read_launcher_file
+from launchcheck.plan.hosts import Position, Slots, fill, host_name, place_ranks, read_launcher_file
 from launchcheck.plan.interpreter import installed_file_has, launcher_python
 from launchcheck.plan.launchers import mpi
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
@@ -145,7 +145,7 @@ def _controller(options: Parsed, launch: Launch, context: Context) -> str:
 def _mpi_ranks(slots: list[Slots], size: int, context: Context) -> list[Rank]:
     flavour = mpi.installed_flavour("mpirun", context) or mpi.OPEN_MPI
     slots = [Slots(context.host(entry.host), entry.count) for entry in slots]
-    hosts = fill(slots if flavour == mpi.HYDRA else own_host_first(slots, context), size)
+    hosts = fill(slots if flavour == mpi.HYDRA else mpi.hosts_in_order(slots, "mpirun", context), size)
     return place_ranks(hosts, lambda position: mpi.rank_variables(flavour, position), context)
 
 

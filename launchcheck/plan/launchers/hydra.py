@@ -2,10 +2,11 @@
 
 import re
 from dataclasses import replace
+from itertools import accumulate
 
 from launchcheck.model.plan import RemoteLaunch
 from launchcheck.plan.context import Context, Launch
-from launchcheck.plan.hosts import Slots, fill, host_name, read_launcher_file
+from launchcheck.plan.hosts import Slots, fill, host_name, read_launcher_file, scheduler_slots
 from launchcheck.plan.launchers import mpi
 from launchcheck.plan.options import Options, Parsed, within_limit
 from launchcheck.plan.refusals import Malformed
@@ -21,7 +22,7 @@ OPTIONS = Options(
     print-rank-map verbose|v profile disable-auto-cleanup disable-hostname-propagation enable-hostname-propagation
     hybrid-hosts skip-launch-node ordered-output path|gpath= s= help|h|version|V|info
     side-effect|outfile-pattern|errfile-pattern|outfile|errfile= side-effect-flag|aps|trace
-    unplanned|configfile|rankmap|order-nodes= genv== env==
+    unplanned|rankmap|order-nodes= runs-more|configfile|gtool|gtoolfile= genv== env==
     """,
     "mpi",
     assignments=("genv", "env"),
@@ -50,10 +51,18 @@ def remote(options: Parsed, word: str, context: Context) -> RemoteLaunch:
     )
 
 
-def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) -> list[mpi.Layout]:
-    first = parts[0]
-    slots = _slots(first, context)
+def variables(parts: list[Parsed]) -> list[dict[str, str]]:
+    """Those that the command gives each program."""
+    return [{each.values[0]: each.value for each in parts[0].every("genv") + part.every("env")} for part in parts]
+
+
+def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) -> list[list[str]]:
+    """For each program, its ranks' hosts."""
+    first, is_intel = parts[0], mpi.is_intel(word, context)
+    # Intel MPI gives a host a rank for each core. Other hosts are taken to be like this one.
+    slots, is_stated = _slots(first, (context.node.cores or 1) if is_intel else 1, is_intel, context)
     per_host = first.last("ppn")
+    launch.layout_guessed = not is_stated or (is_intel and len(slots) > 1 and not per_host)
     if per_host or first.last("rr"):
         slots = [Slots(entry.host, per_host.number() if per_host else 1) for entry in slots]
     numbers = [part.last("np") for part in parts]
@@ -61,17 +70,13 @@ def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) ->
     sizes = [number.number() if number else default for number in numbers]
     launch.world_size = within_limit(sum(sizes))
     hosts = fill(slots, launch.world_size)
-    layouts = []
-    for part, size in zip(parts, sizes, strict=True):
-        variables = {option.values[0]: option.value for option in first.every("genv") + part.every("env")}
-        layouts.append(mpi.Layout(hosts[:size], variables))
-        del hosts[:size]
-    return layouts
+    return [hosts[end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
-def _slots(options: Parsed, context: Context) -> list[Slots]:
+def _slots(options: Parsed, default: int, is_intel: bool, context: Context) -> tuple[list[Slots], bool]:
+    """The hosts' slots, and whether MPI is sure to use these hosts."""
     listed = options.last("hosts")
-    hostfile = options.text("f") or context.env.get("HYDRA_HOST_FILE")
+    hostfile = options.text("f") or context.env.get("I_MPI_HYDRA_HOST_FILE" if is_intel else "HYDRA_HOST_FILE")
     if listed:
         entries = [(entry, str(listed)) for entry in listed.value.split(",") if entry]
     elif hostfile:
@@ -79,14 +84,13 @@ def _slots(options: Parsed, context: Context) -> list[Slots]:
         entries = [(re.sub(r"^\s*#.*", "", line).strip(), f"{hostfile}, line {number}") for number, line in lines]
     else:
         entries = []
-    return (
-        [_entry(text, where, context) for text, where in entries if text]
-        or allocation(context)
-        or [Slots(context.node.host, 1)]
-    )
+    slots = [_entry(text, where, default, context) for text, where in entries if text] or allocation(context)
+    if not slots and (from_scheduler := scheduler_slots(context)):
+        return from_scheduler, False
+    return slots or [Slots(context.node.host, default)], True
 
 
-def _entry(text: str, where: str, context: Context) -> Slots:
+def _entry(text: str, where: str, default: int, context: Context) -> Slots:
     match = re.fullmatch(r"([^\s:]+)(?::([0-9]{0,9}))?(\s+(binding|ifhn|user)=\S+)*", text)
     if match is None:  # MPICH 4.3 refuses a comment after a host; another Hydra may not
         raise Malformed(
@@ -95,7 +99,7 @@ def _entry(text: str, where: str, context: Context) -> Slots:
             "write each host as NAME or NAME:SLOTS, and each comment on a line of its own",
             certain="#" not in text,
         )
-    return Slots(context.host(host_name(match[1], where)), int(match[2] or 1) or 1)
+    return Slots(context.host(host_name(match[1], where)), int(match[2] or default) or 1)
 
 
 def assign_gpus(options: Parsed, launch: Launch) -> None:

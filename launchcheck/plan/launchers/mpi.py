@@ -2,20 +2,17 @@
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from launchcheck.plan.context import Context
-from launchcheck.plan.hosts import Position
+from launchcheck.plan.hosts import Position, Slots, merged
 from launchcheck.plan.options import Parsed
 
 OPEN_MPI, HYDRA = "Open MPI", "Hydra"  # Hydra starts MPICH, Intel MPI and MVAPICH
-
-
-class Layout(NamedTuple):
-    """The ranks of one program of `-np 1 a : -np 3 b`."""
-
-    hosts: list[str]  # each rank's
-    variables: dict[str, str]  # those that the command gives them
+# The rank, the size, the local rank and the local size.
+RANK_VARIABLES = {
+    OPEN_MPI: tuple(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),
+    HYDRA: ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+}
 
 
 def all_options(programs: Sequence[Parsed]) -> Parsed:
@@ -35,23 +32,34 @@ def installed_flavour(word: str, context: Context) -> str | None:
     return None
 
 
+def open_mpi_version(word: str, context: Context) -> int | None:
+    """4 stands for the earlier ones too. None where it is not installed, or its files do not tell."""
+    path = context.which(word)
+    real = os.path.realpath(path) if path else ""
+    names = {os.path.basename(real), *_neighbours(real)} if path else set()
+    if os.path.basename(real) == "orterun" or names & {"orterun", "prterun"} == {"orterun"}:
+        return 4
+    return 5 if "prterun" in names else None
+
+
+def is_intel(word: str, context: Context) -> bool:
+    path = context.which(word)
+    return "hydra_bstrap_proxy" in _neighbours(os.path.realpath(path)) if path else "I_MPI_ROOT" in context.env
+
+
+def hosts_in_order(slots: Sequence[Slots], word: str, context: Context) -> list[Slots]:
+    """Open MPI merges repeated hosts. 4 begins with the one that mpirun runs on, and 5 keeps the list's order."""
+    if open_mpi_version(word, context) == 5:
+        return merged(slots)
+    return sorted(merged(slots), key=lambda entry: entry.host != context.node.host)
+
+
 def _neighbours(path: str) -> list[str]:
-    names = ("ompi_info", "mpiexec.hydra")
+    names = ("ompi_info", "orterun", "prterun", "mpiexec.hydra", "hydra_bstrap_proxy")
     return [name for name in names if os.path.exists(os.path.join(os.path.dirname(path), name))]
 
 
 def rank_variables(flavour: str, position: Position) -> dict[str, int]:
-    if flavour == HYDRA:
-        return {
-            "PMI_RANK": position.rank,
-            "PMI_SIZE": position.size,
-            "MPI_LOCALRANKID": position.local_rank,
-            "MPI_LOCALNRANKS": position.local_size,
-        }
-    return {
-        "OMPI_COMM_WORLD_RANK": position.rank,
-        "OMPI_COMM_WORLD_SIZE": position.size,
-        "OMPI_COMM_WORLD_LOCAL_RANK": position.local_rank,
-        "OMPI_COMM_WORLD_LOCAL_SIZE": position.local_size,
-        "OMPI_COMM_WORLD_NODE_RANK": position.local_rank,
-    }
+    values = (position.rank, position.size, position.local_rank, position.local_size)
+    variables = dict(zip(RANK_VARIABLES[flavour], values, strict=True))
+    return variables if flavour == HYDRA else variables | {"OMPI_COMM_WORLD_NODE_RANK": position.local_rank}

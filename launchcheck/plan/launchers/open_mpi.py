@@ -9,10 +9,11 @@ from typing import NamedTuple
 from launchcheck.model.plan import Mistake, RemoteLaunch
 from launchcheck.model.words import count
 from launchcheck.plan.context import Context, Launch
-from launchcheck.plan.hosts import Slots, deal, fill, host_name, merged, own_host_first, read_launcher_file
+from launchcheck.plan.hosts import Slots, deal, fill, merged, read_launcher_file
 from launchcheck.plan.launchers import mpi
+from launchcheck.plan.launchers.open_mpi_hosts import find_slots
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
-from launchcheck.plan.refusals import Malformed, Refused
+from launchcheck.plan.refusals import Refused
 from launchcheck.plan.remote import by_srun, by_ssh, split_words
 from launchcheck.plan.slurm.allocation import allocation, in_allocation
 
@@ -32,7 +33,7 @@ OPTIONS = Options(
     set-cwd-to-session-dir enable-instant-on-support with-ft= stream-buffering=
     side-effect|output-filename|output|xml-file|report-pid|report-uri|report-events|preload-files|xterm=
     side-effect-flag|debug-daemons-file|preload-binary|s
-    unplanned|app|rankfile|rf|npersocket|ppr|cartofile|cf|hnp|dvm|ompi-server|debugger=
+    unplanned|rankfile|rf|npersocket|ppr|cartofile|cf= runs-more|app|hnp|dvm|ompi-server|debugger=
     """,
     "mpi",
 )
@@ -56,23 +57,32 @@ def remote(options: Parsed, word: str, context: Context) -> RemoteLaunch:
     )
 
 
-def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) -> list[mpi.Layout]:
+def variables(parts: list[Parsed]) -> list[dict[str, str]]:
+    """Those that the command gives each program."""
+    return [dict(each.value.split("=", 1) for each in part.every("x") if "=" in each.value) for part in parts]
+
+
+def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) -> list[list[str]]:
+    """For each program, its ranks' hosts."""
     options = mpi.all_options(parts)
-    mapping = _mapping(options, word, context)
+    parameters = _parameters(options, word, context)
+    mapping = _mapping(options, parameters, context)
     taken: Counter[str] = Counter()
     layouts = []
     size_is_decided = True
     for part in parts:
-        slots, stated = _slots(part, parts[0], mapping.cores or 1, context)
+        slots, stated, is_guessed = find_slots(part, parts[0], word, parameters, mapping.cores or 1, context)
+        launch.layout_guessed |= is_guessed or (len(slots) > 1 and _depends_on_the_cores(options, mapping))
         slots = [Slots(entry.host, max(0, entry.count - taken[entry.host])) for entry in slots]
         per_host, number = _per_host(options, mapping.policy, launch), part.last("np")
         size = _size(number, per_host, slots)
         size_is_decided &= bool(number or per_host or stated or allocation(context))
         hosts = _hosts(slots, size, per_host, mapping)
-        if not mapping.oversubscribes and (stated or mapping.cores) and _exceeds(hosts, slots):
+        slots_are_known = stated or (mapping.cores and not is_guessed)
+        if slots_are_known and not mapping.oversubscribes and _exceeds(hosts, slots):
             _too_few_slots(number, size, slots, stated, launch)
         taken.update(hosts)
-        layouts.append(mpi.Layout(hosts, _exported(part)))
+        layouts.append(hosts)
     launch.world_size = within_limit(taken.total()) if size_is_decided else None
     return layouts
 
@@ -82,13 +92,12 @@ class _Mapping(NamedTuple):
 
     policy: str  # --map-by
     maps_by_node: bool
-    ranks_by_node: bool
+    ranked_by: str  # --rank-by
     oversubscribes: bool
     cores: int | None  # the slots of a host for which none are given; None where this host's are not known
 
 
-def _mapping(options: Parsed, word: str, context: Context) -> _Mapping:
-    parameters = _parameters(options, word, context)
+def _mapping(options: Parsed, parameters: dict[str, str], context: Context) -> _Mapping:
     policy = (options.text("map-by") or parameters.get("rmaps_base_mapping_policy", "")).lower()
     oversubscribes = (
         options.last("oversubscribe")
@@ -100,7 +109,7 @@ def _mapping(options: Parsed, word: str, context: Context) -> _Mapping:
     return _Mapping(
         policy,
         maps_by_node=policy.startswith("node") or bool(options.last("bynode")),
-        ranks_by_node=options.text("rank-by").lower().startswith("node"),
+        ranked_by=options.text("rank-by").lower(),
         oversubscribes=bool(oversubscribes),
         cores=context.node.cpus if counts_threads else context.node.cores,
     )
@@ -122,7 +131,16 @@ def _hosts(slots: list[Slots], size: int, per_host: int | None, mapping: _Mappin
         hosts = fill([Slots(entry.host, per_host) for entry in slots], size)
     else:
         hosts = (deal if mapping.maps_by_node else fill)(_stretched(slots, size), size)
-    return deal(merged([Slots(host, 1) for host in hosts]), size) if mapping.ranks_by_node else hosts
+    used = merged([Slots(host, 1) for host in hosts])
+    if mapping.ranked_by.startswith("node"):
+        return deal(used, size)
+    return fill(used, size) if mapping.ranked_by.startswith("slot") else hosts
+
+
+def _depends_on_the_cores(options: Parsed, mapping: _Mapping) -> bool:
+    """Open MPI 5 moves on to the next host when it has used a host's cores, whatever slots are left."""
+    is_by_slot = re.fullmatch(r"(|slot|node|ppr:\d+:node)(:(no)?oversubscribe)?", mapping.policy)
+    return not is_by_slot or bool(options.last("bycore", "cpus-per-proc"))
 
 
 def _exceeds(hosts: list[str], slots: list[Slots]) -> bool:
@@ -171,75 +189,7 @@ def _per_host(options: Parsed, policy: str, launch: Launch) -> int | None:
     return per_node.number() if per_node else 1 if options.last("pernode") else None
 
 
-def _slots(part: Parsed, first: Parsed, cores: int, context: Context) -> tuple[list[Slots], Given | None]:
-    """The hosts' slots, and the option that states them all; None where cores are counted."""
-    listed = part.every("host")
-    hostfile = part.last("hostfile") or first.last("hostfile")
-    in_file = _hostfile(hostfile.value, context) if hostfile else {}
-    if listed:
-        slots, counts_cores = _listed_slots(listed, cores, context)
-        # With a host file or an allocation, -H only picks among hosts whose slots are given there.
-        stated = None if in_file or allocation(context) or counts_cores else listed[-1]
-    elif in_file:
-        slots = [Slots(host, cores if number is None else number) for host, number in in_file.items()]
-        stated = None if None in in_file.values() else hostfile
-    else:
-        slots, stated = allocation(context) or [Slots(context.node.host, cores)], None
-    return _usable(slots, bool(part.last("nolocal") or first.last("nolocal")), context), stated
-
-
-def _listed_slots(listed: list[Given], cores: int, context: Context) -> tuple[list[Slots], bool]:
-    """Those of -H, and whether any host is given a slot for each core."""
-    slots, counts_cores = [], False
-    for option in listed:
-        for entry in option.value.split(","):
-            name, _, number = entry.partition(":")
-            is_by_core = number in ("*", "auto")
-            counts_cores |= is_by_core
-            if name:
-                default = cores if is_by_core else 1
-                host = context.host(host_name(name, str(option)))
-                slots.append(Slots(host, int(number) if re.fullmatch("[0-9]{1,9}", number) else default))
-    return slots, counts_cores
-
-
-def _usable(slots: list[Slots], remote_only: bool, context: Context) -> list[Slots]:
-    slots = [entry for entry in own_host_first(slots, context) if not (remote_only and entry.host == context.node.host)]
-    if not slots:
-        raise Refused("the command leaves no host to run on", "name one with -H", "not-enough-slots")
-    return slots
-
-
-def _hostfile(name: str, context: Context) -> dict[str, int | None]:
-    """Each host's slots; None where the file does not give them."""
-    hosts: dict[str, int | None] = {}
-    for line_number, line in enumerate((read_launcher_file(name, context) or "").split("\n"), 1):
-        where = f"{name}, line {line_number}"
-        words = re.sub(r"\s*=\s*", "=", re.split("#|//", line)[0]).split()
-        if "\r" in re.split("#|//", line)[0]:
-            raise Malformed("Open MPI", where, f"dos2unix {name}", reason="it has a DOS line end")
-        if not words:
-            continue
-        if re.fullmatch(r"[^:]+:\d+", words[0]):
-            raise Malformed(
-                "Open MPI", where, f"write {words[0].replace(':', ' slots=')}", reason=f"it takes {words[0]} for a name"
-            )
-        host = context.host(host_name(words[0], where))
-        stated = re.search(r"\b(?:slots|cpu|count)=([0-9]{1,9})\b", " ".join(words)) or re.search(
-            r"slots=([0-9]{1,9})\b", line
-        )
-        if stated:
-            hosts[host] = (hosts.get(host) or 0) + int(stated[1])
-        else:
-            hosts[host] = (hosts[host] or 1) + 1 if host in hosts else None  # a repeated line is one more slot
-    return hosts
-
-
 def _stretched(slots: list[Slots], size: int) -> list[Slots]:
     """Oversubscribed ranks are spread evenly, the first hosts taking the remainder."""
     each, remainder = divmod(max(0, size - sum(entry.count for entry in slots)), len(slots))
     return [Slots(entry.host, entry.count + each + (index < remainder)) for index, entry in enumerate(slots)]
-
-
-def _exported(options: Parsed) -> dict[str, str]:
-    return dict(option.value.split("=", 1) for option in options.every("x") if "=" in option.value)

@@ -1,11 +1,13 @@
 """srun. Inside an allocation its layout is asked of Slurm, because the options do not decide it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from launchcheck.model.plan import PROBE, Rank
 from launchcheck.model.words import count
+from launchcheck.plan.asking import may_ask
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.hosts import Position, Slots, deal, fill, place_ranks
 from launchcheck.plan.options import Options, Parsed, within_limit
@@ -31,14 +33,14 @@ _UNPLANNED = (
     "help", "multi-prog", "het-group", "pack-group", "no-allocate", "test-only", "async", "interactive",
     "external-launcher", "runtime",
 )  # fmt: skip
-_ASK = 'echo "launchcheck $SLURM_PROCID $SLURM_LOCALID $SLURM_NODEID $SLURMD_NODENAME $(/bin/uname -n) ${CUDA_VISIBLE_DEVICES-unset}"'
+_ASK = 'echo "launchcheck $SLURM_PROCID $SLURM_LOCALID $SLURM_NODEID $SLURMD_NODENAME $(/bin/uname -n) ${CUDA_VISIBLE_DEVICES-unset} $SLURM_STEP_GPUS"'
 _NO_ROOM = r"More processors requested|Requested node configuration|Only allocated \d+ nodes|Invalid generic resource|Memory required by task"
 
 
 def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> None:
     options = OPTIONS.parse(argv, start + 1)
     launch.program_at = options.end
-    launch.not_understood += options.unknown + [str(option) for option in options.every(*_UNPLANNED)]
+    launch.not_understood += [str(option) for option in options.every(*_UNPLANNED)]
     if ":" in argv[options.end :]:
         launch.not_understood.append("a heterogeneous step (:)")
     launch.program_cwd = options.text("chdir") or None
@@ -55,9 +57,10 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     if not slurm.in_allocation(context.env):
         launch.static_because = "srun would ask for an allocation; to check the nodes, use: srun … launchcheck python …"
         check_request(options, asked, context, launch)
-    elif _may_ask(context, launch) and not _ask_for_the_layout(step, context, launch):
+    elif may_ask(step, [options], context, launch) and not _ask_for_the_layout(step, context, launch):
         launch.static_because = "Slurm started no step in time; the allocation may be busy with other steps"
     if not launch.ranks:
+        launch.not_understood[:0] = options.unknown
         _guess_the_layout(options, asked, per_task, context, launch)
     if slurm.in_allocation(context.env) and leaves_this_host(launch, context):
         own = ["--exclude=<excluded>", "--nodes=<hosts>", "--ntasks=<ranks>"]
@@ -75,15 +78,9 @@ def _overlapping(step: Sequence[str], options: Parsed, context: Context) -> list
     return [*words, "--overlap"]
 
 
-def _may_ask(context: Context, launch: Launch) -> bool:
-    """Asking runs a step, which has to be harmless and quick."""
-    return context.ask_slurm is not None and not (context.in_batch_script or launch.not_understood or launch.container)
-
-
 def _ask_for_the_layout(step: list[str], context: Context, launch: Launch) -> bool:
-    answer = context.ask_slurm([*step, "/bin/sh", "-c", _ASK]) if context.ask_slurm else None
-    status, output = answer or (1, "")
-    rows = re.findall(r"launchcheck (\d+) (\d+) (\d+) (\S+) (\S+) (\S*)$", output, re.MULTILINE)
+    status, output = context.ask([*step, "/bin/sh", "-c", _ASK])
+    rows = re.findall(r"launchcheck (\d+) (\d+) (\d+) (\S+) (\S+) (\S*) ?(\S*)$", output, re.MULTILINE)
     rows.sort(key=lambda row: int(row[0]))
     if status != 0 or not rows:
         refusal = re.search(f"^.*({_NO_ROOM}).*", output, re.MULTILINE)
@@ -94,7 +91,7 @@ def _ask_for_the_layout(step: list[str], context: Context, launch: Launch) -> bo
                 "not-enough-slots",
             )
         return False
-    for rank, local_rank, node, slurm_name, host, devices in rows:
+    for rank, local_rank, node, slurm_name, host, devices, _ in rows:
         env = {
             "SLURM_PROCID": rank,
             "SLURM_LOCALID": local_rank,
@@ -105,7 +102,21 @@ def _ask_for_the_layout(step: list[str], context: Context, launch: Launch) -> bo
         env |= {} if devices == "unset" else {"CUDA_VISIBLE_DEVICES": devices}
         launch.ranks.append(Rank(int(rank), int(local_rank), context.host(host), env))
     launch.world_size = len(rows)
+    launch.binds_gpus |= _tasks_are_fenced_in(rows)
     return True
+
+
+def _tasks_are_fenced_in(rows: Sequence[tuple[str, ...]]) -> bool:
+    """Whether the step has more GPUs on a host than its tasks have numbers for. A site may bind them unasked.
+
+    Each task then calls its own GPU 0, and only the UUID that its rank reports tells which one that is.
+    """
+    numbers: dict[str, set[str]] = defaultdict(set)
+    granted: dict[str, set[str]] = defaultdict(set)
+    for *_, host, devices, step_gpus in rows:
+        numbers[host].update(devices.split(","))
+        granted[host].update(step_gpus.split(","))
+    return any("unset" not in numbers[host] and len(granted[host]) > len(numbers[host]) for host in numbers)
 
 
 def _guess_the_layout(

@@ -212,7 +212,11 @@ def _master(options: Parsed, group: Group, context: Context, launch: Launch) -> 
         return {}
     address, port = store
     if port.number > 65535:
-        raise Refused(f"{port.origin}: a port is at most 65535", port.option.format(29501))
+        message = (
+            f"{port.origin}: a port is at most 65535; older releases of torch take the remainder, and newer ones fail"
+        )
+        launch.mistakes.append(Mistake("launcher-failed", message, port.option.format(29501), certain=False))
+        port = replace(port, number=port.number % 65536)
     is_here = context.host(address) == context.node.host
     if group.most_hosts == 1 and not is_here and context.node.names and address != "0.0.0.0":
         message = f"the only host is to meet at {address}, which is not among this host's names and addresses"

@@ -48,12 +48,10 @@ def _against_itself(asked: slurm.Resources, certain: bool) -> Iterator[Mistake]:
 
 def _ask_sinfo(context: Context) -> list[_Nodes]:
     """Empty where Slurm may not be asked, or does not answer."""
-    if context.ask_slurm is None:
+    status, output = context.ask(["sinfo", "--noheader", "--all", "--format=launchcheck %P %D %G"])
+    if status != 0:
         return []
-    answer = context.ask_slurm(["sinfo", "--noheader", "--all", "--format=launchcheck %P %D %G"])
-    if answer is None or answer[0] != 0:
-        return []
-    rows = [line.split()[1:] for line in answer[1].splitlines() if line.startswith("launchcheck ")]
+    rows = [line.split()[1:] for line in output.splitlines() if line.startswith("launchcheck ")]
     return [_nodes(*row) for row in rows if len(row) == 3]
 
 

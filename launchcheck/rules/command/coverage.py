@@ -29,7 +29,11 @@ def findings(case: Case) -> Iterator[Diagnosis]:
         yield found
     if evidence.absent:
         lines = [f"the copies of launchcheck in this job could not check together: {evidence.absent}"]
-        yield incomplete("command", lines, "put launchcheck in front of the command in every task, or raise --timeout")
+        fixes = [
+            "put launchcheck in front of the command in every task, or raise --timeout",
+            "on several hosts, see that they reach each other on ports 20000 to 28999",
+        ]
+        yield incomplete("command", lines, "\n".join(fixes))
     if evidence.interrupted and not evidence.job_trial:
         lines = [f"the ranks could not be started: {evidence.interrupted}"]
         yield incomplete("command", lines, "raise --timeout, or try --engine direct")

@@ -47,7 +47,8 @@ def findings(case: Case) -> Iterator[Diagnosis]:
 
 def _absent(case: Case, group: Sequence[MissingHost]) -> Diagnosis:
     first, hosts, remote = group[0], [each.host for each in group], case.plan.remote
-    if first.refused and remote and remote.certain and not _BUSY_SSHD.search(first.reason):
+    launcher_got_in = remote and remote.has_reached_them and not first.lost
+    if first.refused and remote and remote.certain and not (launcher_got_in or _BUSY_SSHD.search(first.reason)):
         return _launcher_would_fail(case, remote, first, hosts)
     what = "lost its agent" if first.lost else "could not start its agent"
     lines = [f"launchcheck {what} on {host_ranges(hosts)}", "| " + first.reason]

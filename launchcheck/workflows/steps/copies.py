@@ -6,6 +6,7 @@ outside, with the copies as its agents, and tells them all the verdict.
 
 import contextlib
 import socket
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ from launchcheck.engines.in_job.copy import CopyAgent, follow
 from launchcheck.engines.in_job.engine import Copy, InJob
 from launchcheck.engines.in_job.merge import merge_evidence
 from launchcheck.engines.in_job.peers import Peers
-from launchcheck.engines.in_job.rendezvous import Follower, lead_or_call, leading, wait_for_followers
+from launchcheck.engines.in_job.rendezvous import Follower, hear_from, lead_or_call, leading, let_in
 from launchcheck.engines.in_process import InProcess
 from launchcheck.model.errors import ProcessError
 from launchcheck.model.evidence import Evidence
@@ -31,18 +32,23 @@ from launchcheck.strategy.next_trials import next_inspections, wants_survey
 from launchcheck.workflows.steps.survey import survey_network
 from launchcheck.workflows.steps.trials import add_trials
 
+# A launcher starts its tasks together, so they wait a twelfth of --timeout for each other, and at least this long.
+_LEAST_PATIENCE_S = 10.0
+
 
 def check_with_copies(evidence: Evidence, peers: Peers, settings: Settings, job: Job) -> Report:
-    if not peers.leads:
-        job = replace(job, show=lambda _: None)
-    with WithFallback(InProcess(job)) as local:
-        own = add_trials(local, evidence, next_inspections)
     env = job.environment.env
-    hello = Hello(peers.digest("caller"), peers.index, without_secrets(own, env))
-    found = lead_or_call(peers, env, job.deadline)
+    patience_s = max(_LEAST_PATIENCE_S, settings.timeout_s() / 12) if peers.launcher else job.left_s()
+    found = lead_or_call(peers, env, min(job.deadline, time.monotonic() + patience_s))
     if isinstance(found, socket.socket):
-        with leading(found, peers, _names(own.nodes[0]), env):
-            return _lead(wait_for_followers(found, peers, job.deadline), hello, own, peers, settings, job)
+        with leading(found, peers, _names(evidence.nodes[0]), env), contextlib.ExitStack() as channels:
+            callers = let_in(found, peers, patience_s, job.deadline)
+            for channel in callers:
+                channels.callback(channel.close)
+            own, hello = _inspect(evidence, peers, job)
+            return _lead(hear_from(callers, job.deadline), hello, own, peers, settings, job)
+    job = replace(job, show=lambda _: None)
+    own, hello = _inspect(evidence, peers, job)
     # With no leader there is no shared verdict, and all that do not stop must start.
     if found is None:
         reason = f"the first copy never answered at {', '.join(peers.addresses) or 'any address'}"
@@ -54,33 +60,37 @@ def check_with_copies(evidence: Evidence, peers: Peers, settings: Settings, job:
     return replace(judge(hello.evidence), verdict=verdict, findings=(), told_by_peer=True)
 
 
+def _inspect(evidence: Evidence, peers: Peers, job: Job) -> tuple[Evidence, Hello]:
+    """This copy's evidence, and what it tells the others of it."""
+    with WithFallback(InProcess(job)) as local:
+        own = add_trials(local, evidence, next_inspections)
+    return own, Hello(peers.index, without_secrets(own, job.environment.env))
+
+
 def _lead(
     followers: Sequence[Follower], hello: Hello, own: Evidence, peers: Peers, settings: Settings, job: Job
 ) -> Report:
-    with contextlib.ExitStack() as channels:
-        for follower in followers:
-            channels.callback(follower.channel.close)
-        members: list[tuple[Channel | None, Hello]] = [(None, hello), *followers]
-        members.sort(key=lambda member: member[1].index or 0)
-        hellos = [each for _, each in members]
-        complete = len(members) == peers.size
-        evidence, ranks = merge_evidence([each.evidence for each in hellos], peers.launcher or "the user", complete)
-        if complete:
-            copies = [
-                Copy(each.evidence.nodes[0].host, [rank.rank for rank in its_ranks], channel)
-                for (channel, each), its_ranks in zip(members, ranks, strict=True)
-            ]
-            # Only now is it known how many hosts there are, and more hosts get more time.
-            more_s = max(0.0, settings.timeout_s(len(evidence.plan.hosts)) - settings.timeout_s(len(job.plan.hosts)))
-            whole_job = replace(job, plan=evidence.plan, deadline=job.deadline + more_s)
-            evidence = _gather(InJob(whole_job, copies, CopyAgent(own, job.environment)), evidence)
-        else:
-            evidence = replace(evidence, absent=_name_the_absent(peers, hellos))
-        report = judge(without_secrets(evidence, job.environment.env))
-        for follower in followers:
-            with contextlib.suppress(ProcessError):
-                follower.channel.send(pack(Conclusion(report.verdict)))
-        return report
+    members: list[tuple[Channel | None, Hello]] = [(None, hello), *followers]
+    members.sort(key=lambda member: member[1].index or 0)
+    hellos = [each for _, each in members]
+    complete = len(members) == peers.size
+    evidence, ranks = merge_evidence([each.evidence for each in hellos], peers.launcher or "the user", complete)
+    if complete:
+        copies = [
+            Copy(each.evidence.nodes[0].host, [rank.rank for rank in its_ranks], channel)
+            for (channel, each), its_ranks in zip(members, ranks, strict=True)
+        ]
+        # Only now is it known how many hosts there are, and more hosts get more time.
+        more_s = max(0.0, settings.timeout_s(len(evidence.plan.hosts)) - settings.timeout_s(len(job.plan.hosts)))
+        whole_job = replace(job, plan=evidence.plan, deadline=job.deadline + more_s)
+        evidence = _gather(InJob(whole_job, copies, CopyAgent(own, job.environment)), evidence)
+    else:
+        evidence = replace(evidence, absent=_name_the_absent(peers, hellos))
+    report = judge(without_secrets(evidence, job.environment.env))
+    for follower in followers:
+        with contextlib.suppress(ProcessError):
+            follower.channel.send(pack(Conclusion(report.verdict)))
+    return report
 
 
 def _gather(engine: InJob, evidence: Evidence) -> Evidence:

@@ -1,5 +1,6 @@
 """The evidence that needs no trial: the plan, the program's source and the hosts' facts."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -7,11 +8,12 @@ from launchcheck.agent.host.facts import read_facts
 from launchcheck.agent.host.network import busy_port
 from launchcheck.agent.host.nvml_reading import NvmlReading
 from launchcheck.agent.host.paths import path_states
+from launchcheck.analysis.gpu_expectation import has_only_other_gpus
 from launchcheck.analysis.visibility import visible_gpus
 from launchcheck.model.enums import Level
 from launchcheck.model.evidence import Evidence, Request
 from launchcheck.model.node import Gpu, NodeFacts, PathInfo
-from launchcheck.model.plan import VISIBLE, Plan
+from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan
 from launchcheck.model.settings import Settings
 from launchcheck.plan.command import make_plan
 from launchcheck.plan.context import Context
@@ -42,7 +44,7 @@ def static_evidence(
         return Evidence(
             plan, tuple(replace(node, paths=paths) for node in nodes_for(plan, inventory)), request, cwd=cwd
         )
-    node = read_facts(nvml)
+    node = read_facts(env, nvml)
     plan = _plan(argv, env, cwd, node, None if settings.level == Level.PLAN else settings.timeout_s(), deadline)
     if plan.port and settings.level != Level.PLAN and not plan.container:
         node = replace(node, busy_ports=tuple(filter(None, [busy_port(plan.port.number)])))
@@ -68,20 +70,24 @@ def _plan(
     env: Mapping[str, str],
     cwd: str,
     node: NodeFacts,
-    slurm_timeout_s: float | None,
+    ask_timeout_s: float | None,
     deadline: float,
 ) -> Plan:
     def count_gpus(variables: Mapping[str, str]) -> int | None:
+        if has_only_other_gpus(node):
+            return None
         listed = variables.get(VISIBLE)
         if listed and "SLURM_PROCID" in variables and listed != env.get(VISIBLE):
             return len(listed.split(","))  # as Slurm would set it, perhaps on another host
         return len(visible_gpus(node, listed).gpus) if node.gpus_known else None
 
-    def ask(words: Sequence[str]) -> tuple[int, str] | None:
-        from launchcheck.workflows.steps.ask_slurm import ask_slurm
+    def ask(words: Sequence[str], launchers_env: Mapping[str, str], folder: str) -> tuple[int, str] | None:
+        from launchcheck.workflows.steps.ask_launcher import ask_launcher
 
-        return ask_slurm(words, env, cwd, slurm_timeout_s or 0)
+        # What a script sets to a value that is not known keeps the value that it has now.
+        known = {name: env.get(name, "") if UNKNOWN in value else value for name, value in launchers_env.items()}
+        return ask_launcher(words, known, folder if os.path.isdir(folder) else cwd, ask_timeout_s or 0)
 
-    plan = make_plan(argv, Context(env, cwd, node, count_gpus, ask if slurm_timeout_s else None, deadline=deadline))
+    plan = make_plan(argv, Context(env, cwd, node, count_gpus, ask if ask_timeout_s else None, deadline=deadline))
     # What a script may write is a guess from its commands' words, which could hold a secret.
     return replace(plan, program=read_program(plan, env, cwd, deadline), written=())

@@ -1,4 +1,4 @@
-"""Runs one of Slurm's commands for a plan, under a deadline."""
+"""Runs srun, sinfo or mpirun for a plan, under a deadline."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -10,7 +10,7 @@ from launchcheck.model.errors import ProcessError
 _LONGEST_S = 20.0
 
 
-def ask_slurm(argv: Sequence[str], env: Mapping[str, str], cwd: str, timeout_s: float) -> tuple[int, str] | None:
+def ask_launcher(argv: Sequence[str], env: Mapping[str, str], cwd: str, timeout_s: float) -> tuple[int, str] | None:
     """Its status and output; None when it did not end in time."""
     try:
         with closing(Supervised()) as process:

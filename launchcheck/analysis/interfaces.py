@@ -1,9 +1,10 @@
-"""Which network interface the job would use on a host. Sources: NCCL's src/misc/socket.cc and torch's ProcessGroupGloo."""
+"""Which network interface the job would use on a host. Source for Gloo: torch's ProcessGroupGloo."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from launchcheck.analysis import nccl_interface as nccl
 from launchcheck.analysis.case import Case
 from launchcheck.analysis.group import variables_doubt
 from launchcheck.model.enums import Device
@@ -11,7 +12,7 @@ from launchcheck.model.network import FailedConnection
 from launchcheck.model.node import Interface, NodeFacts
 from launchcheck.model.plan import UNKNOWN, Rank
 
-NCCL, GLOO = "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"
+NCCL, GLOO = nccl.IFNAME, "GLOO_SOCKET_IFNAME"
 _LAST_RESORTS = ("docker", "lo", "virbr")  # beginnings of names, the worst last
 _MOST_ALTERNATIVES = 6
 
@@ -22,6 +23,7 @@ class Choice(NamedTuple):
     binds: bool  # the job has no other way
     variable: str | None = None  # the one that makes the choice
     by_flag: bool = False  # an option of the launcher's makes it
+    without_carrier: tuple[str, ...] = ()  # interfaces that it names, and that NCCL passes over
 
     @property
     def first(self) -> Interface | None:
@@ -44,31 +46,34 @@ def obeyed_variable(case: Case) -> str | None:
     return NCCL if case.probe_device == Device.CUDA and plan.uses("horovod") and not variables_doubt(plan) else None
 
 
-def _selected(variable: str, value: str, interfaces: Sequence[Interface]) -> list[Interface]:
-    if variable == GLOO:  # whole names, and each of them must be there
-        by_name = {interface.name: interface for interface in interfaces}
-        names = value.split(",")
-        return [by_name[name] for name in names] if all(name in by_name for name in names) else []
-    excludes, exact = value.startswith("^"), value.removeprefix("^").startswith("=")
-    prefixes = [entry.partition(":")[0] for entry in value.removeprefix("^").removeprefix("=").split(",") if entry]
-    return [
-        interface
-        for interface in interfaces
-        if any(interface.name == each if exact else interface.name.startswith(each) for each in prefixes) != excludes
-    ]
-
-
 def stated_choices(case: Case, node: NodeFacts, rank: Rank) -> Iterator[Choice]:
     """What the command and the variables say. Both libraries pass over a value of one character."""
     interfaces = node.interfaces or ()
     if case.plan.interfaces and case.plan.remote:
         named = [interface for interface in interfaces if interface.name in case.plan.interfaces]
         yield Choice(named, f"--network-interface {','.join(case.plan.interfaces)}", binds=True, by_flag=True)
-    for variable in (NCCL, GLOO):
-        value = case.plan.variable(rank, variable) or ""
-        if len(value) > 1 and UNKNOWN not in value:
-            binds = variable == obeyed_variable(case)
-            yield Choice(_selected(variable, value, interfaces), f"{variable}={value}", binds, variable)
+    yield from _stated_for_nccl(case, node, rank)
+    value = case.plan.variable(rank, GLOO) or ""
+    if len(value) > 1 and UNKNOWN not in value:
+        by_name = {interface.name: interface for interface in interfaces}
+        names = value.split(",")  # whole names, and each of them must be there
+        selected = [by_name[name] for name in names] if all(name in by_name for name in names) else []
+        yield Choice(selected, f"{GLOO}={value}", obeyed_variable(case) == GLOO, GLOO)
+
+
+def _stated_for_nccl(case: Case, node: NodeFacts, rank: Rank) -> Iterator[Choice]:
+    interfaces, binds = node.interfaces or (), obeyed_variable(case) == NCCL
+    comm_id, name, family = (nccl.setting(case.plan, node, rank, each) for each in (nccl.COMM_ID, NCCL, nccl.FAMILY))
+    in_subnet = nccl.by_subnet(comm_id.value, interfaces)
+    if in_subnet is not None:
+        yield Choice(in_subnet, str(comm_id), binds, nccl.COMM_ID)
+    if len(name.value) > 1 and UNKNOWN not in name.value:
+        named = nccl.by_name(name.value, interfaces)
+        selected = nccl.usable(named, family.value)
+        is_narrowed = selected != nccl.usable(named, "")
+        unplugged = tuple(each.name for each in named if not each.has_carrier)
+        source = f"{name} with {family}" if is_narrowed else str(name)
+        yield Choice(selected, source, binds, NCCL, without_carrier=unplugged)
 
 
 def _penalty(interface: Interface) -> int:
@@ -76,14 +81,22 @@ def _penalty(interface: Interface) -> int:
     return next((place for place, prefix in enumerate(_LAST_RESORTS, 1) if interface.name.startswith(prefix)), 0)
 
 
-def _by_default(case: Case, node: NodeFacts) -> Choice:
+def _by_default(case: Case, node: NodeFacts, rank: Rank) -> Choice:
     interfaces, variable = node.interfaces or (), obeyed_variable(case)
     usual = sorted((each for each in interfaces if each.addresses), key=_penalty)
     if variable == NCCL:
-        infiniband = [each for each in usual if each.name.startswith("ib")]
-        return Choice((infiniband or usual)[:1], "NCCL's own choice", binds=True)
+        return _nccls_default(case, node, rank)
     named = [each for each in interfaces if node.name_address in each.addresses and not each.is_loopback]
     return Choice((named or usual)[:1], "the address of the host's name", binds=bool(named) and variable == GLOO)
+
+
+def _nccls_default(case: Case, node: NodeFacts, rank: Rank) -> Choice:
+    comm_id, name, family = (nccl.setting(case.plan, node, rank, each) for each in (nccl.COMM_ID, NCCL, nccl.FAMILY))
+    usable = nccl.usable(node.interfaces or (), family.value)
+    # A peer cannot be told a link-local address, so the survey tries the next best.
+    chosen = nccl.by_default([each for each in usable if each.addresses])[:1]
+    is_known = nccl.files_were_read(case.plan, node, rank) and not comm_id.value and UNKNOWN not in name.value
+    return Choice(chosen, "NCCL's own choice", binds=is_known and chosen == nccl.by_default(usable)[:1])
 
 
 def choice_on(case: Case, node: NodeFacts, rank: Rank) -> Choice:
@@ -91,7 +104,7 @@ def choice_on(case: Case, node: NodeFacts, rank: Rank) -> Choice:
     stated = [each for each in stated_choices(case, node, rank) if each.interfaces and each.interfaces[0].addresses]
     if obeyed_variable(case) == NCCL:
         stated = [each for each in stated if each.binds]
-    return max(stated, key=lambda each: each.binds) if stated else _by_default(case, node)
+    return max(stated, key=lambda each: each.binds) if stated else _by_default(case, node, rank)
 
 
 def addresses_to_try(case: Case) -> dict[str, list[Endpoint]]:
@@ -100,16 +113,17 @@ def addresses_to_try(case: Case) -> dict[str, list[Endpoint]]:
     found = {}
     for node, ranks in case.hosts:
         if chosen := choice_on(case, node, ranks[0]).first:
-            others = [each for each in _alternatives(case, node, holders) if each != chosen]
+            others = [each for each in _alternatives(case, node, ranks[0], holders) if each.name != chosen.name]
             found[node.host] = [
                 Endpoint(each.name, each.addresses[0]) for each in (chosen, *others[:_MOST_ALTERNATIVES])
             ]
     return found
 
 
-def _alternatives(case: Case, node: NodeFacts, holders: Counter[str]) -> list[Interface]:
+def _alternatives(case: Case, node: NodeFacts, rank: Rank, holders: Counter[str]) -> list[Interface]:
     """The default first. An address that several hosts have, such as Docker's bridge, leads to none of them."""
-    candidates = dict.fromkeys([*_by_default(case, node).interfaces, *(node.interfaces or ())])
+    default = [each.name for each in _by_default(case, node, rank).interfaces]
+    candidates = sorted(node.interfaces or (), key=lambda each: each.name not in default)
     return [each for each in candidates if each.addresses and not each.is_loopback and holders[each.addresses[0]] == 1]
 
 

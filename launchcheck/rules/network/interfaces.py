@@ -13,6 +13,7 @@ from launchcheck.analysis.interfaces import (
     stated_choices,
     working,
 )
+from launchcheck.analysis.nccl_interface import COMM_ID
 from launchcheck.model.network import FailedConnection
 from launchcheck.model.node import NodeFacts, is_loopback
 from launchcheck.model.words import host_ranges, listed
@@ -42,6 +43,9 @@ def _selects_nothing(case: Case, choice: Choice, nodes: Sequence[NodeFacts]) -> 
     if choice.variable and plan.program and plan.program.gap:
         basis = INFERRED  # the program may change the variable
     doubt = None if choice.binds else "this job is not seen to depend on it"
+    if choice.without_carrier:
+        lines.append(f"There is no carrier on {listed(choice.without_carrier)}.")
+        doubt = doubt or "an NCCL before 2.28 would take an interface that has no carrier"
     fix = _working_setting(case, choice.variable, choice.by_flag)
     return diagnosis("network-interface", "network", basis, lines, fix, doubt=doubt, hosts=hosts)
 
@@ -110,6 +114,8 @@ def _working_setting(case: Case, variable: str | None, by_flag: bool = False) ->
     names = ",".join(dict.fromkeys(endpoint.name for endpoint in reached.values())) or "lo"
     if by_flag:
         return f"--network-interface {names}"
+    if variable == COMM_ID:
+        return f"unset {COMM_ID}, or give it the first rank's address on {names}"
     variable = variable or obeyed_variable(case) or GLOO
     if variable == GLOO and "," in names:  # Gloo needs every interface in its list to be there
         return f"set {variable} on each host: " + listed([f"{each.name} on {host}" for host, each in reached.items()])

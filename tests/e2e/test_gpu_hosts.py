@@ -2,6 +2,8 @@
 
 import importlib.util
 import json
+import os
+import runpy
 import shlex
 import subprocess
 import sys
@@ -14,7 +16,7 @@ from launchcheck.analysis.visibility import visible_gpus
 from tests.support.evidence import node
 from tests.support.gpus import V100, uuid
 from tests.support.job import with_enough_time
-from tests.support.needs import ROOT
+from tests.support.needs import ROOT, need
 
 CVD = "CUDA_VISIBLE_DEVICES"
 MIG = {
@@ -209,20 +211,61 @@ def test_gpu_acceptance_without_a_gpu(job):
     assert (done.returncode, "no GPU" in done.stderr) == (2, True)
 
 
-def test_gpu_acceptance_on_the_stand_in(job):
-    """The stand-in runs no PTX and holds no memory, so the three cases that need those must be seen to fail."""
+def acceptance_failures(job, cards, *options):
     job.write("extra/pynvml.py", Path(importlib.util.find_spec("pynvml").origin).read_text())
-    job.using("horovod-gloo").with_cuda([{"total_mib": 1024}]).plant(f"sys.path.append({str(job.folder / 'extra')!r})")
+    job.using("horovod-gloo").with_cuda(cards).plant(f"sys.path.append({str(job.folder / 'extra')!r})")
+    command = ["python", "-B", ROOT / "scripts/gpu-acceptance", *options]
     done = subprocess.run(
-        ["python", "-B", ROOT / "scripts/gpu-acceptance"],
-        cwd=job.folder,
-        env=job.env | {"PATH": f"{job.prefix}/bin"},
-        capture_output=True,
-        text=True,
+        command, cwd=job.folder, env=job.env | {"PATH": f"{job.prefix}/bin"}, capture_output=True, text=True
     )
+    assert done.returncode == 1, done.stdout + done.stderr
     with tarfile.open(next(job.folder.glob("gpu-acceptance-*.tar.gz"))) as archive:
         results = json.load(archive.extractfile("gpu-acceptance/summary.json"))
-    failed = [result["name"] for result in results if result["status"] == "FAILED"]
-    assert (done.returncode, failed) == (1, ["architecture", "illegal-address", "memory-held"]), (
-        done.stdout + done.stderr
+    return [result["name"] for result in results if result["status"] == "FAILED"]
+
+
+def test_gpu_acceptance_on_the_stand_in(job):
+    """The stand-in runs no PTX and holds no memory, so the three cases that need those must be seen to fail."""
+    assert acceptance_failures(job, [{"total_mib": 1024}]) == ["architecture", "illegal-address", "memory-held"]
+
+
+def test_gpu_acceptance_ends_at_its_time_limit(job):
+    job.plant("time.sleep(999) if '-c' in sys.orig_argv else None")
+    assert acceptance_failures(job, 1, "--seconds", "1") == ["time limit"]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "transports", "statuses"),
+    [("pass", ["P2P/CUMEM"], ["ok", "ok"]), ("warn", ["P2P/CUMEM"], ["FAILED", "ok"]), ("pass", [], ["ok", "FAILED"])],
+)
+def test_gpu_acceptance_fails_on_a_warning_and_on_no_transport(job, verdict, transports, statuses):
+    report = job.with_torchs_group().with_cuda(2).check("torchrun --standalone --nproc_per_node 2 train.py").report
+    for rank in report["evidence"]["trials"][-1]["ranks"]:
+        rank["transports"] = transports
+    acceptance = runpy.run_path(str(ROOT / "scripts/gpu-acceptance"))["Acceptance"](job.folder, 60)
+    acceptance.run = lambda *_: json.dumps(report | {"verdict": verdict})
+    acceptance.check("torchrun", "pass", [])
+    assert [result["status"] for result in acceptance.results] == statuses
+
+
+@pytest.mark.parametrize(
+    ("options", "command", "env"),
+    [
+        ("", "torchrun --standalone --nproc-per-node 2 train.py", {"SLURM_JOB_ID": "1", "SLURM_JOB_GPUS": "0,1"}),
+        ("--device cuda", "python train.py", {CVD: "0"}),
+        ("--level static", "torchrun --nproc-per-node gpu train.py", {}),
+        ("--level static", "deepspeed train.py", {}),
+        ("--level static", "deepspeed --include localhost:2,3 train.py", {}),
+        ("--level static", "accelerate launch --multi_gpu train.py", {}),
+    ],
+)
+def test_an_amd_host_is_said_to_be_unchecked(job, options, command, env):
+    need(os.geteuid() == 0, "root, to make namespaces")
+    program = "import os, torch\ntorch.cuda.set_device(int(os.getenv('LOCAL_RANK', 0)))\ntorch.distributed.init_process_group('nccl')"
+    job.using("launchers").write("train.py", program)
+    with_kfd = 'mkdir amd && touch amd/kfd && mount -t overlay -o lowerdir=amd:/dev overlay /dev && mkdir -p /dev/shm && mount -t tmpfs tmpfs /dev/shm && exec "$@"'
+    before = ["unshare", "--mount", "sh", "-c", with_kfd, "sh"]
+    result = job.run(f"check --json --engine direct {options} -- {command}", before, **env)
+    assert (result.detail("devices"), result.report["verdict"] != "fail") == ("AMD GPUs cannot be checked", True), (
+        result.findings
     )

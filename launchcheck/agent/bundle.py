@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import Dict, List
+from typing import Dict, List, Optional
 
 # The folder that holds the package; or the zip, for an agent that has travelled.
 HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -38,7 +38,6 @@ def _read(path: str) -> bytes:
 def pack_sources() -> str:
     """All that an agent needs, as one line."""
     import base64
-    import importlib.util
     import io
     import zipfile
 
@@ -48,10 +47,16 @@ def pack_sources() -> str:
         for folder in ("model", "agent", "probe"):
             for name, source in sources(folder).items():
                 archive.writestr(os.path.join("launchcheck", folder, name), source)
-        pynvml = importlib.util.find_spec("pynvml")
-        if pynvml and pynvml.origin and not pynvml.submodule_search_locations:
-            archive.writestr("pynvml.py", _read(pynvml.origin))
+        pynvml = _nvml_module()
+        if pynvml:
+            archive.writestr("pynvml.py", _read(pynvml))
     return base64.b64encode(content.getvalue()).decode()
+
+
+def _nvml_module() -> Optional[str]:
+    """nvidia-ml-py's one file. The package of the same name, which many environments hold too, hides it from `import`."""
+    paths = [os.path.join(folder, "pynvml.py") for folder in sys.path if folder]
+    return next(filter(os.path.isfile, paths), None)
 
 
 def own_python(module: str) -> List[str]:

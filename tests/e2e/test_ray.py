@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.needs import ROOT, need_program
+from tests.support.needs import ROOT, job_env, need_program
 from tests.support.traces import descendants, listening_sockets, wait_for
 
 SAFE_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
@@ -136,6 +136,60 @@ def test_direct_takes_over_with_a_note(job, ray, reason):
     report = job.run("check --json -- python train.py").passes().report
     assert (report["engine"], [finding["code"] for finding in report["findings"]]) == ("direct", ["engine-fallback"])
     assert reason in report["findings"][0]["message"]
+
+
+def fallback_note(result):
+    assert (result.passes().report["engine"], len(result.report["findings"])) == ("direct", 1)
+    return result.report["findings"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("address", "reason"), [("127.0.0.1:9", "no Ray answers at 127.0.0.1:9"), ("ray://127.0.0.1:9", "for Ray's client")]
+)
+def test_an_address_that_cannot_be_joined(job, address, reason):
+    assert reason in fallback_note(job.with_any_torch().run(f"check --json --ray-address {address} -- python train.py"))
+
+
+@pytest.mark.parametrize(
+    ("host", "environment", "reason"), [(1, "oldest", "Version mismatch"), (3, None, "this host is not a node")]
+)
+def test_a_cluster_that_cannot_be_joined(job, hosts, host, environment, reason):
+    job.with_any_torch().write("home/ray_bootstrap_config.yaml", "{}")
+    job.env |= SAFE_RAY | {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": "a1" * 32,
+    }
+    script = f"""if True:
+        import sys, ray
+        options = dict(num_cpus=1, include_dashboard=False, object_store_memory=10**8, _node_ip_address="10.88.0.{host}")
+        print(ray.init(**options).address_info["gcs_address"], flush=True)
+        sys.stdin.read()
+    """
+    python = job_env(environment) / "bin/python" if environment else sys.executable
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*hosts.on(f"node{host}", job), python, "-c", script], env=job.env, **pipes) as ray:
+        result = hosts.run(f"check --json --ray-address {ray.stdout.readline()} -- python train.py")
+    assert reason in fallback_note(result)
+
+
+@pytest.mark.parametrize("target", ["node.Node.start_api_server", "services.start_ray_process", "services.get_node"])
+def test_a_ray_that_lacks_what_is_patched_is_not_started(job, target):
+    later_ray = f"""
+        import sys
+        sys.path.pop(0)
+        del sys.modules["ray"]
+        import ray._private.node
+        del ray._private.{target}
+        ray.init = lambda **_: open({str(job.folder / "started")!r}, "w")
+    """
+    job.with_any_torch().write("later/ray.py", later_ray)
+    main = (
+        f"import sys; sys.path.insert(0, {str(job.folder / 'later')!r}); from launchcheck.__main__ import main; main()"
+    )
+    job.command = lambda words: [sys.executable, "-c", main, *words.split()]
+    note = fallback_note(job.run("check --json -- python train.py"))
+    assert f"it has no {target.rpartition('.')[2]}" in note and not (job.folder / "started").exists()
 
 
 STRANGER = """if True:

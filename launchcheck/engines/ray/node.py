@@ -1,17 +1,29 @@
 """Starts a node of the private Ray, with nothing that launchcheck does not use. It runs in a supervisor's scratch folder."""
 
+import inspect
 import os
+import re
 import signal
 import sys
 import threading
 import time
+from collections.abc import Collection
 from typing import Any
 
 from launchcheck.model.words import ending
 
 _SMALLEST_OBJECT_STORE_BYTES = 80 * 2**20
 _IDLE = '/bin/sh -c "exec sleep 1000000"'  # the raylet adds arguments, and ends when an agent does
-_UNUSED_PORT = 1  # with a port given, the raylet does not wait to be told of one
+_UNUSED_PORT = "1"  # with a port given, the raylet does not wait to be told of one
+_HELPERS = ("start_api_server", "start_monitor", "start_log_monitor")
+# What Ray tells its raylet of the agents, and what it is told here instead.
+_AGENT_FLAGS = {
+    "--metrics-agent-port": _UNUSED_PORT,
+    "--metrics_export_port": _UNUSED_PORT,
+    "--runtime_env_agent_port": _UNUSED_PORT,
+    "--dashboard_agent_command": _IDLE,
+    "--runtime_env_agent_command": _IDLE,
+}
 
 
 def private_options() -> dict[str, Any]:
@@ -38,22 +50,26 @@ def _end_with(process: Any, name: str) -> None:
     os._exit(1)
 
 
+def _require(present: Collection[str], *targets: str) -> None:
+    """A patch to Ray's private API that missed its target would let Ray call outside, or listen without a token."""
+    from ray import __version__
+
+    if missing := [target for target in targets if target not in present]:
+        sys.exit(f"launchcheck cannot keep Ray {__version__} private: it has no {', '.join(missing)}")
+
+
 def _leave_out_helpers() -> None:
     """Ray has no switch for these processes. The dashboard's is the one that calls outside, and the agents listen."""
     from ray._private import services
     from ray._private.node import Node
 
-    for unused in ("start_api_server", "start_monitor", "start_log_monitor"):
-        setattr(Node, unused, lambda *_, **__: None)
+    _require(dir(Node), *_HELPERS)
+    _require(dir(services), "start_ray_process", "start_raylet")
+    _require(re.findall(r"--[\w-]+", inspect.getsource(services.start_raylet)), *_AGENT_FLAGS)
+    for helper in _HELPERS:
+        setattr(Node, helper, lambda *_, **__: None)
     start_process = services.start_ray_process
-    ports = (
-        "--metrics-agent-port",
-        "--metrics_export_port",
-        "--runtime_env_agent_port",
-        "--dashboard_agent_listen_port",
-    )
-    changes = dict.fromkeys(ports, str(_UNUSED_PORT))
-    changes |= dict.fromkeys(("--dashboard_agent_command", "--runtime_env_agent_command"), _IDLE)
+    changes = _AGENT_FLAGS | {"--dashboard_agent_listen_port": _UNUSED_PORT}
 
     def without_agents(command: list[str], kind: str, *arguments: Any, **options: Any) -> Any:
         if kind == "raylet":
@@ -71,6 +87,7 @@ def wait_briefly_for_the_raylet() -> None:
     """Ray looks once for its own node, and if that is too early sleeps for a whole second."""
     from ray._private import services
 
+    _require(dir(services), "get_node", "GcsClient")
     get_node = services.get_node
 
     def when_it_is_there(gcs_address: str, node_id: str) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 from launchcheck.agent.bundle import HOME, UNPACK, pack_sources
 from launchcheck.agent.host.network import resolve
+from launchcheck.engines.ray.joining import join
 from launchcheck.engines.ray.node import private_options, wait_briefly_for_the_raylet
 from launchcheck.engines.relay import Deliver, serve
 from launchcheck.model.messages import Done, FindRayNode, Greet, Lost, Packed, PlaceActor, holds, pack, unpack
@@ -90,19 +91,20 @@ class _Actors:
 def _start() -> tuple[str, Deliver]:
     gc.set_threshold(100_000)  # importing Ray makes many objects and no garbage
     role, address = sys.argv[1:]
-    options = private_options() if role == "start" else {}
+    context = _start_the_head(address) if role == "start" else join(address)
     import ray
 
-    if role == "start":
-        wait_briefly_for_the_raylet()
-        hidden = {f"_{name}": options.pop(name) for name in ("plasma_directory", "temp_dir")}
-        options |= hidden | {
-            "_node_ip_address": address,
-            "_node_name": socket.gethostname(),
-            "include_dashboard": False,
-        }
-    context = ray.init(address="local" if role == "start" else address, log_to_driver=False, **options)
     return context.address_info["gcs_address"], _Actors(ray).deliver
+
+
+def _start_the_head(address: str) -> Any:
+    options = private_options()
+    import ray
+
+    wait_briefly_for_the_raylet()
+    options |= {f"_{name}": options.pop(name) for name in ("plasma_directory", "temp_dir")}
+    options |= {"_node_ip_address": address, "_node_name": socket.gethostname(), "include_dashboard": False}
+    return ray.init(address="local", log_to_driver=False, **options)
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from launchcheck.agent.channel import Channel, ChannelClosed
 from launchcheck.agent.process.supervised import Supervised, read_tail
 from launchcheck.engines.engine import Messages
-from launchcheck.model.errors import ProcessError
+from launchcheck.model.errors import InputError, ProcessError
 from launchcheck.model.messages import Packed, pack, unpack
 from launchcheck.model.redaction import shortened
 
@@ -42,7 +42,10 @@ class Relay:
         self.wait_until_ready(_RELAY_S)
         packed = {agent: pack(message) for agent, message in messages.items()}
         replies = self._exchange([packed, timeout_s], timeout_s + _RELAY_S)
-        return {agent: unpack(reply) for agent, reply in replies.items()}
+        try:
+            return {agent: unpack(reply) for agent, reply in replies.items()}
+        except InputError as error:  # no fault of the user's, so it must not keep the job from starting
+            raise ProcessError(f"an answer could not be read: {error}") from error
 
     def _exchange(self, request: object, timeout_s: float) -> Any:
         try:

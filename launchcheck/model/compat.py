@@ -7,8 +7,12 @@ from enum import Enum
 class StrEnum(str, Enum):
     """A member equals its value, and prints as it."""
 
-    __str__ = str.__str__
-    __format__ = str.__format__  # type: ignore[assignment]
+    # Not `__str__ = str.__str__`, which Python 3.7's Enum would replace with its own.
+    def __str__(self) -> str:
+        return str.__str__(self)
+
+    def __format__(self, format_spec: str) -> str:
+        return format(str(self), format_spec)
 
 
 if sys.version_info >= (3, 8):

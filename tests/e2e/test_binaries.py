@@ -63,6 +63,7 @@ def test_the_agent_runs_on_python_3_7(job):
     paths = [path for folder in ("model", "agent") for path in (ROOT / "launchcheck" / folder).rglob("*.py")]
     code = "".join(f"import {'.'.join(path.relative_to(ROOT).with_suffix('').parts)}\n" for path in paths)
     code += "import os; from launchcheck.agent.host import facts, nvml_reading\n"
+    code += "from launchcheck.model.enums import Device; assert str(Device.CPU) == f'{Device.CPU}' == 'cpu'\n"
     code += "print(facts.read_facts(nvml_reading.NvmlReading(os.environ, 20)).cpus)"
     done = subprocess.run(
         [job.using("torch-1.5").prefix / "bin/python", "-B", "-c", code], cwd=ROOT, capture_output=True, text=True

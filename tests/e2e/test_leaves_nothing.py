@@ -23,7 +23,9 @@ HANG = """
 
 
 def test_after_a_pass_with_mpich(job, traces):
-    job.using("horovod").run(f"check --json -- {HOROVODRUN}").ran_on("ray").passes()
+    result = job.using("horovod").run(f"check --json -- {HOROVODRUN}").ran_on("ray")
+    result.only("abi-mismatch", "warning")  # this Horovod was built against another patch release of torch
+    assert (result.status, result.statuses["horovod"]) == (0, "pass")
     assert not traces.left()
 
 

@@ -1,6 +1,7 @@
 """From outside, over real sshd: four hosts, each with a fault planted and with none."""
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -75,7 +76,7 @@ def test_four_healthy_hosts_and_every_pair_of_them_give_no_finding(job, engine):
         assert not hosts.left()
     assert (result.report["findings"], result.statuses["bandwidth"]) == ([], "pass")
     assert [(pair["status"], pair["busbw_gbps"] > 0) for pair in result.report["pairs"]] == [("pass", True)] * 6
-    assert "GB/s   node1" in (job.folder / "report.txt").read_text()
+    assert re.search(r"GB/s +node1 +node2 +node3 +node4", (job.folder / "report.txt").read_text())
     interfaces = [each for node in result.report["evidence"]["nodes"] for each in node["interfaces"]]
     assert [each["megabits"] for each in interfaces if each["name"] == "eth0"] == [100] * 4
 

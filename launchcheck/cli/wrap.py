@@ -61,7 +61,8 @@ def _prepare(invocation: Invocation) -> dict[str, str] | None:
 
         if not says_warn_only(invocation.options, os.environ, os.path.realpath("/proc/self/cwd")):
             raise
-        say(f"{error}. Starting the job unchecked, because of --warn-only.")
+        stop = "" if str(error).endswith("?") else "."
+        say(f"{error}{stop} Starting the job unchecked, because of --warn-only.")
         return {}
     except Exception as error:
         from launchcheck.cli.bugs import describe_bug

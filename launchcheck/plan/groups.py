@@ -104,7 +104,7 @@ def _shared_node_rank(own: Sequence[Sequence[Rank]], groups: Sequence[Group]) ->
     if times == 1 or not groups[0].static:
         return None
     culprits = [ranks for ranks, group in zip(own, groups, strict=True) if group.node_rank == node_rank]
-    message = f"{listed([ranks[0].host for ranks in culprits])} are all given node rank {node_rank}"
+    message = f"{listed([ranks[0].host for ranks in culprits])} are each given node rank {node_rank}"
     fix = "use --rdzv-backend c10d --rdzv-endpoint HOST:PORT, which needs none\nlet each task expand it: srun bash -c '… --node-rank $SLURM_NODEID …'"
     return Mistake("duplicate-node-rank", message, fix, ranks=tuple(rank.rank for ranks in culprits for rank in ranks))
 

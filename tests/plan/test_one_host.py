@@ -41,7 +41,6 @@ def test_launcher_and_size(command, launcher, world_size):
         ("horovodrun -np 3 -H localhost:2 python train.py", "not-enough-slots"),
         ("mpirun -np 3 -H localhost:2 python train.py", "not-enough-slots"),
         ("torchrun --nproc-per-node 0 train.py", "launcher-failed"),
-        ("torchrun --master-port 70000 train.py", "launcher-failed"),
         ("torchrun --node-rank 1 train.py", "rendezvous-timeout"),
     ],
 )

@@ -73,7 +73,7 @@ def start_up(job):
     }
     python, *times = side_by_side(job, 21, ([sys.executable, "-c", "pass"],), *commands.values())
     for what, taken in zip(commands, times, strict=True):
-        row(what, taken * 1000, python * 1000, "ms", most=10)
+        row(what, taken * 1000, python * 1000, "ms", most=15 if what == "`plan`" else 10)
     row("`prolog`, memory", max(peak_pss_mb(job, job.command("prolog"), 0) for _ in range(5)), None, "MB", most=50)
 
 

@@ -70,7 +70,7 @@ def test_each_setting(job, host):
     host.of(job).do("node1", INTERFACES)
     job.write("own/.nccl.conf", f"# {NAME}=lo\n{NAME}==eth1\n{NAME}=eth10\n")
     job.write("site.conf", f"{FAMILY}=AF_INET6\r\n{NAME}=eth1,six0\r\n")
-    job.write("spaced.conf", f"{NAME} = eth1\nexport {NAME}=eth1\n")
+    (job.folder / "spaced.conf").write_text(f" {NAME}=eth1\n{NAME} = eth1\nexport {NAME}=eth1\n")
     clean, chosen = job.env, set()
     for settings in SETTINGS:
         job.env = clean | settings

@@ -1,9 +1,8 @@
 """What NCCL's files of settings say about network interfaces. Source: its src/misc/param.cc."""
 
+import contextlib
 import os
 from typing import Dict, Mapping
-
-from launchcheck.agent.host.files import read_text
 
 _NAMES = ("NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY", "NCCL_COMM_ID")
 
@@ -19,8 +18,11 @@ def read_nccl_files(env: Mapping[str, str]) -> Dict[str, Dict[str, str]]:
 def _settings(path: str) -> Dict[str, str]:
     """NCCL takes no space or quote off, and the first line for a name counts."""
     found: Dict[str, str] = {}
-    for line in read_text(path).splitlines() if os.path.isfile(path) else ():
-        name, equals, value = line.partition("=")
-        if equals and name in _NAMES:
-            found.setdefault(name, value)
+    if not os.path.isfile(path):
+        return found
+    with contextlib.suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+        for line in file:
+            name, equals, value = line.rstrip("\n").partition("=")
+            if equals and name in _NAMES:
+                found.setdefault(name, value)
     return found

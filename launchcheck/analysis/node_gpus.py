@@ -14,7 +14,7 @@ class NodeRequest:
 
     allocated: Sequence[str] | None = None  # the job's GPUs, as Slurm's numbers or as UUIDs. None with no job
     minors: Sequence[int] | None = None  # the device files of the job's GPUs, or else of all Slurm's, if known
-    excluded: Sequence[str] = ()  # numbers, UUIDs and PCI addresses, in lower case
+    excluded: Sequence[str] = ()  # numbers, UUIDs, PCI addresses and names like nvidia1, in lower case
     expected: Sequence[Gpu] = ()  # from --inventory
     confined: bool = False  # a cgroup hides some GPUs
     was_silent: bool = False  # the driver did not answer the check before this one
@@ -26,8 +26,14 @@ class Selection(NamedTuple):
 
 
 def is_excluded(gpu: Gpu | PciGpu, request: NodeRequest) -> bool:
-    names = (str(gpu.index), gpu.uuid, gpu.pci) if isinstance(gpu, Gpu) else (gpu.pci,)
+    names = (str(gpu.index), gpu.uuid, gpu.pci, f"nvidia{gpu.minor}") if isinstance(gpu, Gpu) else (gpu.pci,)
     return any(name.lower() in request.excluded for name in names if name)
+
+
+def excluded_and_gone(node: NodeFacts, request: NodeRequest) -> int:
+    """How many GPUs that the site has set aside the driver no longer lists. Their device files cannot be told."""
+    alone = (replace(request, excluded=(name,)) for name in set(request.excluded))
+    return sum(not any(is_excluded(gpu, each) for gpu in node.gpus) for each in alone)
 
 
 def with_addresses(node: NodeFacts) -> NodeFacts:

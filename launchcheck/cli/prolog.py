@@ -12,8 +12,9 @@ from launchcheck.model.errors import InputError
 from launchcheck.model.node import NvmlError
 from launchcheck.model.report import Report
 from launchcheck.model.settings import OPTIONS, Settings, flag_of
-from launchcheck.model.words import count, listed
-from launchcheck.workflows.prolog import allocated_gpus, check_node, has_no_nvidia_gpus, node_name
+from launchcheck.model.words import count, listed, numbered
+from launchcheck.rules.devices.drain import faulty_gpus
+from launchcheck.workflows.prolog import EXCLUSION, allocated_gpus, check_node, has_no_nvidia_gpus, node_name
 from launchcheck.workflows.steps.options import read_options
 
 _NODE_AT_FAULT = 69
@@ -27,6 +28,8 @@ def run(invocation: Invocation) -> int:
         raise InputError(f"prolog takes no {invocation.words[0]}; it checks the node, not a command")
     settings = read_options(invocation.options, os.environ, "/", site_only=os.geteuid() == 0)
     remark = _idle_options(invocation, settings)
+    if unread := [entry for entry in settings.exclude_gpu if not EXCLUSION.fullmatch(entry)]:
+        remark += f" (--exclude-gpu {unread[0]}: no effect, as it is no GPU's number, UUID, address or device file)"
     settings = replace(settings, output=settings.output if "output" in invocation.options else None)
     timeout_s = settings.timeout or _DEFAULT_TIMEOUT_S
     subject = node_name(os.environ)
@@ -91,7 +94,10 @@ def _all_clear(report: Report) -> str:
         return "ok: the job has no GPUs"
     if has_no_nvidia_gpus(node):
         return "ok: the node has no NVIDIA GPUs"
-    return f"ok: {count(len(allocated or node.gpus), 'GPU')}, driver {node.driver}"
+    faulty = faulty_gpus(node)
+    good = len(allocated) if allocated else len(node.gpus) - len(faulty)
+    aside = f"; not counted: a fault of {numbered('GPU', faulty)}" if faulty else ""
+    return f"ok: {count(good, 'GPU')}, driver {node.driver}{aside}"
 
 
 def _give_report(report: Report, wants_json: bool, settings: Settings) -> None:

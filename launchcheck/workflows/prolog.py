@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -18,6 +19,11 @@ from launchcheck.rules.verdict import conclude_for_node
 from launchcheck.store.silence import SilenceMark
 
 _SLURM_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf")  # the last is for configless nodes
+# [NODE/]GPU, in lower case. nvidia-smi writes a PCI address with four more zeros than the kernel, and lspci with fewer.
+EXCLUSION = re.compile(
+    r"(?:(?!dev/)(?P<nodes>[^/]+)/)?(?:/?dev/)?"
+    r"(?:(?P<name>[0-9]+|nvidia[0-9]+|gpu-[0-9a-f-]+)|(?:[0-9a-f]*(?P<domain>[0-9a-f]{4}):)?(?P<slot>\w\w:\w\w\.\w))"
+)
 
 
 def allocated_gpus(env: Mapping[str, str]) -> list[str] | None:
@@ -45,11 +51,12 @@ def check_node(env: Mapping[str, str], settings: Settings, nvml_s: float) -> Rep
     mark = SilenceMark(env, name)
     was_silent = mark.is_there()  # asked first, so that the prologs of jobs that start together count as one check
     node = with_addresses(replace(read_facts(env, NvmlReading(env, nvml_s)), host=name))
+    minors = _device_files(env, name, allocated)
     request = NodeRequest(
         allocated,
-        _device_files(env, name, allocated),
+        minors,
         _excluded_here(settings.exclude_gpu, name),
-        _expected_gpus(settings.inventory, node) if settings.inventory else (),
+        _expected_gpus(settings.inventory, node, minors) if settings.inventory else (),
         confined=not all(os.access(path, os.R_OK) for path in glob.glob("/dev/nvidia[0-9]*")),
         was_silent=was_silent,
     )
@@ -78,18 +85,24 @@ def _device_files(env: Mapping[str, str], node: str, allocated: Sequence[str] | 
 
 
 def _excluded_here(entries: Sequence[str], node: str) -> list[str]:
-    """Each is GPU or NODE/GPU. nvidia-smi writes a PCI address with four more zeros than the kernel does."""
-    own = [entry.rpartition("/") for entry in entries]
-    names = [gpu for where, _, gpu in own if where in ("", node.lower().replace("_", "-"))]
-    return [name[-12:] if name.count(":") == 2 else name for name in names]
+    if not entries:
+        return []
+    from launchcheck.plan.slurm.allocation import expand_hosts
+
+    return [
+        entry["name"] or f"{entry['domain'] or '0000'}:{entry['slot']}"
+        for entry in filter(None, map(EXCLUSION.fullmatch, entries))
+        if entry["nodes"] is None or node.lower().replace("_", "-") in expand_hosts(entry["nodes"])
+    ]
 
 
-def _expected_gpus(path: str, node: NodeFacts) -> Sequence[Gpu]:
-    """A one-host file stands for every node that has NVIDIA's hardware or driver."""
+def _expected_gpus(path: str, node: NodeFacts, minors: Sequence[int] | None) -> Sequence[Gpu]:
+    """A one-host file stands for every node that has NVIDIA's driver or a card for it, unless Slurm uses no GPU there."""
     from launchcheck.workflows.steps.inventory import load_inventory
 
     inventory = load_inventory(path)
-    if len(inventory) == 1 and (node.pci_gpus or node.driver):
+    is_gpu_node = node.driver or any(card.driver in (None, "nvidia") for card in node.pci_gpus)
+    if len(inventory) == 1 and is_gpu_node and (minors is None or minors):
         return inventory[0].gpus
     names = {node.host.lower(), *node.names} - {"localhost"}
     return next((each.gpus for each in inventory if each.host.lower() in names and each.names), ())

@@ -50,6 +50,10 @@ def on_the_bus(job, *drivers, hidden=(), models=()):
         ([{}], {}, "GPU 1 is allocated, and the driver shows 1 GPU"),
         ([{}, LOST], {}, "GPU 1 has fallen off the bus (0000:2a:00.0)"),
         ([{}, {"every_call": 999}], {}, "GPU 1 is lost to the driver"),
+        ([{}, {"nvmlDeviceGetMemoryInfo": 999}], {}, "GPU 1 is lost to the driver"),
+        ([{}, {"nvmlDeviceGetMemoryInfo": 8}], {}, "GPU 1 has too little power"),
+        ([{}, {"nvmlDeviceGetMemoryInfo": 16}], {}, "GPU 1 needs reset"),
+        ([{}, {"nvmlDeviceGetMemoryInfo": 3, "remap_failed": 1}], {}, "GPU 1 remap failed"),
         ([{}, {"every_call": 8}], {}, "GPU 1 has too little power"),
         ([{}, {"every_call": 11}], {}, "GPU 1 gets no interrupts"),
         ([{}, {"every_call": 16}], {}, "GPU 1 needs reset"),
@@ -133,7 +137,17 @@ def test_a_card_that_the_bus_has_and_nvml_has_not(job, drivers, bus, host, optio
 
 @pytest.mark.parametrize(
     ("excluded", "status"),
-    [("1", 0), ("gpu7/1", 0), ("0000:2a:00.0 --exclude-gpu 5", 0), ("gpu8/1", 69), ("0", 69), (uuid(0), 69)],
+    [
+        ("1", 0),
+        ("gpu7/1", 0),
+        ("0000:2a:00.0 --exclude-gpu 5", 0),
+        ("gpu8/1", 69),
+        ("2a:00.0", 0),
+        ("gpu[1-9]/1", 0),
+        ("gpu[1-6]/1", 69),
+        ("0", 69),
+        (uuid(0), 69),
+    ],
 )
 def test_a_gpu_that_the_site_has_set_aside(job, excluded, status):
     on_the_bus(job.with_gpus([{}, {"every_call": 999}]), "nvidia", "nvidia")
@@ -153,6 +167,7 @@ def test_a_gpu_that_the_site_has_set_aside(job, excluded, status):
         ("AutoDetect=nvml\nName=gpu File=/dev/nvidia[0,2]", "1", 0),
         ("AutoDetect=nvml", "0", 69),
         ("AutoDetect=nvml", "1", 0),
+        ("NodeName=gpu7 AutoDetect=nvml\nAutoDetect=off", None, 69),
         ("Name=gpu File=/dev/nvidia[0-99999999999]", "1", 0),
     ],
 )
@@ -222,3 +237,34 @@ def test_it_imports_no_engine(job):
 def test_a_file_for_prometheus(job):
     assert prolog(job.with_gpus([LOST]), None, "--output node.prom").status == 69
     assert 'launchcheck_verdict{verdict="fail"} 1' in (job.folder / "node.prom").read_text()
+
+
+@pytest.mark.parametrize("status", [3, 4])
+def test_a_gpu_with_no_figure_for_its_memory(job, status):
+    """As a DGX Spark has none. A second silence would drain."""
+    job.with_gpus([{"nvmlDeviceGetMemoryInfo": status}])
+    assert job.plan("torchrun train.py").report["placements"][0]["index"] == 0
+    assert [": ok: 1 GPU" in prolog(job, "0").stderr for _ in range(2)] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("excluded", "status"), [("gpu7/0000:2a:00.0", 0), ("/dev/nvidia1", 0), ("gpu7//dev/nvidia1", 0), ("0", 69)]
+)
+def test_a_gpu_that_was_set_aside_may_vanish(job, excluded, status):
+    job.with_gpus(1).write("gres.conf", "Name=gpu File=/dev/nvidia[0-1]")
+    assert prolog(job, None, f"--exclude-gpu {excluded}").status == status
+
+
+def test_the_line_tells_what_did_not_count(job):
+    said = prolog(job.with_gpus([{}, LOST]), None, "--exclude-gpu 1 --exclude-gpu second").stderr
+    assert "ok: 1 GPU" in said and "a fault of GPU 1" in said and "--exclude-gpu second: no effect" in said
+
+
+def test_a_one_host_inventory_is_not_for_a_node_with_a_display_card(job):
+    job.with_gpus(2).run("snapshot --output node.json")
+    snapshot = job.folder / "node.json"
+    snapshot.write_text(snapshot.read_text().replace(os.uname().nodename, "gpu1"))
+    job.env = {}
+    assert prolog(on_the_bus(job, "nouveau"), None, "--inventory node.json").status == 0
+    job.write("gres.conf", "NodeName=gpu1 Name=gpu File=/dev/nvidia[0-1]")
+    assert prolog(job.with_gpus(1), None, "--inventory node.json").status == 0

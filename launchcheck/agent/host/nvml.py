@@ -13,8 +13,8 @@ from launchcheck.agent.host.files import read_text
 _MIB = 2**20
 _INIT_ERRORS = {9: "driver-not-loaded", 12: "no-library", 18: "version-mismatch"}
 _REFUSED = (4, 17)  # no permission; blocked by the OS or a cgroup
-_LOST, _NEEDS_RESET = 15, 16
-_NO_HANDLE = (8, 11, 999)  # no power, no interrupt, unknown: how a lost GPU more often answers
+_LOST = (8, 11, 15, 999)  # no power, no interrupt, lost, unknown: a lost GPU more often gives the last
+_NEEDS_RESET = 16
 _UNCORRECTED, _VOLATILE, _P2P_NVLINK, _RECOVERY_FIELD, _MOST_NVLINKS = 1, 0, 2, 230, 36
 _COMPUTE_MODES = {0: "shared", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
 _RECOVERIES = {
@@ -50,11 +50,11 @@ class Nvml:
             self._pynvml.nvmlDeviceGetMemoryInfo(handle)  # unlike the name, it is not cached: a lost GPU says so here
         except self._pynvml.NVMLError as error:
             gpu["refused"] = error.value in _REFUSED and "uuid" not in gpu
-            if error.value == _LOST or (error.value in _NO_HANDLE and "uuid" not in gpu):
+            if error.value in _LOST:
                 health.update(lost=True, lost_status=error.value)
             if error.value == _NEEDS_RESET:
                 health["recovery"] = "reset"
-            if "uuid" not in gpu or health["lost"]:
+            if "uuid" not in gpu or error.value in _LOST:
                 health["answered"] = True
                 return
         gpu.update(self._memory(handle))
@@ -163,6 +163,12 @@ def _read(facts: Dict[str, Any]) -> None:
 def main() -> None:
     deadline = time.monotonic() + float(sys.argv[1])
     facts: Dict[str, Any] = {"nvml_error": "slow-start"}
+
+    def note_own_failure(thread: Any) -> None:
+        """Or it would pass for the driver's silence, for which a node is drained."""
+        facts.update(gpus=[], nvml_error=f"launchcheck itself failed: {thread.exc_value!r}")
+
+    threading.excepthook = note_own_failure  # Python 3.7 does not call it, and no prolog runs there
     reader = threading.Thread(target=_read, args=(facts,), daemon=True)
     reader.start()
     reader.join(deadline - time.monotonic())

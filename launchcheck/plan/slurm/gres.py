@@ -26,7 +26,8 @@ def _read(text: str, node: str) -> SlurmGpus | None:
         return None
     lines = [_fields(line) for line in text.splitlines()]
     own = [line for line in lines if "nodename" not in line or node in expand_hosts(line["nodename"])]
-    detects = next((line["autodetect"].lower() != "off" for line in reversed(own) if "autodetect" in line), False)
+    settings = sorted((line for line in own if "autodetect" in line), key=lambda line: "nodename" in line)
+    detects = bool(settings) and settings[-1]["autodetect"].lower() != "off"  # the node's own line wins
     gpus = [line for line in own if line.get("name", "").lower() == "gpu"]
     files = [file for line in gpus for file in expand_hosts(line.get("file", "")) or ["unnamed"]]
     minors = [re.search(r"/nvidia([0-9]{1,3})$", file) for file in files]

@@ -6,7 +6,7 @@ Each text begins with the cause, because `sinfo -R` shows only 20 characters.
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from launchcheck.analysis.node_gpus import NodeRequest, cards_without_nvml, is_excluded, select
+from launchcheck.analysis.node_gpus import NodeRequest, cards_without_nvml, excluded_and_gone, is_excluded, select
 from launchcheck.catalog.xids import HARDWARE_XIDS
 from launchcheck.model.node import Gpu, NodeFacts, NvmlError
 from launchcheck.model.words import count
@@ -82,6 +82,11 @@ def _should_have_a_driver(node: NodeFacts, request: NodeRequest) -> bool:
     return any(card.driver in (None, "nvidia") and not is_excluded(card, request) for card in node.pci_gpus)
 
 
+def faulty_gpus(node: NodeFacts) -> list[int]:
+    """Whether or not they count."""
+    return [gpu.index for gpu in node.gpus if _gpu_fault(gpu)]
+
+
 def _gpu_fault(gpu: Gpu) -> _Fault | None:
     name, health = f"GPU {gpu.index}", gpu.health
     where = f" ({gpu.pci})" if gpu.pci else ""
@@ -102,7 +107,7 @@ def _gpu_fault(gpu: Gpu) -> _Fault | None:
 
 def _missing_gpus(node: NodeFacts, request: NodeRequest, missing: Sequence[str]) -> Iterator[_Fault]:
     shows = f"the driver shows {count(len(node.gpus), 'GPU')}"
-    for name in missing:
+    for name in missing if len(missing) > excluded_and_gone(node, request) else ():
         held_by = "is allocated" if request.allocated else "is in gres.conf"
         yield _Fault("no-visible-gpu", f"GPU missing: {name} {held_by}, and {shows}", "compare nvidia-smi -L and lspci with gres.conf")  # fmt: skip
     for card in cards_without_nvml(node, request):

@@ -216,8 +216,12 @@ def _launcher(base: Plan, launch: Launch, start: int, context: Context) -> Plan:
         own_words = launch.launcher_argv or [*argv[start : launch.program_at], PROBE]
         launch.launcher_argv = [*argv[:start], *own_words]
     launch.container = launch.container or context.container
+    launch.left_out = context.left_out or launch.left_out
+    search_path = os.pathsep.join(filter(None, [launch.program_path, context.env.get("PATH")]))
     inner = replace(
         context,
+        env={**context.env, "PATH": search_path} if launch.program_path else context.env,
+        left_out=launch.left_out,
         cwd=context.path(launch.program_cwd) if launch.program_cwd else context.cwd,
         container=launch.container,
         opaque=context.opaque or bool(launch.container),

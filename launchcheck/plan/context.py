@@ -102,6 +102,8 @@ class Launch:
     own_python: tuple[str, ...] = ()  # the launcher's interpreter, for a program that is not Python
     launcher_argv: list[str] = field(default_factory=list)
     program_cwd: str | None = None
+    program_path: str | None = None  # folders where the launcher looks for the program before PATH
+    left_out: str | None = None  # what the launcher does for the job, and is not let do for the probe
     controller: str | None = None
     port: Port | None = None
     group: Group | None = None

@@ -18,6 +18,7 @@ class Given:
     values: tuple[str, ...]
     words: range  # where it stands in argv; empty when it came from a variable or a file
     prefix: str = ""  # what precedes the value in its word
+    joined: str = ""  # the short flags that precede it in its word: -O of -Ol
 
     @property
     def value(self) -> str:
@@ -54,8 +55,12 @@ class Parsed:
 
     def without(self, argv: Sequence[str], start: int, *names: str) -> list[str]:
         """The launcher's words from `start`, less these options."""
-        dropped = {index for option in self.every(*names) for index in option.words}
-        return [argv[index] for index in range(start, self.end) if index not in dropped and argv[index] != "--"]
+        words = {index: argv[index] for index in range(start, self.end)}
+        for option in self.every(*names):
+            words |= dict.fromkeys(option.words, "--")
+            if option.joined:
+                words[option.words[0]] = option.joined
+        return [word for word in words.values() if word != "--"]
 
 
 class Options:
@@ -106,9 +111,10 @@ class Options:
         at = parsed.end
         word = argv[at]
         spelling, equals, glued = word.partition("=")
-        row = self.row(spelling)
+        row, joined = self.row(spelling), ""
         if row is None and self._style != "mpi" and not word.startswith("--"):
             spelling, equals, glued, row = self._short_flags(word, at, parsed)
+            joined = word[: len(word) - len(glued) - 1].rstrip("-")
         if row is None:
             parsed.unknown.append(spelling)
             parsed.end += 1
@@ -117,16 +123,19 @@ class Options:
                 parsed.end += 1
             return
         name, wanted = row
-        if name in self._assignments and "=" in "".join(argv[at + 1 : at + 2]):
-            parsed.end = at + 2
-            parsed.given.append(Given(name, spelling, tuple(argv[at + 1].split("=", 1)), range(at, parsed.end)))
+        assignment = glued if equals else "".join(argv[at + 1 : at + 2])
+        if name in self._assignments and "=" in assignment:
+            parsed.end = at + (1 if equals else 2)
+            parsed.given.append(Given(name, spelling, tuple(assignment.split("=", 1)), range(at, parsed.end)))
             return
         values = [glued] if equals and wanted else []
         parsed.end = at + 1 + max(0, wanted - len(values))
         if parsed.end > len(argv):
             raise Refused(f"{spelling} needs a value", f"give {spelling} its value")
         prefix = word[: len(word) - len(glued)] if values and wanted < 2 else ""
-        parsed.given.append(Given(name, spelling, (*values, *argv[at + 1 : parsed.end]), range(at, parsed.end), prefix))
+        parsed.given.append(
+            Given(name, spelling, (*values, *argv[at + 1 : parsed.end]), range(at, parsed.end), prefix, joined)
+        )
 
     def _short_flags(self, word: str, at: int, parsed: Parsed) -> tuple[str, str, str, tuple[str, int] | None]:
         """Splits `-lN2` into -l, which is recorded, and -N with its value 2, which is returned."""

@@ -105,6 +105,14 @@ _TASK_VARIABLES: tuple[tuple[str, tuple[str, ...], Callable[[Env], Job]], ...] =
 )  # fmt: skip
 
 
+def is_one_of_several_commands(env: Env) -> bool:
+    """Whether the launcher started something else, such as a script, which runs launchcheck and perhaps does so again."""
+    task = own_task(env)
+    names = [names[0] for launcher, names, _ in _TASK_VARIABLES if task and launcher == task.launcher]
+    parents = _about_process(str(os.getppid()), "environ").split("\0")
+    return any(f"{name}={env[name]}" in parents for name in names if name in env)
+
+
 def _is_typed_in_a_task(env: Env) -> bool:
     """In the shell of `srun --pty` or salloc, no other task runs the command.
 

@@ -158,3 +158,22 @@ def test_accelerate_refuses_one_process_on_several_gpus_only_where_it_is_typed(t
 
 def test_open_mpi_stays_on_this_host_whatever_its_domain():
     assert hosts_of(plan_of("mpirun -H node1.example.org:2 python train.py")) == ["node1"] * 2
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        "horovodrun --mpi -np 1 --mpi-args='-x A=1,2'",
+        "mpirun -np 1 --mca mca_base_env_list_delimiter + --mca mca_base_env_list B+A=1,2",
+        "mpiexec -n 1 -env=A=1,2",
+        """srun -n1 --export="ALL,B,A='1,2'" """,
+    ],
+)
+def test_variables_that_a_launcher_sets(launcher):
+    plan = plan_of(f"{launcher} python train.py", JOB)
+    assert (plan.ranks[0].env["A"], plan.not_understood) == ("1,2", ())
+
+
+@pytest.mark.parametrize(("flags", "kept"), [("-Ol", "-O"), ("-Oolog", "-O"), ("-Oo log", "-O"), ("-ulO", "-ulO")])
+def test_a_flag_that_is_joined_to_one_that_the_probe_drops(flags, kept):
+    assert plan_of(f"srun -n1 {flags} python train.py", JOB).launcher_argv[2:4] == (kept, "--job-name=launchcheck")

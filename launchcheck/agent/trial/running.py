@@ -27,6 +27,8 @@ JOBS_LOGS = (
     "TORCHELASTIC_ERROR_FILE", "HOROVOD_TIMELINE", "HOROVOD_AUTOTUNE_LOG", "UCX_LOG_FILE",
     "SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SRUN_OUTPUT", "SRUN_ERROR",
 )  # fmt: skip
+# The user's scripts, which srun would run for each of launchcheck's steps too.
+JOBS_HOOKS = ("SLURM_PROLOG", "SLURM_EPILOG", "SLURM_TASK_PROLOG", "SLURM_TASK_EPILOG")
 
 
 class RunningTrial:
@@ -58,7 +60,8 @@ class RunningTrial:
     def start(self) -> None:
         spec, environment, scratch = self._spec, self._environment, self._everywhere
         start = os.path.join(scratch, PROBE_FOLDER, "start.py")
-        env = dict(environment.env, TMPDIR=scratch)  # whatever MPI and torch leave goes with the scratch
+        env = {name: value for name, value in environment.env.items() if name not in JOBS_HOOKS}
+        env["TMPDIR"] = scratch  # whatever MPI and torch leave goes with the scratch
         env.update({name: os.path.join(scratch, name) for name in JOBS_LOGS if name in env})
         if spec.launcher_argv:
             argv = list(in_place_of_probe(spec.launcher_argv, self._task()))

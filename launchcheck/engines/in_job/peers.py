@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from launchcheck.model.plan import Plan
-from launchcheck.plan.tasks import Job, Task, own_task
+from launchcheck.plan.tasks import Job, Task, is_one_of_several_commands, own_task
 
 _YIELD_S = 3.0
 
@@ -45,7 +45,10 @@ def find_peers(plan: Plan, env: Mapping[str, str]) -> Peers | None:
     task, group = own_task(env), plan.group
     several_hosts = group is not None and group.least_hosts == group.most_hosts > 1
     if task and task.size > 1 and (plan.traits.is_plain_python or several_hosts):
-        return _among_tasks(task, task.find_job(env))
+        job = task.find_job(env)
+        if plan.program and is_one_of_several_commands(env):  # another task may be at another of them
+            job = job._replace(key=f"{job.key} {os.path.basename(plan.program.name)}")
+        return _among_tasks(task, job)
     if group and several_hosts:
         # The master's address is no part of the key: each host may have its own name for it.
         key = f"{group.port} {group.run_id} {group.most_hosts}"

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from launchcheck.model.plan import PROBE, VISIBLE, Rank, RemoteLaunch
 from launchcheck.model.words import count
@@ -13,7 +14,7 @@ from launchcheck.plan.interpreter import installed_file_has, launcher_python
 from launchcheck.plan.launchers import mpi
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
 from launchcheck.plan.refusals import Malformed, Refused
-from launchcheck.plan.remote import by_ssh, command_with, leaves_this_host
+from launchcheck.plan.remote import by_ssh, command_with, leaves_this_host, split_words
 
 OPTIONS = Options(
     """
@@ -58,7 +59,8 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
             size, launch.rank_count = within_limit(sum(entry.count for entry in slots)), None
         launch.ranks = _gloo_ranks(fill(slots, size), context)
     else:
-        launch.ranks = _mpi_ranks(slots, size, context)
+        exported = _set_by_mpi_args(options)
+        launch.ranks = [replace(rank, env=exported | rank.env) for rank in _mpi_ranks(slots, size, context)]
     launch.world_size = size
     launch.launcher_argv = [argv[start], "--disable-cache", *_probe_options(argv, start, options, slots, size), PROBE]
     named = [option.value for option in options.every("network-interfaces", "network-interface")]
@@ -66,6 +68,11 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     if leaves_this_host(launch, context):
         relaunch = command_with(argv, start, options, ["-np", "<ranks>", "-H", "<slots>"], "np", "hosts", "hostfile")
         launch.remote = replace(_remote(options, launch, context), relaunch=() if options.last("min-np") else relaunch)
+
+
+def _set_by_mpi_args(options: Parsed) -> dict[str, str]:
+    pairs = pairwise(split_words(options.text("mpi-args")))
+    return dict(value.split("=", 1) for flag, value in pairs if flag in ("-x", "-genv") and "=" in value)
 
 
 def _probe_options(argv: Sequence[str], start: int, options: Parsed, slots: list[Slots], size: int) -> list[str]:

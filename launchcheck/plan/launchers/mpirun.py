@@ -27,7 +27,8 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     number = first.last("np")
     launch.rank_count = number.rank_count() if number and is_one_program else None
     launch.program_cwd = first.text("wdir") or None
-    answered = _lay_out(programs, flavour, context, launch)
+    launch.program_path = first.text("path") or None
+    answered = _lay_out(argv, programs, flavour, context, launch)
     if leaves_this_host(launch, context):
         own, dropped = dialect.HOSTS_WORDS
         relaunch = command_with(argv, start, first, own, *dropped) if is_one_program else ()
@@ -44,11 +45,12 @@ def _probe_command(argv: Sequence[str], start: int, parts: Sequence[tuple[int, P
     return words[:-1]
 
 
-def _lay_out(programs: list[Parsed], flavour: str, context: Context, launch: Launch) -> bool:
+def _lay_out(argv: Sequence[str], programs: list[Parsed], flavour: str, context: Context, launch: Launch) -> bool:
     """Predicts the layout, and asks mpirun unless that is beyond doubt. Returns whether mpirun has answered."""
     dialect = hydra if flavour == mpi.HYDRA else open_mpi
-    word, variables = launch.launcher_argv[0], dialect.variables(programs)
-    can_ask = _can_run_here(word, context) and may_ask(launch.launcher_argv, programs, context, launch)
+    word = launch.launcher_argv[0]
+    variables = hydra.variables(programs) if flavour == mpi.HYDRA else open_mpi.variables(programs, word, context)
+    can_ask = _can_run_here(word, context) and may_ask(argv, programs, context, launch)
     for options in programs:
         launch.not_understood += options.unknown + [str(option) for option in options.every("unplanned")]
     try:

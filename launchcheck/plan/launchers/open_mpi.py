@@ -49,7 +49,7 @@ def remote(options: Parsed, word: str, context: Context) -> RemoteLaunch:
         return by_srun(context)
     agent = next((parameters[name] for name in _AGENT_PARAMETERS if name in parameters), "ssh").partition(":")[0]
     words = split_words(parameters.get("plm_rsh_args") or parameters.get("plm_ssh_args", ""))
-    names = [option.value for option in options.every("x")] + parameters.get("mca_base_env_list", "").split(";")
+    names = _exported_to_all(options, word, context) + [option.value for option in options.every("x")]
     return replace(
         by_ssh(context, words, agent),
         forwards=("OMPI_*", "PMIX_*", *filter(None, (name.partition("=")[0] for name in names))),
@@ -57,9 +57,25 @@ def remote(options: Parsed, word: str, context: Context) -> RemoteLaunch:
     )
 
 
-def variables(parts: list[Parsed]) -> list[dict[str, str]]:
+def variables(parts: list[Parsed], word: str, context: Context) -> list[dict[str, str]]:
     """Those that the command gives each program."""
-    return [dict(each.value.split("=", 1) for each in part.every("x") if "=" in each.value) for part in parts]
+    to_all = _exported_to_all(mpi.all_options(parts), word, context)
+    exported = [to_all + [option.value for option in part.every("x")] for part in parts]
+    return [dict(each.split("=", 1) for each in own if "=" in each) for own in exported]
+
+
+def _exported_to_all(options: Parsed, word: str, context: Context) -> list[str]:
+    """NAME or NAME=VALUE, from the parameter that lists them and from files of options."""
+    parameters = _parameters(options, word, context)
+    found = parameters.get("mca_base_env_list", "").split(parameters.get("mca_base_env_list_delimiter") or ";")
+    for name in _option_files(options):
+        text = re.sub(r"#.*", "", read_launcher_file(name, context, missing_ok=True) or "")
+        found += re.findall(r"(?<!\S)--?x\s+(\S+)", text)
+    return found
+
+
+def _option_files(options: Parsed) -> list[str]:
+    return [name for option in options.every("am", "tune") for name in re.split("[,:]", option.value)]
 
 
 def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) -> list[list[str]]:
@@ -169,7 +185,7 @@ def _parameters(options: Parsed, word: str, context: Context) -> dict[str, str]:
     files = ["/etc/openmpi/openmpi-mca-params.conf", f"{prefix}/etc/openmpi-mca-params.conf"]
     files += [f"{prefix}/etc/prte-mca-params.conf", f"{home}/.openmpi/mca-params.conf", f"{home}/.prte/mca-params.conf"]
     parameters: dict[str, str] = {}
-    for name in [*files, *(option.value for option in options.every("am", "tune"))]:
+    for name in [*files, *_option_files(options)]:
         text = read_launcher_file(name, context, missing_ok=True) or ""
         parameters.update(re.findall(r"^[ \t]*(?:-+mca )?(\w+)[ \t=]+(\S+)", text, re.MULTILINE))
     parameters.update(

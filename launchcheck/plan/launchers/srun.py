@@ -57,16 +57,28 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     if not slurm.in_allocation(context.env):
         launch.static_because = "srun would ask for an allocation; to check the nodes, use: srun … launchcheck python …"
         check_request(options, asked, context, launch)
-    elif may_ask(step, [options], context, launch) and not _ask_for_the_layout(step, context, launch):
+    elif may_ask(argv, [options], context, launch) and not _ask_for_the_layout(step, context, launch):
         launch.static_because = "Slurm started no step in time; the allocation may be busy with other steps"
     if not launch.ranks:
         launch.not_understood[:0] = options.unknown
         _guess_the_layout(options, asked, per_task, context, launch)
+    _add_the_tasks_variables(options, context, launch)
     if slurm.in_allocation(context.env) and leaves_this_host(launch, context):
         own = ["--exclude=<excluded>", "--nodes=<hosts>", "--ntasks=<ranks>"]
         relaunch = command_with(argv, start, options, own, "exclude", "nodes", "ntasks", "nodelist")
         launch.remote = replace(by_srun(context, argv[start]), relaunch=relaunch)
         launch.launcher_argv = [*_overlapping(step, options, context), PROBE]
+
+
+def _add_the_tasks_variables(options: Parsed, context: Context, launch: Launch) -> None:
+    inherited = context.env.get("SRUN_EXPORT_ENV") or context.env.get("SLURM_EXPORT_ENV", "")
+    if exported := slurm.exported_values(options.text("export", inherited)):
+        launch.ranks = [replace(rank, env=exported | rank.env) for rank in launch.ranks]
+    for name, variable in (("prolog", "SLURM_PROLOG"), ("task-prolog", "SLURM_TASK_PROLOG")):
+        if (
+            options.text(name, context.env.get(variable, "none")).lower() != "none"
+        ):  # it may make files or set variables
+            launch.left_out = f"srun's {name.replace('-', ' ')} was not run"
 
 
 def _overlapping(step: Sequence[str], options: Parsed, context: Context) -> list[str]:

@@ -184,3 +184,9 @@ def unnamed_hosts(number: int, context: Context) -> list[str]:
 
 def spread(tasks: int, hosts: int) -> list[int]:
     return [tasks // hosts + (index < tasks % hosts) for index in range(hosts)]
+
+
+def exported_values(export: str) -> dict[str, str]:
+    """The variables to which `--export=ALL,NAME=VALUE` gives a value. Quotes keep a value's commas in it."""
+    entries = re.findall(r"""(?:[^,'"]|'[^']*'|"[^"]*")+""", export)
+    return {name: value.strip("'\"") for name, equals, value in (each.partition("=") for each in entries) if equals}

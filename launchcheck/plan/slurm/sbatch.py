@@ -43,6 +43,7 @@ def read_batch(argv: Sequence[str], context: Context, launch: Launch) -> tuple[S
         for name, value in context.env.items()
         if not name.startswith(("SLURM_", "SLURMD_", "CUDA_VISIBLE_"))
     }
+    env |= slurm.exported_values(options.text("export", context.env.get("SBATCH_EXPORT", "")))
     env |= _job_variables(options, asked, launch) | {"SLURM_SUBMIT_DIR": context.cwd}
     launch.gpu_flag = asked.gpu_words
     batch_host = slurm.unnamed_hosts(1, context)[0]

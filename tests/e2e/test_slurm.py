@@ -62,7 +62,7 @@ def test_the_agent_sees_the_jobs_gpus_however_they_were_asked_for(job, cluster, 
     check = f"{LAUNCHCHECK} check --json --engine direct --device cpu -- srun {step} python train.py"
     report = json.loads(cluster.shell(job, f"salloc -N2 {asked} {check}").stdout)
     assert report["verdict"] == "pass", report["findings"]
-    assert report["plan"]["host_env"]["node2"]["CUDA_VISIBLE_DEVICES"] == devices
+    assert report["evidence"]["plan"]["host_env"]["node2"]["CUDA_VISIBLE_DEVICES"] == devices
 
 
 @pytest.mark.parametrize(

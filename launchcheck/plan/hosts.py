@@ -71,6 +71,10 @@ def merged(slots: Sequence[Slots]) -> list[Slots]:
     return [Slots(host, count) for host, count in totals.items()]
 
 
+def own_host_first(slots: Sequence[Slots], context: Context) -> list[Slots]:
+    return sorted(merged(slots), key=lambda entry: entry.host != context.node.host)
+
+
 def scheduler_slots(context: Context) -> list[Slots]:
     """The hosts of a job of PBS, LSF or Grid Engine. Whether an MPI heeds them depends on how it was built."""
     name = next(filter(None, map(context.env.get, ("PBS_NODEFILE", "LSB_DJOB_HOSTFILE", "PE_HOSTFILE"))), None)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from launchcheck.plan.context import Context
-from launchcheck.plan.hosts import Position, Slots, merged
+from launchcheck.plan.hosts import Position, Slots, merged, own_host_first
 from launchcheck.plan.options import Parsed
 
 OPEN_MPI, HYDRA = "Open MPI", "Hydra"  # Hydra starts MPICH, Intel MPI and MVAPICH
@@ -49,9 +49,7 @@ def is_intel(word: str, context: Context) -> bool:
 
 def hosts_in_order(slots: Sequence[Slots], word: str, context: Context) -> list[Slots]:
     """Open MPI merges repeated hosts. 4 begins with the one that mpirun runs on, and 5 keeps the list's order."""
-    if open_mpi_version(word, context) == 5:
-        return merged(slots)
-    return sorted(merged(slots), key=lambda entry: entry.host != context.node.host)
+    return merged(slots) if open_mpi_version(word, context) == 5 else own_host_first(slots, context)
 
 
 def _neighbours(path: str) -> list[str]:

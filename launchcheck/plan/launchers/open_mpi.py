@@ -49,7 +49,7 @@ def remote(options: Parsed, word: str, context: Context) -> RemoteLaunch:
         return by_srun(context)
     agent = next((parameters[name] for name in _AGENT_PARAMETERS if name in parameters), "ssh").partition(":")[0]
     words = split_words(parameters.get("plm_rsh_args") or parameters.get("plm_ssh_args", ""))
-    names = _exported_to_all(options, word, context) + [option.value for option in options.every("x")]
+    names = _exported_to_all(options, parameters, context) + [option.value for option in options.every("x")]
     return replace(
         by_ssh(context, words, agent),
         forwards=("OMPI_*", "PMIX_*", *filter(None, (name.partition("=")[0] for name in names))),
@@ -59,14 +59,14 @@ def remote(options: Parsed, word: str, context: Context) -> RemoteLaunch:
 
 def variables(parts: list[Parsed], word: str, context: Context) -> list[dict[str, str]]:
     """Those that the command gives each program."""
-    to_all = _exported_to_all(mpi.all_options(parts), word, context)
+    options = mpi.all_options(parts)
+    to_all = _exported_to_all(options, _parameters(options, word, context), context)
     exported = [to_all + [option.value for option in part.every("x")] for part in parts]
     return [dict(each.split("=", 1) for each in own if "=" in each) for own in exported]
 
 
-def _exported_to_all(options: Parsed, word: str, context: Context) -> list[str]:
+def _exported_to_all(options: Parsed, parameters: dict[str, str], context: Context) -> list[str]:
     """NAME or NAME=VALUE, from the parameter that lists them and from files of options."""
-    parameters = _parameters(options, word, context)
     found = parameters.get("mca_base_env_list", "").split(parameters.get("mca_base_env_list_delimiter") or ";")
     for name in _option_files(options):
         text = re.sub(r"#.*", "", read_launcher_file(name, context, missing_ok=True) or "")

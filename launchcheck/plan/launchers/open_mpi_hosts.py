@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from launchcheck.plan.context import Context
-from launchcheck.plan.hosts import Slots, host_name, read_launcher_file, scheduler_slots
+from launchcheck.plan.hosts import Slots, host_name, own_host_first, read_launcher_file, scheduler_slots
 from launchcheck.plan.launchers import mpi
 from launchcheck.plan.options import Given, Parsed
 from launchcheck.plan.refusals import Malformed, Refused
@@ -27,8 +27,9 @@ def find_slots(
     file_name = hostfile.value if hostfile else _default_hostfile(parameters, version)
     in_file = _hostfile(file_name, context) if file_name else {}
     from_file = [Slots(host, cores if number is None else number) for host, number in in_file.items()]
-    from_scheduler = [] if allocation(context) else scheduler_slots(context)
-    known = from_file or allocation(context) or from_scheduler
+    allocated = allocation(context)
+    from_scheduler = [] if allocated else scheduler_slots(context)
+    known = from_file or allocated or from_scheduler
     if listed:
         slots, all_are_given = _listed_slots(listed, mpi.hosts_in_order(known, word, context), cores, context)
         # With a host file or an allocation, -H only picks among hosts whose slots are given there.
@@ -40,13 +41,13 @@ def find_slots(
     slots = [Slots(_known_as(entry.host, keeps_domains, context), entry.count) for entry in slots]
     ordered = mpi.hosts_in_order(slots, word, context)
     if from_file and not (hostfile or listed):  # a default host file is an allocation, which begins with this host
-        ordered = sorted(ordered, key=lambda entry: entry.host != context.node.host)
+        ordered = own_host_first(ordered, context)
     order_is_guessed = version is None and ordered[:1] and ordered[0].host != slots[0].host
     if part.last("nolocal") or first.last("nolocal"):
         ordered = [entry for entry in ordered if entry.host != context.node.host]
     if not ordered:
         raise Refused("the command leaves no host to run on", "name one with -H", "not-enough-slots")
-    has_unnamed_hosts = any(entry.host in context.placeholders for entry in slots) and not allocation(context)
+    has_unnamed_hosts = any(entry.host in context.placeholders for entry in slots) and not allocated
     return Found(ordered, stated, bool(from_scheduler or order_is_guessed or has_unnamed_hosts))
 
 

@@ -74,10 +74,9 @@ def _add_the_tasks_variables(options: Parsed, context: Context, launch: Launch) 
     inherited = context.env.get("SRUN_EXPORT_ENV") or context.env.get("SLURM_EXPORT_ENV", "")
     if exported := slurm.exported_values(options.text("export", inherited)):
         launch.ranks = [replace(rank, env=exported | rank.env) for rank in launch.ranks]
+    # A prolog may make files or set variables.
     for name, variable in (("prolog", "SLURM_PROLOG"), ("task-prolog", "SLURM_TASK_PROLOG")):
-        if (
-            options.text(name, context.env.get(variable, "none")).lower() != "none"
-        ):  # it may make files or set variables
+        if options.text(name, context.env.get(variable, "none")).lower() != "none":
             launch.left_out = f"srun's {name.replace('-', ' ')} was not run"
 
 

@@ -107,7 +107,9 @@ def _gpu_fault(gpu: Gpu) -> _Fault | None:
 
 def _missing_gpus(node: NodeFacts, request: NodeRequest, missing: Sequence[str]) -> Iterator[_Fault]:
     shows = f"the driver shows {count(len(node.gpus), 'GPU')}"
-    for name in missing if len(missing) > excluded_and_gone(node, request) else ():
+    if len(missing) <= excluded_and_gone(node, request):
+        missing = ()
+    for name in missing:
         held_by = "is allocated" if request.allocated else "is in gres.conf"
         yield _Fault("no-visible-gpu", f"GPU missing: {name} {held_by}, and {shows}", "compare nvidia-smi -L and lspci with gres.conf")  # fmt: skip
     for card in cards_without_nvml(node, request):

@@ -228,7 +228,7 @@ def _launcher(base: Plan, launch: Launch, start: int, context: Context) -> Plan:
     )
     runs_a_command = launch.python is None and launch.program_at < len(argv)
     program = None if runs_a_command else find_program(argv, launch, inner)
-    launch.mistakes += misplaced_options(argv, launch, program)
+    launch.mistakes += misplaced_options(argv, launch, program, inner)
     in_each_task = in_place_of_probe(launch.launcher_argv, (PROBE, *argv[launch.program_at :]))
     rehearsal = in_each_task if launch.launcher_argv.count(PROBE) == 1 else (PROBE, *argv)
     plan = replace(base, program=program, rehearsal_argv=rehearsal, **_plan_fields(launch))

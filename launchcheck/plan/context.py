@@ -2,10 +2,10 @@
 
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
+from launchcheck.model.files import HOST_FILES, Files
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import UNKNOWN, Group, Master, Mistake, Port, Rank, RankCount, RemoteLaunch
 
@@ -33,6 +33,7 @@ class Context:
     unknown_env: str | None = None  # the line of a script that changed the environment in an unknown way
     left_out: str | None = None  # an earlier line of a script, which may have made files or installed packages
     written: Set[str] = frozenset()  # the files that earlier lines write
+    files: Files = HOST_FILES
     container: str | None = None  # files here say nothing about the job's
     in_batch_script: bool = False  # one that has not been submitted yet
     in_task: bool = False  # a launcher runs the command, and may set variables of its own
@@ -61,7 +62,7 @@ class Context:
             return None
         if "/" in word:
             path = self.path(word)
-            return path if os.path.isfile(path) and os.access(path, os.X_OK) else None
+            return path if self.files.is_a_command(path) else None
         return self._search(word, map(self._with_home, self._search_path))
 
     def finds_two(self, word: str) -> bool:
@@ -76,7 +77,8 @@ class Context:
         return self.env.get("PATH", os.defpath).split(os.pathsep)
 
     def _search(self, word: str, folders: Iterable[str]) -> str | None:
-        return shutil.which(word, path=os.pathsep.join(map(self.path, folders))) if word and not self.opaque else None
+        paths = (os.path.join(self.path(folder), word) for folder in folders)
+        return None if self.opaque else next(filter(self.files.is_a_command, paths), None)
 
     def _with_home(self, folder: str) -> str:
         if folder.partition("/")[0] == "~" and self.env.get("HOME"):

@@ -49,7 +49,7 @@ def may_be_a_wrapper_script(word: str, launcher: str, context: Context) -> bool:
     if word in map(os.path.basename, context.written):
         return True
     path = context.which(word)
-    if path is None or not LAUNCHERS[launcher].is_written_in_python or (is_python(word) and not shebang(path)):
+    if path is None or not LAUNCHERS[launcher].is_written_in_python or (is_python(word) and not shebang(path, context)):
         return False
     return not (script_python(path, context) or os.path.basename(os.path.dirname(path)) == "shims")
 
@@ -86,14 +86,7 @@ def with_unknown_words(plan: Plan, context: Context) -> Plan:
 
 
 def names_a_pipe(words: Sequence[str], context: Context) -> bool:
-    return any(_is_a_pipe(context.path(word.rpartition("=")[2])) for word in words)
-
-
-def _is_a_pipe(path: str) -> bool:
-    try:
-        return stat.S_ISFIFO(os.stat(path).st_mode)
-    except (OSError, ValueError):
-        return False
+    return any(stat.S_ISFIFO(context.files.info(context.path(word.rpartition("=")[2])).mode) for word in words)
 
 
 def way_to_check(plan: Plan) -> str:

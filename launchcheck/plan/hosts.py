@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from launchcheck.model.errors import InputError
+from launchcheck.model.files import Files
 from launchcheck.model.plan import UNKNOWN, Rank
 from launchcheck.plan.context import Context
 from launchcheck.plan.refusals import OnlyTheJobCanRead, Refused, Unreadable
@@ -46,11 +47,10 @@ def read_launcher_file(
     path = context.path(name)
     if (context.container and not missing_ok) or os.path.normpath(path) in context.written or UNKNOWN in name:
         raise OnlyTheJobCanRead(name, "the job will see another file than this one")
-    if _is_special_file(path) or context.is_a_descriptor(name):
+    if _is_special_file(path, context.files) or context.is_a_descriptor(name):
         raise OnlyTheJobCanRead(name, "what is taken from a pipe is gone")
     try:
-        with open(path, "rb") as file:
-            content = file.read(_LARGEST_FILE_BYTES + 1)
+        content = context.files.read(path, _LARGEST_FILE_BYTES + 1)
     except OSError as error:
         if missing_ok:
             return None
@@ -60,8 +60,8 @@ def read_launcher_file(
     return os.fsdecode(content)
 
 
-def _is_special_file(path: str) -> bool:
-    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path) or path == os.devnull)
+def _is_special_file(path: str, files: Files) -> bool:
+    return files.exists(path) and not (files.isfile(path) or files.isdir(path) or path == os.devnull)
 
 
 def merged(slots: Sequence[Slots]) -> list[Slots]:

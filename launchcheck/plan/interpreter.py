@@ -54,15 +54,14 @@ def read_python_command(argv: Sequence[str], start: int) -> PythonCommand:
     return PythonCommand(tuple(flags), "script", argv[at], at + 1)
 
 
-def shebang(path: str) -> list[str]:
+def shebang(path: str, context: Context) -> list[str]:
     """The command that an executable script hands itself to, with `env` looked through."""
+    head = os.fsdecode(context.files.beginning(path, 4096))
     try:
-        with open(path, "rb") as file:
-            head = os.fsdecode(file.read(4096))
         trampoline = _TRAMPOLINE.match(head)
         if trampoline:
             return shlex.split(trampoline.group(1))
-    except (OSError, ValueError):
+    except ValueError:
         return []
     words = head[2:].partition("\n")[0].split() if head.startswith("#!") and "\0" not in head[:256] else []
     if words and os.path.basename(words[0]) == "env":
@@ -71,7 +70,7 @@ def shebang(path: str) -> list[str]:
 
 
 def script_python(path: str, context: Context) -> tuple[str, ...]:
-    words = shebang(path)
+    words = shebang(path, context)
     if not words or not is_python(words[0]):
         return ()
     return (context.which(words[0]) or words[0], *read_python_command(words, 1).flags)
@@ -98,12 +97,9 @@ def installed_file(python: Sequence[str], pattern: str, context: Context) -> byt
     if python:
         folders.append(glob.escape(os.path.dirname(os.path.dirname(python[0]))) + "/lib*/python3*/*-packages")
     for folder in folders:
-        for path in glob.glob(os.path.join(folder, pattern)):
-            try:
-                with open(path, "rb") as file:
-                    return file.read(8 * 2**20)
-            except OSError:
-                continue
+        for path in context.files.matching(os.path.join(folder, pattern)):
+            if content := context.files.beginning(path, 8 * 2**20):
+                return content
     return None
 
 

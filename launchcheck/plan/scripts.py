@@ -50,7 +50,7 @@ def _with_its_shell(argv: Sequence[str], context: Context) -> Sequence[str] | No
     if is_shell(argv[0]):
         return argv
     path = context.which(argv[0]) or ""
-    first_line = shebang(path) if path else []
+    first_line = shebang(path, context) if path else []
     # An installed command may be a shell script too, and is no job script.
     is_installed = os.path.basename(os.path.dirname(path)) in ("bin", "shims") and not path.endswith(".sh")
     return [*first_line, path, *argv[1:]] if first_line and is_shell(first_line[0]) and not is_installed else None
@@ -106,7 +106,7 @@ def _read_flags(argv: Sequence[str]) -> _Flags:
 
 def _from_file(script: Script, operands: Sequence[str], context: Context, is_run: bool) -> Script:
     name = operands[0]
-    path = name if os.path.exists(context.path(name)) else context.which(name) or name
+    path = name if context.files.exists(context.path(name)) else context.which(name) or name
     script = replace(script, name=os.path.basename(path), arguments=(path, *operands[1:]))
     try:
         text = read_launcher_file(path, context, code="program-not-found")

@@ -76,14 +76,13 @@ def _python_program(kind: str, target: str, python: tuple[str, ...], launch: Lau
     if kind != "script":
         return Program(ProgramKind(kind), target, python, context.cwd)
     path = context.path(target)
-    if not os.path.exists(path):
+    if not context.files.exists(path):
         fix = _nearest(target, context)
         launch.mistakes.append(
             Mistake("program-not-found", f"{target} does not exist", fix, certain=not context.left_out)
         )
-    return Program(
-        ProgramKind.SCRIPT, path, python, path if os.path.isdir(path) else os.path.dirname(os.path.realpath(path))
-    )
+    folder = path if context.files.isdir(path) else os.path.dirname(context.files.realpath(path))
+    return Program(ProgramKind.SCRIPT, path, python, folder)
 
 
 def missing_command(word: str, context: Context) -> list[Mistake]:
@@ -91,7 +90,7 @@ def missing_command(word: str, context: Context) -> list[Mistake]:
     is_written = os.path.normpath(context.path(word)) in context.written
     if context.container or is_written or UNKNOWN in context.path(word) or (context.opaque and "/" not in word):
         return []
-    if os.path.isfile(context.path(word)):
+    if context.files.isfile(context.path(word)):
         message, fix = "is not an executable command", _way_to_run(word, context)
     elif "/" in word:
         message, fix = "does not exist", _nearest(word, context)
@@ -103,12 +102,12 @@ def missing_command(word: str, context: Context) -> list[Mistake]:
 
 
 def _way_to_run(name: str, context: Context) -> str:
-    if name.endswith(".py") or any(map(is_python, shebang(context.path(name)))):
+    if name.endswith(".py") or any(map(is_python, shebang(context.path(name), context))):
         return f"python {name}"
     return f"chmod +x {name}" if "/" in name else f"./{name}"
 
 
-def misplaced_options(argv: Sequence[str], launch: Launch, program: Program | None) -> list[Mistake]:
+def misplaced_options(argv: Sequence[str], launch: Launch, program: Program | None, context: Context) -> list[Mistake]:
     """The launcher's options that stand after the program's name, where the program gets them, unless it knows them."""
 
     def names(words: Sequence[str]) -> dict[str, str]:
@@ -120,7 +119,9 @@ def misplaced_options(argv: Sequence[str], launch: Launch, program: Program | No
 
     before, after = names(argv[: launch.program_at]), names(argv[launch.program_at + 1 :])
     late = [after[name] for name in launch.own_options if name in after and name not in before]
-    source = _source(program) if late else ""
+    source = ""
+    if late and program and program.kind == ProgramKind.SCRIPT:
+        source = os.fsdecode(context.files.beginning(program.name, 2**20))
     return [
         Mistake(
             "misplaced-option",
@@ -133,24 +134,11 @@ def misplaced_options(argv: Sequence[str], launch: Launch, program: Program | No
     ]
 
 
-def _source(program: Program | None) -> str:
-    if not (program and program.kind == ProgramKind.SCRIPT and os.path.isfile(program.name)):
-        return ""
-    try:
-        with open(program.name, errors="replace") as file:
-            return file.read(2**20)
-    except OSError:
-        return ""
-
-
 def _nearest(name: str, context: Context) -> str:
     import difflib
 
     folder, base = os.path.split(name)
-    try:
-        close = difflib.get_close_matches(base, os.listdir(context.path(folder))[:5000], n=1)
-    except OSError:
-        close = []
+    close = difflib.get_close_matches(base, context.files.names_in(context.path(folder))[:5000], n=1)
     return (
         f"did you mean {os.path.join(folder, close[0])}?"
         if close

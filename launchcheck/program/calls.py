@@ -27,6 +27,7 @@ _MORE_THAN_A_POSITION = re.compile(r"\{[^}]*[^}\d][^}]*\}")  # a format field ot
 # A call has this keyword when some of its arguments, from *args or **kwargs, are unknown. No real keyword can equal it.
 MORE_ARGUMENTS = "**"
 UNKNOWN_ARGUMENTS = {MORE_ARGUMENTS: None}
+RealPath = Callable[[str], str]  # os.path.realpath, among the job's files
 
 
 class Call(NamedTuple):
@@ -71,18 +72,18 @@ def _device(kind: Any, index: int | None = None) -> Device:
     return Device(name, int(number) if number else index)
 
 
-def pure_value(call: Call, cwd: Known | None, home: Any) -> Any:
+def pure_value(call: Call, cwd: Known | None, home: Any, realpath: RealPath) -> Any:
     """None for a call that does more than compute, or whose value is not known."""
     if call.name == "torch.device":
         return computed(_device, call.values)
     if call.keywords:
         return None
     if call.name:
-        return _function_value(call.name, call.arguments, cwd, home)
-    return _method_value(call, cwd, home)
+        return _function_value(call.name, call.arguments, cwd, home, realpath)
+    return _method_value(call, cwd, home, realpath)
 
 
-def _function_value(name: str, arguments: Sequence[Any], cwd: Known | None, home: Any) -> Any:
+def _function_value(name: str, arguments: Sequence[Any], cwd: Known | None, home: Any, realpath: RealPath) -> Any:
     match name:
         case "os.getcwd":
             return computed(str, [cwd])
@@ -91,7 +92,7 @@ def _function_value(name: str, arguments: Sequence[Any], cwd: Known | None, home
         case "os.path.abspath":
             return computed(lambda path, folder: os.path.normpath(os.path.join(folder, path)), [*arguments, cwd])
         case "os.path.realpath":
-            return computed(lambda path, folder: os.path.realpath(os.path.join(folder, path)), [*arguments, cwd])
+            return computed(lambda path, folder: realpath(os.path.join(folder, path)), [*arguments, cwd])
         case "os.path.expanduser":
             return computed(_at_home, [*arguments, home])
         case "map" if len(arguments) == 2 and arguments[0] == External("int"):
@@ -99,7 +100,7 @@ def _function_value(name: str, arguments: Sequence[Any], cwd: Known | None, home
     return computed(_PURE_FUNCTIONS[name], arguments) if name in _PURE_FUNCTIONS else None
 
 
-def _method_value(call: Call, cwd: Known | None, home: Any) -> Any:
+def _method_value(call: Call, cwd: Known | None, home: Any, realpath: RealPath) -> Any:
     """For the methods of strings and paths."""
     owner, method = call.owner, call.method
     sample = owner.values[0] if isinstance(owner, ByRank) else getattr(owner, "value", None)
@@ -107,7 +108,7 @@ def _method_value(call: Call, cwd: Known | None, home: Any) -> Any:
         return None
     match method:
         case "resolve":
-            return computed(lambda path, folder: PurePosixPath(os.path.realpath(folder / path)), [owner, cwd])
+            return computed(lambda path, folder: PurePosixPath(realpath(str(folder / path))), [owner, cwd])
         case "absolute":
             return computed(lambda path, folder: folder / path, [owner, cwd])
         case "expanduser":

@@ -23,11 +23,11 @@ def _is_the_jobs_own(folder: str, cwd: str) -> bool:
     return (folder + "/").startswith(cwd.rstrip("/") + "/") and "-packages" not in folder
 
 
-def _site_packages(interpreter: Sequence[str]) -> list[str]:
+def _site_packages(interpreter: Sequence[str], sources: Sources) -> Sequence[str]:
     if not interpreter:
         return []
     prefix = os.path.dirname(os.path.dirname(interpreter[0]))
-    return glob.glob(glob.escape(prefix) + "/lib*/python3*/*-packages")
+    return sources.disk.matching(glob.escape(prefix) + "/lib*/python3*/*-packages")
 
 
 class ImportPath:
@@ -38,7 +38,7 @@ class ImportPath:
         omits_script_folder = flags & {"-I", "-P"} or env.get("PYTHONSAFEPATH")
         self.in_front = own if omits_script_folder else [program.search_path or cwd, *own]
         self._foreign = [each for each in entries if each not in own]
-        self._installed = _site_packages(program.interpreter)
+        self._installed = _site_packages(program.interpreter, sources)
         self._appended: list[str] = []
         self._loaded: dict[str, Sequence[str]] = {}  # a name that has been imported keeps its meaning
 
@@ -89,7 +89,6 @@ class ImportPath:
     def may_set_variables(self, top: str) -> bool:
         """Going by the first file of an installed package that is not known."""
         path = self.installed_file(top)
-        if path is None or not path.endswith(".py") or not os.access(path, os.R_OK):
+        if path is None or not path.endswith(".py"):
             return False
-        with open(path, "rb") as file:
-            return bool(re.search(rb"NCCL_|GLOO_|HOROVOD_|CUDA_VISIBLE", file.read(2**20)))
+        return bool(re.search(rb"NCCL_|GLOO_|HOROVOD_|CUDA_VISIBLE", self._sources.disk.beginning(path, 2**20)))

@@ -53,7 +53,7 @@ class Observer:
         self.computes = False  # it calls torch, Horovod or mpi4py, and does not just import them
         self.changes_import_path = False
         self.env = Environment(walk, plan, env)
-        self.paths = Paths(walk, self._record, cwd)
+        self.paths = Paths(walk, self._record, cwd, walk.realpath)
         self.command_line = CommandLine(walk, self._record, program, self.env.local_rank)
         self.devices = Devices(walk, self._record, self.env.local_rank)
         self.parallel = Parallel(walk, self._record, self.env)
@@ -140,7 +140,7 @@ class Observer:
         self.env.lose()
 
     def call(self, call: Call) -> Any:
-        value = pure_value(call, self.paths.cwd, self.env.item(Known("HOME")))
+        value = pure_value(call, self.paths.cwd, self.env.item(Known("HOME")), self._walk.realpath)
         if value is not None:
             return value
         model = self._model_of(call)

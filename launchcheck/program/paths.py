@@ -7,7 +7,7 @@ from typing import Any
 
 from launchcheck.model.plan import UNKNOWN
 from launchcheck.model.program import UseKind
-from launchcheck.program.calls import Call, RecordUse
+from launchcheck.program.calls import Call, RealPath, RecordUse
 from launchcheck.program.certainty import Certainty
 from launchcheck.program.file_access import Read, read_by, written_by
 from launchcheck.program.harmless import Effect
@@ -29,8 +29,8 @@ _TESTS_OR_WRITES = re.compile(r"exists|is_?(file|dir)|access|mkdir|makedirs|open
 
 
 class Paths:
-    def __init__(self, walk: Certainty, record: RecordUse, cwd: str) -> None:
-        self._walk, self._record = walk, record
+    def __init__(self, walk: Certainty, record: RecordUse, cwd: str, realpath: RealPath) -> None:
+        self._walk, self._record, self._realpath = walk, record, realpath
         self.cwd: Known | None = Known(cwd)
         self._may_be_missing: set[str] = set()  # paths that the program writes, makes or tests for
         self._their_folders: set[str] = set()
@@ -39,7 +39,7 @@ class Paths:
     def change_folder(self, value: Any) -> None:
         folder, walk = self.absolute(value), self._walk
         is_followed = folder and value.certain and walk.always_runs
-        self.cwd = Known(os.path.realpath(folder or "")) if is_followed else None
+        self.cwd = Known(self._realpath(folder or "")) if is_followed else None
         walk.doubt_imports("os.chdir")
 
     def absolute(self, value: Any) -> str | None:
@@ -89,7 +89,7 @@ class Paths:
 
     def _allow_missing_arguments(self, call: Call) -> None:
         for path in filter(None, map(self.absolute, (call.owner, *call.values))):
-            self.allow_missing(os.path.realpath(path))
+            self.allow_missing(self._realpath(path))
 
     def allow_missing(self, path: str) -> None:
         """This path need not exist before the job starts."""
@@ -97,7 +97,7 @@ class Paths:
         self._their_folders.update(map(str, PurePosixPath(path).parents))
 
     def _is_allowed_missing(self, path: str) -> bool:
-        real = PurePosixPath(os.path.realpath(path))
+        real = PurePosixPath(self._realpath(path))
         related = [str(real), str(real.parent / real.stem), *map(str, real.parents)]
         return str(real) in self._their_folders or not self._may_be_missing.isdisjoint(related)
 
@@ -112,7 +112,7 @@ class Paths:
     def named_by(self, argument: Known) -> str | None:
         """An argument that looks like input. `org/name` and a bare word may be a hub's id or a data set's name."""
         flag, text, path = argument.flag, str(argument.value), self.absolute(argument)
-        if path is None or self._may_have_made_input or os.path.realpath(path) in self._may_be_missing:
+        if path is None or self._may_have_made_input or self._realpath(path) in self._may_be_missing:
             return None
         looks_like_a_path = _PATH_SHAPE.search(text) and not re.search("[, ]", text)
         named_as_input = not _NOT_INPUT.search(flag) and _INPUT.search(flag if flag.startswith("-") else flag + text)

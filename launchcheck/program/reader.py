@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from launchcheck.model.files import HOST_FILES, Files
 from launchcheck.model.plan import Plan
 from launchcheck.model.program import Import, Program, ProgramKind, Workers
 from launchcheck.program.gpu_or_cpu import merge_import, merge_uses
@@ -27,12 +28,14 @@ _START_WORKERS = (
 )
 
 
-def read_program(plan: Plan, env: Mapping[str, str], cwd: str, deadline: float = float("inf")) -> Program | None:
+def read_program(
+    plan: Plan, env: Mapping[str, str], cwd: str, deadline: float = float("inf"), files: Files = HOST_FILES
+) -> Program | None:
     program = plan.program
     if program is None or program.kind in (ProgramKind.OTHER, ProgramKind.UNSEEN):
         return program
     try:
-        return _read(plan, program, env, program.cwd or cwd, Sources(deadline))
+        return _read(plan, program, env, program.cwd or cwd, Sources(deadline, files))
     except OutOfTime:
         return replace(program, unread_because="the time ran out")
     except RecursionError:
@@ -45,7 +48,7 @@ def _entry(program: Program, sources: Sources, folders: Sequence[str]) -> tuple[
         main = sources.of_text("-c", program.name) if program.name else None
         return main, []
     if program.kind == ProgramKind.SCRIPT:
-        is_folder = os.path.isdir(program.name)
+        is_folder = sources.disk.isdir(program.name)
         return sources.of_file(os.path.join(program.name, "__main__.py") if is_folder else program.name), []
     parts = program.name.split(".")
     for part in parts:
@@ -83,7 +86,7 @@ def _read(plan: Plan, program: Program, env: Mapping[str, str], cwd: str, source
         walk.files_gap = "what the script does first" if plan.left_out or changes_source else None
         walk.source_may_change = walk.files_gap is not None
         for path in plan.written:
-            observer.paths.allow_missing(os.path.realpath(path))
+            observer.paths.allow_missing(sources.disk.realpath(path))
         walk.run(packages)
         return walk, observer
 

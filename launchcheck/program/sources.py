@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from launchcheck.model.files import Files
+
 MOST_FILES = 200
 _LARGEST_FILE_BYTES = 2**20
 
@@ -26,7 +28,8 @@ class Source:
 
 
 class Sources:
-    def __init__(self, deadline: float) -> None:
+    def __init__(self, deadline: float, files: Files) -> None:
+        self.disk = files
         self._deadline = deadline
         self._parsed: dict[str, Source | None] = {}
         self._listings: dict[str, dict[str, list[str]]] = {}
@@ -69,10 +72,9 @@ class Sources:
             return self._parsed.get(path)
         self.check_deadline()
         try:
-            if not os.path.isfile(path) or os.path.getsize(path) > _LARGEST_FILE_BYTES:
+            if not self.disk.isfile(path) or self.disk.info(path).size_bytes > _LARGEST_FILE_BYTES:
                 return None
-            with open(path, "rb") as file:
-                return self.of_text(path, file.read())
+            return self.of_text(path, self.disk.read(path, _LARGEST_FILE_BYTES))
         except OSError:
             return None
 
@@ -80,9 +82,8 @@ class Sources:
         """The folder's `name` and `name.*`."""
         if folder not in self._listings:
             listing = self._listings.setdefault(folder, {})
-            if os.path.isdir(folder) and os.access(folder, os.R_OK):
-                for entry in sorted(os.listdir(folder)):
-                    listing.setdefault(entry.partition(".")[0], []).append(os.path.join(folder, entry))
+            for entry in self.disk.names_in(folder):
+                listing.setdefault(entry.partition(".")[0], []).append(os.path.join(folder, entry))
         return self._listings[folder].get(name, [])
 
     def holds_python(self, folder: str) -> bool:
@@ -94,11 +95,11 @@ class Sources:
         portions = []
         for folder in folders:
             base, entries = os.path.join(folder, name), self.entries(folder, name)
-            if base in entries and os.path.isfile(start := os.path.join(base, "__init__.py")):
+            if base in entries and self.disk.isfile(start := os.path.join(base, "__init__.py")):
                 return start, (base,)
             for path in [each for each in entries if each.endswith(".so")] + [base + ".py"]:
-                if path in entries and os.path.isfile(path):
+                if path in entries and self.disk.isfile(path):
                     return path, ()
-            if base in entries and os.path.isdir(base):
+            if base in entries and self.disk.isdir(base):
                 portions.append(base)
         return None, tuple(portions)

@@ -18,6 +18,7 @@ class Walk(Imports):
         super().__init__(main, sources, path)
         self.uses = []
         self.main = main
+        self.realpath = sources.disk.realpath
         self._steps = 0
 
     def spend(self, steps: int) -> bool:

@@ -119,7 +119,8 @@ def _hostfile(options: Parsed, context: Context) -> Pool:
     """Empty where there is none."""
     name = options.text("hostfile", "/job/hostfile")
     path = context.path(name)
-    is_ignored = os.path.exists(path) and not os.path.isfile(path)  # people name /dev/null to stay on one host
+    # People name /dev/null to stay on one host.
+    is_ignored = context.files.exists(path) and not context.files.isfile(path)
     if context.container or is_ignored:
         return {}
     # deepspeed ignores a missing file, but one that an earlier line makes will be there.

@@ -23,8 +23,8 @@ def installed_flavour(word: str, context: Context) -> str | None:
     path = context.which(word)
     if path is None:
         return None
-    real = os.path.realpath(path)
-    for name in (os.path.basename(real), *_neighbours(real)):
+    real = context.files.realpath(path)
+    for name in (os.path.basename(real), *_neighbours(real, context)):
         if name in ("orterun", "prterun", "ompi_info") or name.endswith(".openmpi"):
             return OPEN_MPI
         if name.endswith((".hydra", ".mpich")):
@@ -35,8 +35,8 @@ def installed_flavour(word: str, context: Context) -> str | None:
 def open_mpi_version(word: str, context: Context) -> int | None:
     """4 stands for the earlier ones too. None where it is not installed, or its files do not tell."""
     path = context.which(word)
-    real = os.path.realpath(path) if path else ""
-    names = {os.path.basename(real), *_neighbours(real)} if path else set()
+    real = context.files.realpath(path) if path else ""
+    names = {os.path.basename(real), *_neighbours(real, context)} if path else set()
     if os.path.basename(real) == "orterun" or names & {"orterun", "prterun"} == {"orterun"}:
         return 4
     return 5 if "prterun" in names else None
@@ -44,7 +44,11 @@ def open_mpi_version(word: str, context: Context) -> int | None:
 
 def is_intel(word: str, context: Context) -> bool:
     path = context.which(word)
-    return "hydra_bstrap_proxy" in _neighbours(os.path.realpath(path)) if path else "I_MPI_ROOT" in context.env
+    return (
+        "hydra_bstrap_proxy" in _neighbours(context.files.realpath(path), context)
+        if path
+        else "I_MPI_ROOT" in context.env
+    )
 
 
 def hosts_in_order(slots: Sequence[Slots], word: str, context: Context) -> list[Slots]:
@@ -52,9 +56,9 @@ def hosts_in_order(slots: Sequence[Slots], word: str, context: Context) -> list[
     return merged(slots) if open_mpi_version(word, context) == 5 else own_host_first(slots, context)
 
 
-def _neighbours(path: str) -> list[str]:
+def _neighbours(path: str, context: Context) -> list[str]:
     names = ("ompi_info", "orterun", "prterun", "mpiexec.hydra", "hydra_bstrap_proxy")
-    return [name for name in names if os.path.exists(os.path.join(os.path.dirname(path), name))]
+    return [name for name in names if context.files.exists(os.path.join(os.path.dirname(path), name))]
 
 
 def rank_variables(flavour: str, position: Position) -> dict[str, int]:

@@ -180,7 +180,7 @@ def _too_few_slots(number: Given | None, size: int, slots: list[Slots], stated: 
 
 def _parameters(options: Parsed, word: str, context: Context) -> dict[str, str]:
     """MCA parameters: the command line beats the environment, which beats the files."""
-    prefix = os.path.dirname(os.path.dirname(os.path.realpath(context.which(word) or "/usr/bin/mpirun")))
+    prefix = os.path.dirname(os.path.dirname(context.files.realpath(context.which(word) or "/usr/bin/mpirun")))
     home = context.env.get("HOME", "/")
     files = ["/etc/openmpi/openmpi-mca-params.conf", f"{prefix}/etc/openmpi-mca-params.conf"]
     files += [f"{prefix}/etc/prte-mca-params.conf", f"{home}/.openmpi/mca-params.conf", f"{home}/.prte/mca-params.conf"]

@@ -140,7 +140,7 @@ class Builtins(Flow):
             folder = unknown("PWD")
         elif "P" in "".join(flags):
             folder = os.path.join(state.cwd, target)
-            folder = unknown("PWD") if UNKNOWN in folder or "\0" in folder else os.path.realpath(folder)
+            folder = unknown("PWD") if UNKNOWN in folder or "\0" in folder else state.files.realpath(folder)
         else:
             folder = os.path.normpath(os.path.join(state.cwd, target))
         state.put((VALUE, "OLDPWD"), state.cwd)
@@ -192,11 +192,11 @@ class Builtins(Flow):
     def _printed_path(self, name: str, operands: Sequence[str], words: Sequence[str]) -> str | None:
         match [name, *operands]:
             case ["pwd"]:
-                return os.path.realpath(self.state.cwd) if "-P" in words else self.state.cwd
+                return self.state.files.realpath(self.state.cwd) if "-P" in words else self.state.cwd
             case ["dirname", path]:
                 return os.path.dirname(path.rstrip("/") or path) or "."
             case ["basename", path]:
                 return os.path.basename(path.rstrip("/"))
             case ["realpath" | "readlink", path] if name == "realpath" or len(words) > 1:
-                return os.path.realpath(os.path.join(self.state.cwd, path))
+                return self.state.files.realpath(os.path.join(self.state.cwd, path))
         return None

@@ -113,26 +113,23 @@ def may_run_a_program(argv: Sequence[str], context: Context) -> bool:
         return any(map(is_python, argv[1:]))
     command = read_python_command(argv, 1) if is_python(argv[0]) and not {"-V", "--version"} & set(argv) else None
     if command and command.kind == "code":
-        return bool(_own_modules(command.target, context.cwd))
+        return bool(_own_modules(command.target, context.cwd, context))
     return bool(command and command.kind == "stdin")
 
 
 def _of_a_file(name: str, context: Context) -> Likeness:
     """An entry point may leave the framework to the modules beside it."""
     path = context.path(name)
-    text = _beginning(path)
-    texts = [text, *map(_beginning, _own_modules(text, os.path.dirname(path)))]
+    text = _beginning(path, context)
+    texts = [text, *(_beginning(each, context) for each in _own_modules(text, os.path.dirname(path), context))]
     return Likeness.GPU_PROGRAM if any(map(_IMPORTS_A_FRAMEWORK.search, texts)) else Likeness.PYTHON
 
 
-def _own_modules(text: str, folder: str) -> list[str]:
+def _own_modules(text: str, folder: str, context: Context) -> list[str]:
     names = re.findall(r"(?m)(?:^|;) ?(?:from|import) ([\w.]+)", text)[:20]
     paths = (os.path.join(folder, *name.split(".")) + ending for name in names for ending in (".py", "/__init__.py"))
-    return list(filter(os.path.isfile, paths))
+    return list(filter(context.files.isfile, paths))
 
 
-def _beginning(path: str) -> str:
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return ""
-    with open(path, errors="replace") as file:
-        return file.read(2**16)
+def _beginning(path: str, context: Context) -> str:
+    return os.fsdecode(context.files.beginning(path, 2**16))

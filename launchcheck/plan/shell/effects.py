@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import replace
 
+from launchcheck.model.files import FileInfo
 from launchcheck.model.plan import UNKNOWN
 from launchcheck.plan.context import Context
 from launchcheck.plan.shell.builtins import Builtins
@@ -49,17 +50,17 @@ class Effects(Builtins):
         self.may_have_jumped.add("exit")
         self.unknown_commands.append(place)
 
-    def _visible_path(self, name: str) -> str | None:
-        """The whole path, or None if the file may be otherwise by the time of this line."""
+    def _look_at(self, name: str) -> FileInfo | None:
+        """None if the file may be otherwise by the time of this line."""
         path = os.path.join(self.state.cwd, name)  # not normalised: after a link, .. is the parent of its target
         if "waiting" in self.around:  # for another process to make it
             self._write(name)
-        return path if self.sees_files and not self._is_written(os.path.normpath(path)) else None
+        return self.state.files.info(path) if self.sees_files and not self._is_written(os.path.normpath(path)) else None
 
     def _is_missing(self, name: str) -> bool:
         """Whether this line is sure not to find that file."""
         path = os.path.join(self.state.cwd, name)
-        may_be_there = os.path.lexists(path) or self._is_written(os.path.normpath(path)) or UNKNOWN in path
+        may_be_there = self.state.files.lexists(path) or self._is_written(os.path.normpath(path)) or UNKNOWN in path
         return self.sees_files and not may_be_there
 
     def _is_written(self, path: str) -> bool:

@@ -1,7 +1,6 @@
 """What reading a script comes to, and how the probe gets the surroundings of its launch."""
 
 import contextlib
-import os
 import re
 import shlex
 from collections.abc import Mapping
@@ -91,7 +90,7 @@ def why_not_probed(planned: Planned) -> str | None:
     for name, value in context.env.items():
         if UNKNOWN in value and _NEEDED_BY_THE_PROBE.fullmatch(name) and not _MERE_LOGS.search(name):
             return f"only running the script would tell {name}"
-    return None if os.path.isdir(context.cwd) or context.container else "the launch's folder is not there yet"
+    return None if context.files.isdir(context.cwd) or context.container else "the launch's folder is not there yet"
 
 
 def words_that_recreate(planned: Planned, env: Mapping[str, str], cwd: str) -> tuple[str, ...]:

@@ -86,7 +86,7 @@ class Reader(Statements):
             case "exit" | "return" | "break" | "continue":
                 return self.jump(name, words)
             case "test" | "[":
-                return holds(words[:-1] if name == "[" else words, False, self._visible_path)
+                return holds(words[:-1] if name == "[" else words, False, self._look_at)
             case "cd" | "pushd" | "popd":
                 return self._enter_folder(node, name, words)
             case "source" | "." if words:
@@ -140,7 +140,7 @@ class Reader(Statements):
 
     def _enter_folder(self, node: Node, name: str, words: Sequence[str]) -> Status:
         folder = self.change_folder(name, words)
-        if os.path.isdir(folder) or self._is_written(folder):
+        if self.state.files.isdir(folder) or self._is_written(folder):
             return True
         self._left_out = self._left_out or f"the folder of {self._place(node)} is not there yet"
         return None
@@ -184,7 +184,7 @@ class Reader(Statements):
     def _may_write(self, name: str, operands: Sequence[str], context: Context) -> None:
         """A command may make any operand that does not exist yet, and a copy makes one in its target."""
         for word in operands[:64]:
-            if not os.path.lexists(context.path(word)):
+            if not context.files.lexists(context.path(word)):
                 self._write(word)
             elif name in ("cp", "mv", "ln", "rsync"):
                 self._write(os.path.join(operands[-1], os.path.basename(word)))

@@ -76,11 +76,11 @@ class Sourcing(Effects):
 
     def _source(self, words: Sequence[str], node: Node | None) -> Status:
         path = os.path.normpath(os.path.join(self.state.cwd, words[0]))
-        root = environments.conda_root_of(path)
+        root = environments.conda_root_of(path, self.state)
         self._conda_roots += filter(None, [root])
         if root and not path.endswith("activate"):
             return True
-        if node and (root or (words[0] == "activate" and not os.path.exists(path))):
+        if node and (root or (words[0] == "activate" and not self.state.files.exists(path))):
             return self._activate_conda(node, words[1] if words[1:] else root or "base")
         if activation := environments.of_venv(path, self.state):
             return self._activate(activation)
@@ -112,7 +112,7 @@ class Sourcing(Effects):
         return status
 
     def _activate_conda(self, node: Node, name: str) -> Status:
-        on_path = environments.conda_root_of(self._which("conda") or "")
+        on_path = environments.conda_root_of(self._which("conda") or "", self.state)
         activation = environments.of_conda(name, [*self._conda_roots, *filter(None, [on_path])], self.state)
         if activation is None:
             self._lose_environment(self._place(node))

@@ -21,6 +21,7 @@ _SET_BY_A_LAUNCHER = re.compile(r"(SLURMD?|OMPI|PMIX?|MPI|HOROVOD|TORCHELASTIC|M
 class State:
     def __init__(self, context: Context) -> None:
         self.context = context  # its env and cwd are those of the start
+        self.files = context.files
         self._held: dict[Key, Any] = {(VALUE, name): value for name, value in context.env.items()}
         self._held |= {(EXPORTED, name): True for name in context.env}
         self._held |= {FOLDER: context.cwd, (VALUE, "PWD"): context.cwd}

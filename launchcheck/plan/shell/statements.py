@@ -49,7 +49,7 @@ class Statements(Sourcing):
                 return self.unset([word for part in node.named_children for word in self.fields(part)])
             case "test_command":
                 has_patterns = node.text.startswith(b"[[")
-                return holds(list(self._operands(node.children[1:-1], has_patterns)), has_patterns, self._visible_path)
+                return holds(list(self._operands(node.children[1:-1], has_patterns)), has_patterns, self._look_at)
             case "file_redirect":
                 return None
         return self._unknown_statement(node)
@@ -140,7 +140,8 @@ class Statements(Sourcing):
             self._leave_out(node)
         words = [each for each in (*parts, *more_words) if each.type not in ("variable_assignment", "subshell")]
         if hook := _CONDAS_HOOK.match(text_of(node)):
-            self._conda_roots += filter(None, [environments.conda_root_of(self._which(self.in_quotes(hook[1])) or "")])
+            root = environments.conda_root_of(self._which(self.in_quotes(hook[1])) or "", self.state)
+            self._conda_roots += filter(None, [root])
             return True
         argv = [word for each in words for word in self.fields(each)]
         return self._with_assignments(node, assignments, argv)

@@ -2,7 +2,6 @@
 
 import abc
 import glob
-import itertools
 import os
 import re
 
@@ -79,8 +78,10 @@ class Words(abc.ABC):
             self.state.get((VALUE, name)) for name in ("GLOBIGNORE", "BASHOPTS")
         ):
             return [any_words()]
-        found = list(itertools.islice(glob.iglob(pattern, root_dir=self.state.cwd), _MOST_WORDS))
-        return [any_words()] if len(found) == _MOST_WORDS else sorted(found) or [word]
+        folder = "" if pattern.startswith("/") else os.path.join(self.state.cwd, "")
+        paths = self.state.files.matching(glob.escape(folder) + pattern, _MOST_WORDS)
+        found = [path.removeprefix(folder) for path in paths]
+        return [any_words()] if len(found) == _MOST_WORDS else found or [word]
 
     def _expand(self, node: Node, quoted: bool) -> str:
         kind, text = node.type, text_of(node)

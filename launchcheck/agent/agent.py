@@ -1,5 +1,6 @@
 """The agent: the same object whether an engine holds it in a Ray actor, behind a pipe or in its own process."""
 
+import errno
 import os
 import socket
 from contextlib import ExitStack, closing
@@ -13,6 +14,7 @@ from launchcheck.agent.trial.running import RunningTrial
 from launchcheck.model import messages
 from launchcheck.model.enums import Purpose
 from launchcheck.model.errors import ProcessError
+from launchcheck.model.files import HOST_FILES
 from launchcheck.model.messages import Done, Failed, Message, Packed, pack, unpack
 from launchcheck.model.node import NodeFacts
 
@@ -27,9 +29,16 @@ class Agent:
         self._listeners = ExitStack()
         self._helper: Optional[Supervised] = None
         self._handlers: Dict[type, Callable[[Any], object]] = {
-            messages.Greet: lambda _: messages.Greeting(dict(os.environ), current_limits()),
+            messages.Greet: lambda _: messages.Greeting(
+                dict(os.environ), current_limits(), os.path.realpath("/proc/self/cwd")
+            ),
             messages.ReadFacts: _read_facts,
             messages.LookUp: _look_up,
+            messages.StatFile: lambda message: HOST_FILES.info(message.path),
+            messages.ReadFile: _read_file,
+            messages.ListFolder: lambda message: messages.Names(HOST_FILES.names_in(message.path)),
+            messages.MatchFiles: lambda message: messages.Names(HOST_FILES.matching(message.pattern, message.most)),
+            messages.ResolvePath: lambda message: messages.Names((HOST_FILES.realpath(message.path),)),
             messages.Listen: self._listen,
             messages.Call: _call,
             messages.MeasureStream: _measure_stream,
@@ -112,6 +121,15 @@ def _read_facts(message: messages.ReadFacts) -> NodeFacts:
 def _look_up(message: messages.LookUp) -> messages.LookedUp:
     master_address = resolve(message.master) if message.master else ""
     return messages.LookedUp(path_states(message.paths), resolve(socket.gethostname()), master_address)
+
+
+def _read_file(message: messages.ReadFile) -> messages.Content:
+    import base64
+
+    try:
+        return messages.Content(base64.b64encode(HOST_FILES.read(message.path, message.most_bytes)).decode())
+    except OSError as error:
+        return messages.Content(errno=error.errno or errno.EIO)
 
 
 def _call(message: messages.Call) -> messages.Called:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import Dict, List, Optional
+from typing import Dict, List, Optional, Sequence
 
 # The folder that holds the package; or the zip, for an agent that has travelled.
 HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -65,3 +65,9 @@ def own_python(module: str) -> List[str]:
         f"import sys; sys.path.append({HOME!r}); import launchcheck; sys.path[:] = {list(filter(None, sys.path))!r}"
     )
     return [sys.executable, "-I", "-S", "-c", f"{this_copy}; import {module} as m; m.main()"]
+
+
+def in_python(python: Sequence[str], module: str, function: str = "main") -> List[str]:
+    """A command that calls a function of the agent's in another Python, which keeps its own packages."""
+    this_copy = f"import sys; sys.path.insert(0, {HOME!r}); import launchcheck; del sys.path[0]"
+    return [*python, "-B", "-c", f"{this_copy}; import {module} as m; m.{function}()"]

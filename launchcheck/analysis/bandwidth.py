@@ -36,14 +36,13 @@ def collective_stage(case: Case, stage: Stage) -> Stage:
 
 
 def measured(case: Case) -> list[Bandwidth]:
-    if case.trial is None or len(case.trial.ranks) < 2:
+    if case.trial is None:
         return []
-    ranks = case.trial.ranks
+    first = case.trial.ranks[0]
+    members = first.jax.all_devices if first.jax else len(case.trial.ranks)  # one of JAX's may drive several GPUs
     return [
-        Bandwidth(
-            "allreduce", timing.size_bytes, timing.seconds * 1e6, timing.algbw_gbps, timing.busbw_gbps(len(ranks))
-        )
-        for timing in ranks[0].timings
+        Bandwidth("allreduce", timing.size_bytes, timing.seconds * 1e6, timing.algbw_gbps, timing.busbw_gbps(members))
+        for timing in (first.timings if members > 1 else ())
     ]
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from launchcheck.analysis.gpu_expectation import why_gpus_are_expected
-from launchcheck.analysis.group import torch_backend, torch_group_doubt
+from launchcheck.analysis.group import is_a_jax_job, torch_backend, torch_group_doubt
+from launchcheck.analysis.jax_devices import chosen_devices
 from launchcheck.analysis.visibility import ORDER_VARIABLE, Visible, as_the_driver_says, find_gpu, visible_gpus
 from launchcheck.model.enums import Device
 from launchcheck.model.evidence import Evidence
@@ -64,7 +65,7 @@ class Case:
     @cached_property
     def can_pair_hosts(self) -> bool:
         """Whether launchcheck can start ranks on some hosts only: from outside, or through its copies inside the job."""
-        return bool(self.plan.remote or (self.evidence.copies > 1 and self.evidence.survey))
+        return bool(self.plan.remote or self.evidence.cluster or (self.evidence.copies > 1 and self.evidence.survey))
 
     @cached_property
     def gpu_reason(self) -> str | None:
@@ -189,6 +190,8 @@ class Case:
 
     def ordinal(self, rank: Rank, own_gpus: bool = False, visible: int | None = None) -> int:
         """cuda:LOCAL_RANK; or cuda:0 where the launcher gives each task its own GPU and the program does not insist."""
+        if self.is_a_jax_job:
+            return max(chosen_devices(self.plan, rank), default=0)
         if self.chosen_ordinals and (visible is None or max(self.chosen_ordinals) < visible):
             return self.chosen_ordinals[min(rank.local_rank, len(self.chosen_ordinals) - 1)]
         is_slurm_task_with_one = self.plan.task_of is not None and visible == 1 and "SLURM_LOCALID" in self.plan.env
@@ -196,6 +199,10 @@ class Case:
             return 0
         stated = rank.env.get("LOCAL_RANK", "")
         return int(stated) if stated.isdecimal() else rank.local_rank
+
+    @cached_property
+    def is_a_jax_job(self) -> bool:
+        return is_a_jax_job(self.plan)
 
     @cached_property
     def _picks_by_local_rank(self) -> bool:
@@ -216,6 +223,8 @@ class Case:
             return "MPI or the scheduler may spread the ranks over the hosts another way"
         if self.own_visible is not None:
             return f"the program sets {VISIBLE} itself"
+        if self.is_a_jax_job:
+            return "JAX may do without that GPU, or run on the CPU"
         if program.needs_a_gpu_a_rank or self._has_no_source:
             return None
         return self._why_source_proves_no_mapping(program)
@@ -224,6 +233,8 @@ class Case:
         choice = program.device_choice
         if choice and not choice.by_local_rank:
             return f"the program picks its device another way ({choice.place}: {choice.text})"
+        if program.kind == ProgramKind.PACKAGED:
+            return f"{program.name} may be set to share GPUs, or to use none"
         if program.source_read and not program.imports_any(tuple(GPU_FRAMEWORKS)):
             return "the program imports no GPU framework"
         if self.plan.left_out:

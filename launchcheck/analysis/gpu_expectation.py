@@ -17,13 +17,27 @@ def why_gpus_are_expected(evidence: Evidence) -> str | None:
         return None  # ROCm goes by CUDA's names, in torch, in Slurm and in CUDA_VISIBLE_DEVICES
     if request.device != Device.AUTO:
         return "--device cuda" if request.device == Device.CUDA else None
+    if plan.ray:  # its count of GPUs may be made up, and this host's say nothing
+        has_gpus = evidence.cluster and plan.ray.uses_gpus and any(node.reserved for node in evidence.cluster.nodes)
+        return "Ray's GPUs" if has_gpus and any(map(has_nvidia, evidence.nodes)) else None
     if plan.gpu_flag:
         return plan.gpu_flag
+    if is_shut_off_from_gpus(evidence):
+        return None
     if request.inventory and any(node.gpus for node in evidence.nodes):
         return "--inventory"
     if "SLURM_JOB_ID" in plan.env:
         return _under_slurm(evidence)
     return _by_variable_or_hardware(evidence)
+
+
+def is_shut_off_from_gpus(evidence: Evidence) -> bool:
+    """Whether the job's container has none of the driver's libraries. It still sees the host's devices and variables."""
+    if not evidence.plan.is_inside_a_container:
+        return False
+    nodes = [node for node in evidence.nodes if node.host in evidence.plan.hosts] or evidence.nodes
+    has_libcuda = any(rank.driver and rank.driver.path for rank in evidence.results())
+    return all(node.nvml_error == NvmlError.NO_LIBRARY for node in nodes) and not has_libcuda
 
 
 def _visible_devices(plan: Plan) -> str | None:

@@ -2,13 +2,31 @@
 
 from launchcheck.model.enums import Device
 from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan
+from launchcheck.model.program import GPU_FRAMEWORKS, JAX_USERS
 from launchcheck.model.stages import Stage
+
+NO_TORCH = "the job does not use torch"
+
+
+def does_without_torch(plan: Plan) -> bool:
+    """torchrun imports torch, but a program of another framework's uses none of it."""
+    program = plan.program
+    if program is None or not program.does_without_torch or plan.ray:
+        return False
+    only_launcher_says_horovod = plan.traits.implies_horovod and not program.imports_any(("horovod",))
+    return program.imports_any(tuple(GPU_FRAMEWORKS)) or not (plan.traits.implies_torch or only_launcher_says_horovod)
+
+
+def is_a_jax_job(plan: Plan) -> bool:
+    return does_without_torch(plan) and plan.program is not None and plan.program.imports_any(JAX_USERS)
 
 
 def own_stack(plan: Plan) -> list[Stage]:
-    """The stages that try the job's Horovod and MPI."""
+    """The stages that try the job's Horovod, MPI or JAX."""
     program = plan.program
-    if program is None or plan.task_of or plan.traits.implies_torch:
+    if is_a_jax_job(plan):
+        return [Stage.JAX]
+    if program is None or plan.task_of or plan.traits.implies_torch or plan.forks_in_place_of_launcher:
         return []
     stages = []
     only_launcher_says_so = plan.traits.implies_horovod and not program.imports_any(("horovod",))
@@ -20,8 +38,10 @@ def own_stack(plan: Plan) -> list[Stage]:
 
 
 def in_place_of_torch_group(plan: Plan) -> Stage | None:
-    """`horovod` or `mpi`, for a job that talks through that alone."""
+    """`horovod`, `mpi` or `jax`, for a job that talks through that alone."""
     program, stages = plan.program, own_stack(plan)
+    if Stage.JAX in stages:
+        return Stage.JAX
     if program is None or (program.group and program.group.backend != "mpi"):
         return None
     if program.imports_any(("torch.distributed",)) and not (program.makes_no_group or program.group):
@@ -36,6 +56,8 @@ def why_no_torch_group(plan: Plan) -> str | None:
     program = plan.program
     if in_place_of_torch_group(plan):
         return "the job makes no torch.distributed group"
+    if does_without_torch(plan):
+        return NO_TORCH
     if program and program.makes_no_group and not program.imports_any(("horovod", "mpi4py")):
         return "the job makes no process group"
     return None

@@ -25,6 +25,10 @@ def why_no_rehearsal(case: Case) -> str | None:
         return "inside a job, the program could not start its group a second time"
     if program is None or program.kind == ProgramKind.OTHER or not program.interpreter:
         return "the program is not Python"
+    if plan.server or plan.ray:
+        return "its workers cannot be rehearsed"
+    if plan.container_run and (plan.container_run.in_each_task or plan.container_run.entry_point):
+        return "the job's own containers would have to be started"
     if {"-I", "-E", "-S"} & set(program.interpreter):
         return "python -I, -E and -S load no hook"
     if plan.left_out or UNKNOWN in "".join(plan.rehearsal_argv):

@@ -43,6 +43,9 @@ def _doubt_about_its_use(case: Case, program: Program, trial: Trial, stage: Stag
         return "the command starts one process, and launchcheck tried the workers that the program may start"
     if info.needs_torch_group:
         return torch_group_doubt(case.plan, case.probe_device)
+    if stage == Stage.JAX:
+        is_sure = program.jax.certain if program.jax else not program.gap
+        return variables_doubt(case.plan) if is_sure else "the program may set JAX up in another way"
     if stage == Stage.HOROVOD:
         return variables_doubt(case.plan)
     if info.on_own_gpu and (VISIBLE in program.variables or _has_another_gpu(case, trial, ranks)):

@@ -47,6 +47,33 @@ CODES: dict[str, Code] = {
         "Commands are looked up on PATH, and files from the working directory.",
         "correct the path, or activate the job's environment",
     ),
+    "container-failed": Code(
+        "command",
+        "The job's container does not start.",
+        "Its image or a folder to be mounted is missing, or the runtime refuses the user or an option.",
+        "correct the container's options",
+        Priority.COMMAND,
+    ),
+    "container-unpacked-twice": Code(
+        "command",
+        "pyxis unpacked the image for the check, and will do so again for the job.",
+        "It unpacks for every step, unless --container-name names a container that is there already.",
+        "unpack the image once, under a name, in an earlier step",
+        Priority.SPEED,
+    ),
+    "parallel-config": Code(
+        "command",
+        "The parallel sizes do not fit the GPUs, the hosts or the model.",
+        "Their product must match the number of ranks, and the tensor size must divide the model's attention heads.",
+        "choose sizes that divide evenly",
+    ),
+    "ray-failed": Code(
+        "command",
+        "The job cannot use the Ray cluster that it names.",
+        "Nothing answers at the address, the cluster refuses the token, or it runs another version of Ray or Python.",
+        "correct the address or the token, or install the cluster's versions",
+        Priority.COMMAND,
+    ),
     "data-path-missing": Code(
         "command",
         "A file or folder that the program reads is missing or empty.",
@@ -82,6 +109,13 @@ CODES: dict[str, Code] = {
         "A rank or the program asks for a GPU that it cannot see.",
         "CUDA numbers the visible GPUs from 0, and a rank takes cuda:LOCAL_RANK. CUDA says: invalid device ordinal.",
         "start one rank for each visible GPU, and number the devices from 0",
+    ),
+    "gpus-unused": Code(
+        "devices",
+        "The job leaves most of its GPUs idle.",
+        "Under Slurm or Open MPI, JAX gives each process only the GPU of its local rank.",
+        "start one task for each GPU",
+        Priority.SPEED,
     ),
     "duplicate-gpu": Code(
         "devices",
@@ -183,9 +217,9 @@ CODES: dict[str, Code] = {
     ),
     "variable-not-forwarded": Code(
         "software",
-        "A variable that is set here does not reach the ranks on other hosts.",
-        "Over ssh, Open MPI forwards only what -x names, deepspeed only a few prefixes, and horovodrun 0.28 all but CUDA_VISIBLE_DEVICES.",
-        "have the launcher forward it",
+        "A variable that is set here does not reach the ranks on other hosts, or in the container.",
+        "Over ssh, Open MPI forwards only what -x names, deepspeed only a few prefixes, and horovodrun 0.28 all but CUDA_VISIBLE_DEVICES. docker and apptainer --cleanenv let in only what is named.",
+        "have the launcher or the container forward it",
     ),
     "gpu-out-of-memory": Code(
         "memory",

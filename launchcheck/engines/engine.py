@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from launchcheck.model.activity import ShowActivity
 from launchcheck.model.enums import EngineName
@@ -17,6 +17,13 @@ from launchcheck.model.trial import RankEnvironment, TrialSpec
 Reply = TypeVar("Reply")
 Messages = Mapping[str, Message[Any]]  # by agent
 _CLEAN_UP_S = 0.4
+_LEAST_ANSWER_S, _ANSWER_S = 5.0, 40.0
+
+
+class LocalAgent(Protocol):
+    def handle(self, message: Message[Any]) -> object: ...
+
+    def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class Job:
     environment: RankEnvironment  # of a rank on this host
     deadline: float  # on time.monotonic()
     show: ShowActivity
+    agent: LocalAgent | None = None  # in the job's container. It takes the place of one in launchcheck's own process
 
     def left_s(self) -> float:
         return max(0.0, self.deadline - time.monotonic() - _CLEAN_UP_S)
@@ -42,6 +50,7 @@ class Engine(ABC):
         self.job = job
         self.environments = {job.here: job.environment}  # where each agent starts its ranks
         self.launcher_agent = job.here  # the one that runs the job's launcher
+        self.starts_launcher_early = False  # before the agents of its ranks are ready
         self.lost: dict[str, Lost] = {}
 
     @abstractmethod
@@ -62,6 +71,12 @@ class Engine(ABC):
                 is_here = agent in (self.job.here, self.launcher_agent)
                 raise ProcessError(reply.reason if is_here else f"{agent}: {reply.reason}")
         return {agent: reply for agent, reply in replies.items() if agent not in self.lost}
+
+    def ask_one(self, agent: str, message: Message[Reply]) -> Reply:
+        replies = self.ask({agent: message}, max(_LEAST_ANSWER_S, min(_ANSWER_S, self.job.left_s())))
+        if agent not in replies:
+            raise ProcessError(f"the agent on {agent}: {self.lost[agent].reason}")
+        return replies[agent]
 
     def agent_for(self, host: str, job_rank: int) -> str:
         return host
@@ -91,3 +106,20 @@ class Engine(ABC):
     def fall_back(self) -> "Engine | None":
         """After a failure: the engine that takes over, once this one has stopped. None if no other would do better."""
         return None
+
+
+@dataclass(frozen=True)
+class AgentOf:
+    """One of an engine's agents, for those who would otherwise have an agent of their own."""
+
+    engine: Engine
+    agent: str
+
+    def handle(self, message: Message[Any]) -> object:
+        try:
+            return self.engine.ask_one(self.agent, message)
+        except ProcessError as error:
+            return Failed(str(error))
+
+    def close(self) -> None:
+        """The engine ends its agents itself."""

@@ -10,7 +10,7 @@ class InProcess(Engine):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._agent = Agent()
+        self._agent = job.agent or Agent()
 
     def deliver(self, messages: Messages, timeout_s: float) -> dict[str, object]:
         return {agent: self._agent.handle(message) for agent, message in messages.items()}

@@ -21,13 +21,13 @@ def add_hosts(engine: Engine, evidence: Evidence, greetings: Mapping[str, Greeti
             if VISIBLE in env:
                 host_env[host][VISIBLE] = env[VISIBLE]
         else:
-            env = greeting.env | _forwarded(plan, own.env)
-            host_env[host] = variables_that_matter(greeting.env | _forwarded(plan, plan.env))
+            env = greeting.env | forwarded(plan, own.env)
+            host_env[host] = variables_that_matter(greeting.env | forwarded(plan, plan.env))
         engine.environments[host] = RankEnvironment(env, own.cwd, greeting.limits)
     return replace(evidence, plan=replace(plan, host_env=host_env))
 
 
-def _forwarded(plan: Plan, env: Mapping[str, str]) -> dict[str, str]:
+def forwarded(plan: Plan, env: Mapping[str, str]) -> dict[str, str]:
     if plan.remote is None:
         return {}
     return {name: value for name, value in env.items() if plan.remote.passes(name)} | plan.remote.adds

@@ -20,7 +20,8 @@ _RELAY_S = 20.0  # past the agents' own time: one that lives in the relay cannot
 
 
 class Relay:
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str], extra_s: float = _RELAY_S) -> None:
+        self._extra_s = extra_s
         self._channel, far_end = Channel.pair()
         self._address: str | None = None
         self._process = Supervised(stdio=far_end)
@@ -41,7 +42,7 @@ class Relay:
             return {}
         self.wait_until_ready(_RELAY_S)
         packed = {agent: pack(message) for agent, message in messages.items()}
-        replies = self._exchange([packed, timeout_s], timeout_s + _RELAY_S)
+        replies = self._exchange([packed, timeout_s], timeout_s + self._extra_s)
         try:
             return {agent: unpack(reply) for agent, reply in replies.items()}
         except InputError as error:  # no fault of the user's, so it must not keep the job from starting

@@ -35,6 +35,8 @@ class _Run:
     @property
     def needs_a_store(self) -> bool:
         """The ranks of one agent meet through a file. Several agents' ranks need a TCP store, even on one host."""
+        if self.spec.config.jax and Stage.JAX in self.spec.config.stages:  # its coordinator knows no files
+            return True
         return bool(self.spec.store_address) or len(self.starters) > 1 and self.spec.purpose != Purpose.INSPECT
 
     def set_store(self, port: int) -> None:
@@ -116,7 +118,7 @@ def _start(engine: Engine, runs: Sequence[_Run]) -> None:
     preparations = {agent: message for run in runs for agent, message in run.preparations().items()}
     starts = {agent: Start() for run in runs for agent in run.starters}
     early = engine.launcher_agent
-    if early != engine.job.here:  # the engine keeps this agent apart, so that the launcher need not wait for the others
+    if engine.starts_launcher_early:
         engine.ask({early: preparations.pop(early)}, _ANSWER_S)
         engine.ask({early: starts.pop(early)}, _ANSWER_S)
     engine.ask(preparations, _LONG_ANSWER_S)

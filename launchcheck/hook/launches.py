@@ -24,8 +24,10 @@ def is_a_helper(argv: Sequence[str], env: Mapping[str, str], cwd: str, deadline:
     found = likeness(inner, context)
     if found != Likeness.PYTHON:
         return found == Likeness.NONE
+    if context.container:  # its program can be read only in there
+        return False
     program = read_program(make_plan(argv, bare_context(env, cwd, deadline)), env, cwd, deadline)
-    return not (program and (program.workers or program.imports_any(tuple(GPU_FRAMEWORKS))))
+    return not (program and (program.workers or program.ray or program.imports_any(tuple(GPU_FRAMEWORKS))))
 
 
 def is_the_planned_one(argv: Sequence[str], script: ScriptRun) -> bool:
@@ -47,5 +49,6 @@ def layout_of(evidence: Evidence) -> str:
         program and (program.group and program.group.backend, program.makes_no_group, program.stays_on_cpu),
         program and (program.workers, program.device_choice and program.device_choice.ordinals),
         evidence.request,
+        (plan.container_run or plan.ray) and plan.argv,
     )
     return hashlib.sha256(ascii(parts).encode()).hexdigest()

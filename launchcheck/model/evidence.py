@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 from typing import Dict, Iterator, Optional, Tuple
 
 from launchcheck.model.compat import cached_property
+from launchcheck.model.container import ContainerVisit
 from launchcheck.model.enums import Device, EngineName, Level, Purpose
 from launchcheck.model.history import PastRun
 from launchcheck.model.measurements import TorchBuild
 from launchcheck.model.network import MissingHost, NetworkSurvey
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import Plan
+from launchcheck.model.ray_job import RayCluster
 from launchcheck.model.trial import RankResult, Trial
 
 
@@ -45,6 +47,8 @@ class Evidence:
     survey: Optional[NetworkSurvey] = field(default=None, metadata={"json_key": "sweep"})
     cwd: str = ""
     history: Tuple[PastRun, ...] = ()
+    cluster: Optional[RayCluster] = None  # where launchcheck has tried to join the job's Ray
+    visit: Optional[ContainerVisit] = None  # where launchcheck has tried to enter the job's container
 
     def node(self, host: str) -> Optional[NodeFacts]:
         return self._nodes_by_host.get(host)

@@ -103,13 +103,16 @@ class Timing:
 
 @dataclass(frozen=True)
 class Membership:
-    """A rank's place as Horovod or MPI sees it."""
+    """A rank's place as Horovod, MPI or JAX sees it."""
 
     version: str
     rank: int
     size: int
     local_rank: Optional[int] = None
     built_with: Tuple[str, ...] = ()
+    platform: Optional[str] = None  # JAX's, as are the next two: gpu or cpu
+    own_devices: int = 0
+    all_devices: int = 0
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,10 @@ from launchcheck.model.codec import decode, encode
 from launchcheck.model.enums import Device, Purpose, Verdict
 from launchcheck.model.errors import InputError
 from launchcheck.model.evidence import Evidence
+from launchcheck.model.files import FileInfo
 from launchcheck.model.network import FailedConnection
 from launchcheck.model.node import NodeFacts, PathInfo
+from launchcheck.model.ray_job import RayCluster, RayJob
 from launchcheck.model.stages import Stage
 from launchcheck.model.trial import Progress, RankEnvironment, Store, Trial, TrialSpec
 
@@ -39,6 +41,7 @@ class Lost:
 
     reason: str
     exit_status: Optional[int] = None  # of the ssh or srun that led to it
+    output: str = ""  # the end of what that printed
 
 
 # The host
@@ -50,6 +53,7 @@ class Greeting:
 
     env: Dict[str, str]
     limits: Dict[str, Tuple[int, ...]]
+    cwd: str = ""
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,47 @@ class LookedUp:
 class LookUp(Message[LookedUp]):
     paths: Dict[str, bool]  # with each, whether its digest is wanted
     master: str
+
+
+# The files in a container. Each message is a method of model/files.py.
+
+
+@dataclass(frozen=True)
+class Names:
+    names: Tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Content:
+    base64: str = ""
+    errno: int = 0
+
+
+@dataclass(frozen=True)
+class StatFile(Message[FileInfo]):
+    path: str
+
+
+@dataclass(frozen=True)
+class ReadFile(Message[Content]):
+    path: str
+    most_bytes: int
+
+
+@dataclass(frozen=True)
+class ListFolder(Message[Names]):
+    path: str
+
+
+@dataclass(frozen=True)
+class MatchFiles(Message[Names]):
+    pattern: str
+    most: int
+
+
+@dataclass(frozen=True)
+class ResolvePath(Message[Names]):
+    path: str
 
 
 # The network survey
@@ -209,6 +254,7 @@ class OpenPipe(Message[Greeting]):
     env: Dict[str, str]
     cwd: str
     script: str
+    undo: Tuple[str, ...] = ()  # a command that removes what is left if the agent does not end by itself
 
 
 @dataclass(frozen=True)
@@ -224,6 +270,29 @@ class FindRayNode(Message[Done]):
 @dataclass(frozen=True)
 class PlaceActor(Message[Greeting]):
     sends_source: bool  # launchcheck may not be installed there
+
+
+# For the driver in a job's own Ray cluster
+
+DRIVER = ""  # its name among the agents
+
+
+@dataclass(frozen=True)
+class JoinCluster(Message[Done]):
+    job: RayJob
+    sources: str  # launchcheck's, as `pack_sources` makes them
+
+
+@dataclass(frozen=True)
+class Reserve(Message[RayCluster]):
+    """Takes the free GPUs, if they are wanted, and puts an agent on each host that gets a rank."""
+
+    wants_gpus: bool
+
+
+@dataclass(frozen=True)
+class LeaveCluster(Message[Done]):
+    """It is answered once Ray counts the GPUs as free again."""
 
 
 # Between the copies of launchcheck inside a job

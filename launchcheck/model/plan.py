@@ -4,7 +4,10 @@ from dataclasses import dataclass, field
 from typing import Dict, Optional, Sequence, Tuple
 
 from launchcheck.model.compat import StrEnum, cached_property
-from launchcheck.model.program import TORCH_USERS, Program, ProgramKind
+from launchcheck.model.container import Container
+from launchcheck.model.program import JAX_USERS, TORCH_USERS, Program, ProgramKind
+from launchcheck.model.ray_job import RayJob
+from launchcheck.model.server import Server
 
 PROBE = "<probe>"
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -32,6 +35,7 @@ class Mistake:
     fix: str
     certain: bool = True
     ranks: Tuple[int, ...] = ()
+    path: Optional[str] = None  # the file that is missing
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,8 @@ class Port:
     origin: str  # in the user's words: "--master-port 29500"
     option: str  # what to add or change to get another, with {} for the number
     certain: bool = True
+    address: str = ""  # the IPv4 address that it binds; empty for every address
+    is_shared: bool = False  # it sets SO_REUSEPORT, and so gets along with a holder that does too
     only_passed_on: bool = False  # by this form of a launcher that otherwise listens itself
 
 
@@ -187,7 +193,8 @@ class Plan:
     gpus_per_host: Optional[int] = None  # as asked of Slurm
     binds_gpus: bool = False  # each task gets GPUs of its own, whatever their numbers
     layout_guessed: bool = False  # which rank goes to which host is Slurm's or MPI's choice, and it was not asked
-    container: Optional[str] = None
+    container: Optional[str] = None  # what starts it, for messages
+    container_run: Optional[Container] = None  # None also for one that launchcheck has no way into
     script_line: Optional[str] = None  # "the launch on line 7 of job.sh"
     copies_files: bool = False  # a launcher is told to send files to the other hosts
     other_launches: Tuple[int, ...] = ()  # lines of that script that were not checked
@@ -205,6 +212,8 @@ class Plan:
     script: Optional[ScriptRun] = None
     host_env: Dict[str, Dict[str, str]] = field(default_factory=dict)  # `env` on the other hosts that were asked
     traits: Traits = Traits()  # the launcher's
+    server: Optional[Server] = None
+    ray: Optional[RayJob] = None  # where its workers are to start on a cluster
     unnamed_hosts: Tuple[str, ...] = ()  # placeholders, such as (node 1), for hosts that the command does not name
 
     @cached_property
@@ -229,10 +238,21 @@ class Plan:
         """Those that the launcher would reach from here."""
         return tuple(host for host in self.hosts if host != self.remote.origin) if self.remote else ()
 
+    @property
+    def is_inside_a_container(self) -> bool:
+        """Whether the job has one, and was planned from within it."""
+        return self.container_run is not None and self.container_run.is_entered
+
+    @property
+    def forks_in_place_of_launcher(self) -> bool:
+        """Whether the launcher does more than set variables, and yet cannot be run for the probe."""
+        return self.is_inside_a_container and not (self.launcher_argv or self.traits.forks_its_ranks)
+
     def uses(self, package: str) -> bool:
-        """Whether the job is sure to load torch, horovod or mpi4py. Only then can that package stop it."""
+        """Whether the job is sure to load torch, horovod, mpi4py or jax. Only then can that package stop it."""
         if self.program is None or self.program.kind == ProgramKind.OTHER:
             return False
         if package == "torch" and self.traits.implies_torch:
             return True
-        return self.program.imports_any(tuple(TORCH_USERS) if package == "torch" else (package,), certainly=True)
+        users = {"torch": tuple(TORCH_USERS), "jax": JAX_USERS}.get(package, (package,))
+        return self.program.imports_any(users, certainly=True)

@@ -5,6 +5,7 @@ from typing import Dict, Optional, Tuple
 
 from launchcheck.model.compat import StrEnum
 from launchcheck.model.enums import Device
+from launchcheck.model.ray_job import GpuDemand
 
 # Importing one of these imports torch.
 TORCH_USERS = frozenset({
@@ -12,8 +13,9 @@ TORCH_USERS = frozenset({
     "fairseq", "megatron", "torch_geometric", "MinkowskiEngine", "flash_attn", "vllm", "peft", "trl", "mmengine",
     "detectron2", "fastai", "ultralytics", "nemo", "torchtitan", "torchtune", "horovod.torch",
 })  # fmt: skip
+JAX_USERS = ("jax", "flax", "optax", "equinox", "haiku")
 GPU_FRAMEWORKS = TORCH_USERS | {
-    "tensorflow", "keras", "jax", "flax", "cupy", "mxnet", "paddle", "transformers", "diffusers", "sentence_transformers",
+    *JAX_USERS, "tensorflow", "keras", "cupy", "mxnet", "paddle", "transformers", "diffusers", "sentence_transformers",
     "horovod", "sglang", "cudf", "pycuda", "triton",
 }  # fmt: skip
 
@@ -24,6 +26,7 @@ class ProgramKind(StrEnum):
     CODE = "code"  # python -c
     OTHER = "other"  # not Python
     UNSEEN = "unseen"  # its files are out of sight, as in a container
+    PACKAGED = "packaged"  # an installed package's own command, which is known without reading it
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,29 @@ class Workers:
 
 
 @dataclass(frozen=True)
+class RayUse:
+    """A line where the program connects to Ray, or has it start workers."""
+
+    place: str
+    address: Optional[str] = ""  # empty where none is given; None where it was not followed
+    certain: bool = False  # it connects there, with nothing but that address
+    demand: Optional[GpuDemand] = None
+    workers: Optional[int] = None  # of Ray Train
+    uses_gpus: bool = True
+    has_runtime_env: bool = False
+
+
+@dataclass(frozen=True)
+class JaxStart:
+    """A line that calls jax.distributed.initialize."""
+
+    place: str
+    certain: bool  # it is reached, and nothing that was not followed bears on its devices
+    devices: Optional[Tuple[int, ...]] = None  # its local_device_ids, and empty for all. None where JAX chooses
+    processes: Optional[int] = None  # where it is given a number
+
+
+@dataclass(frozen=True)
 class Program:
     kind: ProgramKind
     name: str
@@ -138,6 +164,9 @@ class Program:
     # CUDA_VISIBLE_DEVICES, and NCCL's, Gloo's and Horovod's variables, that it sets or deletes (None). What was not followed holds UNKNOWN.
     variables: Dict[str, Optional[str]] = field(default_factory=dict)
     workers: Optional[Workers] = None
+    ray: Optional[RayUse] = None
+    jax: Optional[JaxStart] = None
+    does_without_torch: bool = False
     arguments_unread: Optional[str] = None  # why its arguments were not tried: "Hydra reads them (train.py:9)"
     unread_because: Optional[str] = None  # why reading stopped short: a limit, or the time
 

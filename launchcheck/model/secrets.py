@@ -23,7 +23,7 @@ _ORDINARY = re.compile(r"[\d,]{1,15}|.*\.(py|sh)")  # a list of GPUs, or the pro
 _STRUCTURE = frozenset({
     "launcher", "kind", "stage", "stages", "passed", "purpose", "code", "level", "device", "ignore", "engine", "module",
     "state", "host", "hosts", "nodes", "type", "controller", "task_of", "request", "backend", "verdict", "severity",
-    "basis", "check", "status", "speaker", "traits",
+    "basis", "check", "status", "speaker", "traits", "runtime",
 })  # fmt: skip
 
 
@@ -105,7 +105,8 @@ def secrets_of(evidence: Evidence, env: Mapping[str, str]) -> Secrets:
         **(plan.remote.adds if plan.remote else {}),
         **(plan.ranks[0].env if plan.ranks else {}),
     }
-    commands = (plan.argv, plan.launcher_argv, plan.wrappers, plan.rehearsal_argv)
+    commands: Tuple[Tuple[str, ...], ...] = (plan.argv, plan.launcher_argv, plan.wrappers, plan.rehearsal_argv)
+    commands += (plan.container_run.options, plan.container_run.wrappers) if plan.container_run else ()
     return Secrets(
         variables, [words[index][slice(*span)] for words in commands for index, span in _spans_in_words(words)]
     )

@@ -37,6 +37,7 @@ class Stage(StrEnum):
     BANDWIDTH = "bandwidth"
     HOROVOD = "horovod"
     MPI = "mpi"
+    JAX = "jax"
     TEARDOWN = "teardown"
 
     @property
@@ -50,7 +51,7 @@ class Stage(StrEnum):
 
     @property
     def is_jobs_own_stack(self) -> bool:
-        """Whether the ranks talk through Horovod or MPI in it, and not through torch."""
+        """Whether the ranks talk through Horovod, MPI or JAX in it, and not through torch."""
         return self.info.package not in (None, "torch")
 
 
@@ -62,6 +63,7 @@ class StageInfo:
     in_isolation: bool = False  # in the short trials that look for a bad host or link
     needs_gpu: bool = False
     needs_torch_group: bool = False
+    without_torch_too: bool = False  # although its package is torch
     # What a failure in it means:
     package: Optional[str] = None  # the job would fail too only if it uses this one
     needs_peers: bool = False  # a rank may be stuck here through another's fault
@@ -79,7 +81,7 @@ STAGES: Dict[Stage, StageInfo] = {
     Stage.EXTENSIONS: StageInfo("imports", in_every_job=True, needs_jobs_setup=True, loads_libraries=True),
     Stage.DEVICE: StageInfo("devices", in_every_job=True, in_isolation=True, package="torch", on_own_gpu=True),
     Stage.KERNEL: StageInfo("kernels", in_every_job=True, needs_gpu=True, package="torch", on_own_gpu=True, wrong_value_code="kernel-wrong"),
-    Stage.MEMORY: StageInfo("memory", in_every_job=True, package="torch", on_own_gpu=True),
+    Stage.MEMORY: StageInfo("memory", in_every_job=True, without_torch_too=True, package="torch", on_own_gpu=True),
     Stage.EVENTS: StageInfo("events", in_every_job=True, package="torch", on_own_gpu=True, wrong_value_code="event-sync-failed"),
     Stage.RENDEZVOUS: StageInfo("allreduce", in_isolation=True, needs_torch_group=True, package="torch", needs_peers=True),
     Stage.ALLREDUCE: StageInfo("allreduce", in_isolation=True, needs_torch_group=True, package="torch", needs_peers=True),
@@ -87,6 +89,7 @@ STAGES: Dict[Stage, StageInfo] = {
     Stage.BANDWIDTH: StageInfo("bandwidth", in_isolation=True, needs_torch_group=True, package="torch", needs_peers=True),
     Stage.HOROVOD: StageInfo("horovod", package="horovod", needs_peers=True, needs_jobs_setup=True),
     Stage.MPI: StageInfo("mpi", package="mpi4py", needs_peers=True, needs_jobs_setup=True),
+    Stage.JAX: StageInfo("jax", package="jax", needs_peers=True, needs_jobs_setup=True),
     Stage.TEARDOWN: StageInfo("ranks", in_every_job=True, in_isolation=True, needs_peers=True),
 }  # fmt: skip
 
@@ -95,8 +98,8 @@ TORCH_GROUP_STAGES = tuple(stage for stage in Stage if stage.info.needs_torch_gr
 
 # The lines of a report from top to bottom: the stages' checks, among those that need no stage.
 CHECK_ORDER = (
-    "command", "program", "workers", "hosts", "network", "ranks", "imports", "devices", "health", "software", "kernels",
-    "memory", "events", "allreduce", "async", "bandwidth", "pairs", "horovod", "mpi", "rehearsal",
+    "command", "container", "cluster", "model", "program", "workers", "hosts", "network", "ranks", "imports", "devices", "health", "software", "kernels",
+    "memory", "events", "allreduce", "async", "bandwidth", "pairs", "horovod", "mpi", "jax", "rehearsal",
 )  # fmt: skip
 
 
@@ -119,5 +122,6 @@ class Measurements:
     timings: Tuple[Timing, ...] = ()  # bandwidth
     horovod: Optional[Membership] = None  # horovod
     mpi: Optional[Membership] = None  # mpi
+    jax: Optional[Membership] = None  # jax
     rehearsed: Optional[Rehearsed] = None  # a rehearsal, as is the next
     sightings: Tuple[Sighting, ...] = ()

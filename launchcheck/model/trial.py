@@ -6,7 +6,7 @@ from typing import Dict, Optional, Sequence, Set, Tuple, TypeVar
 from launchcheck.model.compat import StrEnum, cached_property
 from launchcheck.model.enums import Device, Purpose
 from launchcheck.model.plan import Rank
-from launchcheck.model.program import Import
+from launchcheck.model.program import Import, JaxStart
 from launchcheck.model.stages import TORCH_GROUP_STAGES, Measurements, Stage
 
 T = TypeVar("T")
@@ -45,6 +45,7 @@ class ProbeConfig:
     timed_stack: Optional[Stage] = (
         None  # Horovod's or MPI's, where that measures the bandwidth in place of a torch group
     )
+    jax: Optional[JaxStart] = None
     steps: int = 0  # of a rehearsal
     script: Optional[str] = None  # to be parsed by the job's Python, where launchcheck's could not
 

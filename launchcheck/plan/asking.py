@@ -13,7 +13,9 @@ from launchcheck.plan.options import Parsed
 
 def may_ask(argv: Sequence[str], parts: Sequence[Parsed], context: Context, launch: Launch) -> bool:
     """Call it while `launch.not_understood` holds only what rules asking out."""
-    if context.run is None or context.in_batch_script or launch.container or launch.not_understood:
+    if context.run is None or context.in_batch_script or launch.not_understood:
+        return False
+    if launch.container and not launch.tasks_container:  # the question would start one
         return False
     if UNKNOWN in "".join(launch.launcher_argv) or names_a_pipe(launch.launcher_argv, context):
         return False

@@ -1,10 +1,11 @@
 """Reads a command from the outside in: wrappers, scripts and launchers, down to the program."""
 
+import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from launchcheck.model.codec import field_names
 from launchcheck.model.plan import PROBE, Mistake, Plan, Rank, in_place_of_probe
@@ -20,19 +21,29 @@ from launchcheck.plan.doubts import (
 )
 from launchcheck.plan.enclosing import enclosed
 from launchcheck.plan.interpreter import is_python
-from launchcheck.plan.launchers.table import LAUNCHERS, PLAIN_PYTHON, read_launcher, recognise, with_traits
+from launchcheck.plan.launchers.table import (
+    LAUNCHERS,
+    PLAIN_PYTHON,
+    is_a_framework,
+    read_launcher,
+    recognise,
+    with_traits,
+)
 from launchcheck.plan.nesting import nest
 from launchcheck.plan.refusals import Refused
 from launchcheck.plan.rendezvous import master_from_variables, port_from_variables
 from launchcheck.plan.scripts import Script, as_script
 from launchcheck.plan.target import find_program, misplaced_options, missing_command
 from launchcheck.plan.tasks import own_task
-from launchcheck.plan.wrappers import Unwrapped, unwrap
+from launchcheck.plan.wrappers import Unwrapped, container_command, unwrap
+
+if TYPE_CHECKING:
+    from launchcheck.plan.containers.command import ContainerCommand
 
 _DEEPEST = 24
 _DEPEND_ON_THE_HOSTS = ("not-enough-slots", "duplicate-gpu")
 _VARIABLES_THAT_MATTER = re.compile(
-    r"(CUDA|NVIDIA|NCCL|GLOO|HOROVOD|TORCH|PYTORCH|PET|MASTER|OMP|OMPI_COMM_WORLD)_\w+|(LOCAL_)?(RANK|WORLD_SIZE)"
+    r"(CUDA|NVIDIA|NCCL|GLOO|HOROVOD|TORCH|PYTORCH|PET|MASTER|OMP|JAX|XLA|OMPI_COMM_WORLD)_\w+|(LOCAL_)?(RANK|WORLD_SIZE)"
     r"|SLURM_(JOB_ID|JOB_NAME|NTASKS|PROCID|LOCALID|(STEP_|JOB_)?GPUS\w*|TRES_\w+)|PBS_(JOBID|GPUFILE)|NGPUS|LSB_JOBID"
     r"|KUBERNETES_SERVICE_HOST|LD_LIBRARY_PATH|PYTHONPATH"
 )
@@ -60,6 +71,7 @@ def _unknown_launcher(plan: Plan, name: str) -> Plan:
         mistakes=plan.mistakes,
         not_understood=(name,),
         container=plan.container,
+        container_run=plan.container_run,
         script=plan.script,
     )
 
@@ -105,12 +117,26 @@ def _read_first_word(base: Plan, context: Context) -> Plan:
         if may_be_a_wrapper_script(argv[0], recognised[0].launcher, context):
             return replace(plan, mistakes=tuple(replace(each, certain=False) for each in plan.mistakes))
         return plan
+    if is_a_framework(argv):
+        from launchcheck.plan.frameworks import read_framework
+
+        return read_framework(base, context, _read)
+    if command := container_command(argv, context):
+        return _contained(base, command, context)
     if wrapper := unwrap(argv, context):
         return _wrapped(base, wrapper, context)
     if os.path.basename(argv[0]) == "sbatch":
         return _batch(base, context)
     script = as_script(argv, context)
     return _script(base, script, context) if script else _program(base, context)
+
+
+def _contained(base: Plan, command: "ContainerCommand", context: Context) -> Plan:
+    from launchcheck.plan.containers.inside import read_inside
+
+    plan, runtime = read_inside(base, command, context, _read), command.container.command[0]
+    missing = [] if context.which(runtime) else missing_command(runtime, context)
+    return replace(plan, mistakes=(*missing, *plan.mistakes))
 
 
 def _wrapped(base: Plan, wrapper: Unwrapped, context: Context) -> Plan:
@@ -223,16 +249,22 @@ def _launcher(base: Plan, launch: Launch, start: int, context: Context) -> Plan:
         env={**context.env, "PATH": search_path} if launch.program_path else context.env,
         left_out=launch.left_out,
         cwd=context.path(launch.program_cwd) if launch.program_cwd else context.cwd,
-        container=launch.container,
-        opaque=context.opaque or bool(launch.container),
     )
-    runs_a_command = launch.python is None and launch.program_at < len(argv)
-    program = None if runs_a_command else find_program(argv, launch, inner)
-    launch.mistakes += misplaced_options(argv, launch, program, inner)
+    if launch.container and not launch.tasks_container:
+        inner = replace(inner, container=launch.container, opaque=True)
+    runs_a_command = launch.python is None and launch.program is None and launch.program_at < len(argv)
+    if not (runs_a_command or launch.program):
+        launch.program = find_program(argv, launch, inner)
+    launch.mistakes += misplaced_options(argv, launch, launch.program, inner)
     in_each_task = in_place_of_probe(launch.launcher_argv, (PROBE, *argv[launch.program_at :]))
     rehearsal = in_each_task if launch.launcher_argv.count(PROBE) == 1 else (PROBE, *argv)
-    plan = replace(base, program=program, rehearsal_argv=rehearsal, **_plan_fields(launch))
-    return nest(plan, launch, inner, _read) if runs_a_command else plan
+    plan = replace(base, rehearsal_argv=rehearsal, **_plan_fields(launch))
+    return nest(plan, launch, inner, functools.partial(_read_task, launch)) if runs_a_command else plan
+
+
+def _read_task(launch: Launch, words: Sequence[str], context: Context) -> Plan:
+    command = launch.tasks_container
+    return _contained(Plan(tuple(words)), command, context) if command else _read(words, context)
 
 
 def _plan_fields(launch: Launch) -> dict[str, Any]:

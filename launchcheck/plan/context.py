@@ -4,10 +4,17 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from launchcheck.model.files import HOST_FILES, Files
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import UNKNOWN, Group, Master, Mistake, Port, Rank, RankCount, RemoteLaunch
+from launchcheck.model.program import Program
+from launchcheck.model.ray_job import RayJob
+from launchcheck.model.server import Server
+
+if TYPE_CHECKING:
+    from launchcheck.plan.containers.command import ContainerCommand
 
 
 def unknown(text: str) -> str:
@@ -19,6 +26,20 @@ def unknown(text: str) -> str:
 def output_of_hostname(host: str) -> str:
     """A placeholder for `$(hostname)`, which may be the short or the long name, but differs from host to host."""
     return unknown("hostname@" + re.sub(r"\W", "_", host))
+
+
+@dataclass(frozen=True)
+class Inside:
+    """What an agent has found in the job's container."""
+
+    env: Mapping[str, str]
+    env_outside: Mapping[str, str]  # of launchcheck, which started it
+    cwd: str
+    files: Files
+    cpus: int | None
+    count_gpus: Callable[[Mapping[str, str]], int | None]
+    entry_point: tuple[str, ...] = ()  # the image's
+    default_command: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -35,6 +56,8 @@ class Context:
     written: Set[str] = frozenset()  # the files that earlier lines write
     files: Files = HOST_FILES
     container: str | None = None  # files here say nothing about the job's
+    inside: Inside | None = None
+    stops_at_containers: bool = False  # only the way into one is wanted, and not what it runs
     in_batch_script: bool = False  # one that has not been submitted yet
     in_task: bool = False  # a launcher runs the command, and may set variables of its own
     depth: int = 0
@@ -101,6 +124,9 @@ class Launch:
     # Set by a launcher that is given a script or a module, and supplies the interpreter itself.
     python: tuple[str, ...] | None = None
     program_is_module: bool = False
+    program: Program | None = None  # where the launcher decides it, and not the words at `program_at`
+    server: Server | None = None
+    ray: RayJob | None = None
     own_python: tuple[str, ...] = ()  # the launcher's interpreter, for a program that is not Python
     launcher_argv: list[str] = field(default_factory=list)
     program_cwd: str | None = None
@@ -114,6 +140,7 @@ class Launch:
     gpus_per_host: int | None = None
     binds_gpus: bool = False
     container: str | None = None
+    tasks_container: "ContainerCommand | None" = None  # where the launcher itself starts one for each task
     static_because: str | None = None
     layout_guessed: bool = False
     rank_flags: tuple[str, ...] = ()

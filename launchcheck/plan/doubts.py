@@ -15,7 +15,11 @@ from launchcheck.plan.launchers.table import COMMAND_NAMES, LAUNCHERS
 from launchcheck.plan.refusals import OnlyTheJobCanRead, Refused, Unreadable
 
 _START_WORKERS = ("vllm", "sglang", "ray", "tune", "llamafactory-cli", "lm_eval", "axolotl", "swift", "trl", "composer")
-_UNMISTAKABLE_LAUNCHERS = COMMAND_NAMES - {"ds"}  # as an argument, ds is more likely a data set
+_UNMISTAKABLE_LAUNCHERS = COMMAND_NAMES - {
+    "ds",
+    *_START_WORKERS,
+    "lmf",
+}  # as arguments, these may well name something else
 _WORD_WITH_AN_UNKNOWN = re.compile(rf"(-\S+[ =])?\S*{UNKNOWN}\S*")  # with the option in front of it
 
 

@@ -13,9 +13,19 @@ def enclosed(
 
     `before` is the outer command's environment, and `after` the inner one's.
     """
-    rank_count, remote = inner.rank_count, inner.remote
+    rank_count, remote, container = inner.rank_count, inner.remote, inner.container_run
+    rank_count = rank_count and replace(rank_count, index=rank_count.index + offset)
     if remote and remote.relaunch and offset < len(outer.argv):
         remote = replace(remote, relaunch=(*outer.argv[:offset], *remote.relaunch))
+    if container:  # the runtime gets those surroundings, and hands on what it will
+        return replace(
+            inner,
+            argv=outer.argv,
+            remote=remote,
+            rank_count=rank_count,
+            container_run=replace(container, wrappers=(*words, *container.wrappers)),
+            launcher_argv=(*words, *inner.launcher_argv) if container.runs_launcher_outside else inner.launcher_argv,
+        )
     return replace(
         inner,
         argv=outer.argv,
@@ -24,7 +34,7 @@ def enclosed(
         wrappers=(*words, *inner.wrappers),
         rehearsal_argv=(*words, *inner.rehearsal_argv),
         launcher_argv=(*words, *inner.launcher_argv) if inner.launcher_argv else (),
-        rank_count=rank_count and replace(rank_count, index=rank_count.index + offset),
+        rank_count=rank_count,
     )
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import PROBE, Master, Plan, Rank, in_place_of_probe
 from launchcheck.model.program import ProgramKind
+from launchcheck.plan.containers.tasks import as_seen_inside, with_a_container_a_task
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.doubts import with_doubt
 from launchcheck.plan.groups import join
@@ -26,10 +27,15 @@ def nest(outer: Plan, launch: Launch, context: Context, read: Callable[[Sequence
     tasks = list(outer.ranks) or [Rank(0, 0, context.node.host)]
     first = read_task(tasks[0])
     outer = _with_doubts_of_a_script(outer, launch, first)
-    if first.launcher not in (None, PLAIN_PYTHON):
-        return _launcher_in_launcher(outer, launch, first, tasks, read_task, context.node.host)
-    may_vary = (first.script_line or first.wrappers) and len(tasks) <= _MOST_TASKS_READ
-    return _program_in_launcher(outer, launch, [first, *(read_task(task) if may_vary else first for task in tasks[1:])])
+    has_a_launcher = first.launcher not in (None, PLAIN_PYTHON)
+    may_vary = has_a_launcher or first.script_line or first.wrappers or first.container_run
+    plans = [first, *map(read_task, tasks[1:])] if may_vary and len(tasks) <= _MOST_TASKS_READ else [first] * len(tasks)
+    tasks = [as_seen_inside(task, first.container_run) for task in tasks]
+    if has_a_launcher:
+        plan = _launcher_in_launcher(outer, launch, tasks, plans, context.node.host)
+    else:
+        plan = _program_in_launcher(replace(outer, ranks=tuple(tasks[: len(outer.ranks)])), launch, plans)
+    return with_a_container_a_task(plan, outer, plans)
 
 
 def _with_doubts_of_a_script(outer: Plan, launch: Launch, inner: Plan) -> Plan:
@@ -82,12 +88,11 @@ def _inherit(outer: Plan, inner: Plan) -> Plan:
     )
 
 
-def _launcher_in_launcher(
-    outer: Plan, launch: Launch, first: Plan, tasks: list[Rank], read_task: Callable[[Rank], Plan], here: str
-) -> Plan:
+def _launcher_in_launcher(outer: Plan, launch: Launch, tasks: list[Rank], plans: Sequence[Plan], here: str) -> Plan:
+    first = plans[0]
     plan = _inherit(outer, first)
     if outer.world_size and len(tasks) <= _MOST_TASKS_READ and (len(tasks) > 1 or first.group):
-        plan = _with_ranks_of_all_tasks(plan, tasks, [first, *map(read_task, tasks[1:])], launch.launcher)
+        plan = _with_ranks_of_all_tasks(plan, tasks, plans, launch.launcher)
     else:
         ranks = tuple(replace(rank, env=tasks[0].env | rank.env) for rank in first.ranks)
         plan = replace(plan, ranks=ranks, world_size=first.world_size)
@@ -104,6 +109,8 @@ def _launcher_in_launcher(
         binds_gpus=False,
         master=_master(first, len(tasks)),
         interfaces=first.interfaces,
+        server=first.server,
+        ray=first.ray,
         static_because=outer.static_because or first.static_because or _why_not_probed(outer, first, len(tasks)),
     )
 
@@ -149,7 +156,7 @@ def _why_not_probed(outer: Plan, inner: Plan, task_count: int) -> str | None:
         return None
     has_a_task_a_host = outer.remote and task_count == len(outer.hosts)
     agents_can_fork_the_ranks = not inner.launcher_argv and not inner.remote
-    all_tasks_join = inner.group is None or inner.group.most_hosts >= task_count
+    all_tasks_join = inner.group.most_hosts >= task_count if inner.group else not inner.server
     if has_a_task_a_host and agents_can_fork_the_ranks and all_tasks_join:
         return None
     return f"to check the ranks, put launchcheck inside: {outer.launcher} … launchcheck {inner.launcher} …"

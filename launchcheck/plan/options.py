@@ -66,7 +66,8 @@ class Parsed:
 class Options:
     """The table lists each option as `name|alias…` with one `=` for each value, or `?` for a value after `=` only.
 
-    `style` is argparse or getopt (abbreviations, `-n4`, joined short flags), or mpi (one dash or two, alike).
+    `style` is argparse or getopt (abbreviations, `-n4`, joined short flags), pflag (the same
+    without abbreviations), or mpi (one dash or two, alike).
     The options named in `assignments` take NAME VALUE, or NAME=VALUE as one word.
     Any option that begins as one of `families` does takes one value.
     """
@@ -90,7 +91,7 @@ class Options:
 
     def row(self, spelling: str) -> tuple[str, int] | None:
         key = self._key(spelling)
-        if key in self._rows or self._style == "mpi":
+        if key in self._rows or self._style in ("mpi", "pflag"):
             return self._rows.get(key)
         if key.startswith(self._families):
             return key[2:], 1
@@ -105,6 +106,18 @@ class Options:
                 parsed.end += 1
                 break
             self._take(argv, parsed)
+        return parsed
+
+    def pick(self, argv: Sequence[str], start: int) -> Parsed:
+        """The table's options, from among many others and wherever they stand."""
+        parsed = Parsed(end=start)
+        while parsed.end < len(argv):
+            spelling = argv[parsed.end].partition("=")[0]
+            is_abbreviation = len(spelling) > 3 and spelling.startswith("--") and self.row(spelling)
+            if is_abbreviation or self._key(spelling) in self._rows:
+                self._take(argv, parsed)
+            else:
+                parsed.end += 1
         return parsed
 
     def _take(self, argv: Sequence[str], parsed: Parsed) -> None:
@@ -144,7 +157,9 @@ class Options:
             row = self._rows.get("-" + letter)
             if row is None:
                 break
-            if row[1] or position == len(word):
+            # In pflag a switch takes a value only after =, so that -it is two switches.
+            takes_the_rest = row[1] > 0 or (row[1] < 0 and (self._style != "pflag" or word[position:].startswith("=")))
+            if takes_the_rest or position == len(word):
                 parsed.given += flags
                 return "-" + letter, "=" if word[position:] else "", word[position:], row
             flags.append(Given(row[0], "-" + letter, (), range(0)))

@@ -43,7 +43,7 @@ def runs_a_script(argv: Sequence[str], context: Context) -> bool:
     """On this host, by itself or behind wrappers. The script is not read."""
     while wrapper := unwrap(argv, context):
         argv, context = argv[wrapper.command_at :], wrapper.context
-    return _with_its_shell(argv, context) is not None
+    return not context.container and _with_its_shell(argv, context) is not None
 
 
 def _with_its_shell(argv: Sequence[str], context: Context) -> Sequence[str] | None:

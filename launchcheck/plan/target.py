@@ -79,7 +79,7 @@ def _python_program(kind: str, target: str, python: tuple[str, ...], launch: Lau
     if not context.files.exists(path):
         fix = _nearest(target, context)
         launch.mistakes.append(
-            Mistake("program-not-found", f"{target} does not exist", fix, certain=not context.left_out)
+            Mistake("program-not-found", f"{target} does not exist", fix, not context.left_out, path=path)
         )
     folder = path if context.files.isdir(path) else os.path.dirname(context.files.realpath(path))
     return Program(ProgramKind.SCRIPT, path, python, folder)

@@ -6,17 +6,20 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import NamedTuple
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
 
 from launchcheck.plan.context import Context
 from launchcheck.plan.options import Options, Parsed
+
+if TYPE_CHECKING:
+    from launchcheck.plan.containers.command import ContainerCommand
 
 
 class _Kind(Enum):
     KEPT = auto()  # the probe runs in it too
     DROPPED = auto()  # the probe runs without it, since it would write a log or cut the probe short
     ENVIRONMENT = auto()  # it activates a Python environment
-    CONTAINER = auto()
 
 
 class _Wrapper(NamedTuple):
@@ -29,21 +32,17 @@ _CONDA = _Wrapper(
     "--name|-n= --prefix|-p= --cwd= --no-capture-output|--live-stream|-s --verbose|-v --dev --attach|-a= --root-prefix|-r=",
     kind=_Kind.ENVIRONMENT,
 )
-_APPTAINER = _Wrapper(
-    """--nv --nvccli --rocm --bind|-B= --mount= --env= --env-file= --cleanenv|-e --contain|-c --containall|-C --home|-H=
-    --no-home --no-mount= --pwd|--cwd= --overlay|-o= --writable|-w --writable-tmpfs --fakeroot|-f --workdir|-W= --ipc|-i
-    --scratch|-S= --userns|-u --pid|-p --net|-n --network= --compat --no-eval --app= --sharens""",
-    1,
-    _Kind.CONTAINER,
-)
-_DOCKER = _Wrapper(
-    """--rm --interactive|-i --tty|-t --detach|-d --init --privileged --read-only --gpus= --volume|-v= --mount= --env|-e=
-    --env-file= --workdir|-w= --name= --network|--net= --ipc= --pid= --shm-size= --ulimit= --user|-u= --publish|-p=
-    --runtime= --device= --cap-add= --security-opt= --memory|-m= --cpus= --cpuset-cpus= --hostname|-h= --label|-l=
-    --add-host= --group-add= --tmpfs= --restart= --platform= --pull= --userns= --uts=""",
-    1,
-    _Kind.CONTAINER,
-)
+# Source: Nsight Systems' user guide, 2025.3. Every option of `profile` takes a value.
+_NSYS = """
+    --output|-o= --trace|-t= --sample|-s= --force-overwrite|-f= --capture-range|-c= --capture-range-end= --delay|-y=
+    --duration|-d= --stats= --show-output|-w= --stop-on-exit|-x= --backtrace|-b= --nvtx-capture|-p= --cpuctxsw= --export=
+    --kill= --wait= --cudabacktrace= --cuda-memory-usage= --cuda-graph-trace= --cuda-flush-interval= --cuda-event-trace=
+    --cuda-um-cpu-page-faults= --cuda-um-gpu-page-faults= --gpu-metrics-devices= --gpu-metrics-device=
+    --gpu-metrics-frequency= --gpu-metrics-set= --gpuctxsw= --nic-metrics= --mpi-impl= --osrt-threshold= --pytorch=
+    --python-backtrace= --python-sampling= --python-sampling-frequency= --trace-fork-before-exec= --sampling-period=
+    --samples-per-backtrace= --resolve-symbols= --session-new= --nvtx-domain-include= --nvtx-domain-exclude= --enable=
+    --stop-on-range-end=
+"""
 _WRAPPERS = {
     "env": _Wrapper("--ignore-environment|-i --unset|-u= --chdir|-C="),
     "numactl": _Wrapper(
@@ -71,15 +70,20 @@ _WRAPPERS = {
         "--no-sync --frozen --locked --active --offline --quiet|-q --project= --extra= --group= --all-extras --no-dev --python|-p= --env-file= --package= --no-project",
         kind=_Kind.ENVIRONMENT,
     ),
-    "apptainer exec": _APPTAINER,
-    "apptainer run": _APPTAINER,
-    "singularity exec": _APPTAINER,
-    "singularity run": _APPTAINER,
-    "docker run": _DOCKER,
-    "podman run": _DOCKER,
+    "nsys profile": _Wrapper(_NSYS, kind=_Kind.DROPPED),
+}
+# The commands that start a container, and the file in plan/containers/ that reads each.
+_CONTAINERS = {
+    ("apptainer", "exec"): "apptainer",
+    ("apptainer", "run"): "apptainer",
+    ("singularity", "exec"): "apptainer",
+    ("singularity", "run"): "apptainer",
+    ("docker", "run"): "docker",
+    ("podman", "run"): "docker",
 }
 # The names by which a shell finds a wrapper. exec is the shell's own, and launchcheck checks for itself.
-COMMAND_NAMES = frozenset(name.split()[0] for name in _WRAPPERS) - {"exec", "launchcheck"}
+_FIRST_WORDS = frozenset((*(name.split()[0] for name in _WRAPPERS), *(name for name, _ in _CONTAINERS)))
+COMMAND_NAMES = _FIRST_WORDS - {"exec", "launchcheck"}
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,22 @@ class Unwrapped:
     suits_the_hook: bool  # bash behind it is handed BASH_ENV, and no clock runs while its launches are checked
 
 
+def container_command(argv: Sequence[str], context: Context) -> "ContainerCommand | None":
+    start = 1
+    while start < len(argv) and argv[start] in ("-q", "--quiet", "-s", "--silent", "container"):
+        start += 1
+    reader = _CONTAINERS.get((os.path.basename(argv[0]), "".join(argv[start : start + 1])))
+    if reader is None:
+        return None
+    command: ContainerCommand | None = import_module(f"launchcheck.plan.containers.{reader}").read(argv, start, context)
+    return command
+
+
 def unwrap(argv: Sequence[str], context: Context) -> Unwrapped | None:
+    """A container counts as a wrapper here, for those who only want to know what it runs."""
+    if (command := container_command(argv, context)) and command.command_at < len(argv):
+        context = replace(context, container=command.container.name, opaque=True)
+        return Unwrapped(command.command_at, context, (), command.not_understood, False, False)
     first = os.path.basename(argv[0])
     name = first if first in _WRAPPERS else " ".join([first, *argv[1:2]])
     if name not in _WRAPPERS:
@@ -111,14 +130,12 @@ def unwrap(argv: Sequence[str], context: Context) -> Unwrapped | None:
     if name == "uv run" and not options.last("no-sync"):
         words = (*words[:2], "--no-sync", *words[2:])
         context = replace(context, left_out="uv run would first install the project's packages")
-    if wrapper.kind == _Kind.CONTAINER:
-        context = replace(context, container=first, opaque=True)
     suits_the_hook = _suits_the_hook(name, options, argv[:at])
     return Unwrapped(at, context, words, tuple(options.unknown), name == "uv run", suits_the_hook)
 
 
 def _suits_the_hook(name: str, options: Parsed, words: Sequence[str]) -> bool:
-    if _WRAPPERS[name].kind in (_Kind.ENVIRONMENT, _Kind.CONTAINER) or name in ("timeout", "launchcheck"):
+    if _WRAPPERS[name].kind == _Kind.ENVIRONMENT or name in ("timeout", "launchcheck", "nsys profile"):
         return False
     return not options.last("ignore-environment") and "BASH_ENV" not in " ".join(words)
 

@@ -1,6 +1,6 @@
 """Times the all-reduce over a sweep of sizes. The sweep is bounded by time, not by count.
 
-`group` is torch's, Horovod's or MPI's. It has `size`, `journal`, `largest_message_bytes`, `gather(number)`,
+`group` is torch's, Horovod's, MPI's or JAX's. It has `size`, `journal`, `largest_message_bytes`, `gather(number)`,
 `zeros(size_bytes)`, `reduce_in_place(buffer)` and `time_s(work)`.
 """
 

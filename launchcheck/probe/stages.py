@@ -40,6 +40,7 @@ class Probe:
         self._group: Any = None
         self._horovod: Any = None
         self._mpi: Any = None
+        self._jax: Any = None  # once its processes have joined
 
     def run(self) -> bool:
         for stage in self._config["stages"]:
@@ -203,7 +204,22 @@ class Probe:
         if self._config["timed_stack"] == "mpi":
             self._time(with_mpi.Group(self._mpi, self._journal))
 
+    def stage_jax(self) -> None:
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or it takes three quarters of each GPU
+        if self._config["device"] == "cpu":
+            os.environ["JAX_PLATFORMS"] = "cpu"
+        os.environ.update(self._config["variables"])
+        jax = self._import_if_there("jax")
+        from . import with_jax
+
+        if self._config["jax"] and self._config["store"]:
+            with_jax.join(self._config, self._rank)
+            self._jax = jax
+        self._time(with_jax.verify(self._journal, self._rank))
+
     def stage_teardown(self) -> None:
+        if self._jax is not None:
+            self._jax.distributed.shutdown()
         if self._group is not None:
             self._group.close()
         if self._horovod is not None:

@@ -18,6 +18,7 @@ from launchcheck.program.harmless import Effect, effect_of, effect_of_method, is
 from launchcheck.program.parallel import SPAWN, Parallel
 from launchcheck.program.paths import Paths
 from launchcheck.program.peers import Peers
+from launchcheck.program.stacks import Stacks
 from launchcheck.program.values import (
     ByRank,
     Class,
@@ -57,6 +58,7 @@ class Observer:
         self.command_line = CommandLine(walk, self._record, program, self.env.local_rank)
         self.devices = Devices(walk, self._record, self.env.local_rank)
         self.parallel = Parallel(walk, self._record, self.env)
+        self.stacks = Stacks(walk)
         self._peers = Peers(walk, plan, self.env)
         # The functions whose whole effect is modelled.
         self._models: dict[str, Callable[[Call], Any]] = {
@@ -154,6 +156,7 @@ class Observer:
             self.env.lose()
         self.devices.see(call)
         self.parallel.see(call)
+        self.stacks.see(call)
         self._peers.see(call, in_spawned_worker=self.parallel.workers is not None)
         self.command_line.see(call)
         if SPAWN.fullmatch(call.name) and isinstance(call.first("fn"), Function):

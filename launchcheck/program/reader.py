@@ -32,7 +32,7 @@ def read_program(
     plan: Plan, env: Mapping[str, str], cwd: str, deadline: float = float("inf"), files: Files = HOST_FILES
 ) -> Program | None:
     program = plan.program
-    if program is None or program.kind in (ProgramKind.OTHER, ProgramKind.UNSEEN):
+    if program is None or program.kind in (ProgramKind.OTHER, ProgramKind.UNSEEN, ProgramKind.PACKAGED):
         return program
     try:
         return _read(plan, program, env, program.cwd or cwd, Sources(deadline, files))

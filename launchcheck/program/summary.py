@@ -9,13 +9,18 @@ from dataclasses import replace
 from launchcheck.model.plan import UNKNOWN, VISIBLE
 from launchcheck.model.program import (
     GPU_FRAMEWORKS,
+    JAX_USERS,
+    TORCH_USERS,
+    JaxStart,
     Program,
+    RayUse,
     TorchGroup,
     Use,
     UseKind,
 )
 from launchcheck.program.devices import index_named_by
 from launchcheck.program.environment import FOR_THE_PROBE
+from launchcheck.program.harmless import is_known_package
 from launchcheck.program.observer import Observer
 from launchcheck.program.sources import Sources
 from launchcheck.program.walk import Walk
@@ -23,6 +28,8 @@ from launchcheck.program.walk import Walk
 _MOST_USES = 200
 _ON_A_GPU = re.compile("cuda|gpu|nccl|device|accelerator", re.IGNORECASE)
 _EXPLICIT_FRAMEWORKS = ("torch", "torchvision", "torchaudio", "horovod")  # they use no GPU and make no group unasked
+_JAX_SETTING = re.compile("JAX_|XLA_|jax_(platform|cuda|cpu)|CUDA_VISIBLE")
+_MAY_USE_TORCH = (*TORCH_USERS, "transformers", "diffusers", "sentence_transformers", "sglang", "keras", "ray", "triton", "kornia", "monai", "open_clip", "ignite", "dgl", "fairscale", "xformers", "bitsandbytes", "transformer_engine")  # fmt: skip
 _AUTOMATIC_FRAMEWORKS = tuple(GPU_FRAMEWORKS - {*_EXPLICIT_FRAMEWORKS, "horovod.torch"})
 
 
@@ -40,8 +47,15 @@ def summarize(program: Program, walk: Walk, observer: Observer, sources: Sources
         changes_import_path=observer.changes_import_path,
         group=_group(program, observer, sources, gap),
         workers=observer.parallel.workers,
+        jax=_jax(program, observer, sources, gap),
         variables=_variables(observer, sources, gap),
         arguments_unread=observer.command_line.unread if program.arguments else None,
+    )
+    is_empty = not walk.main.tree.body  # it is there to try a launch with whatever is installed
+    program = replace(
+        program,
+        ray=_ray(program, observer, sources),
+        does_without_torch=not is_empty and _does_without_torch(program, sources),
     )
     only_imports = all(isinstance(node, ast.Import | ast.ImportFrom) for node in walk.main.tree.body)
     if only_imports and len(sources.files) == 1:
@@ -57,6 +71,34 @@ def _as_a_stand_in(program: Program) -> Program:
         group=TorchGroup("default", os.path.basename(program.name)) if makes_a_group else None,
         needs_a_gpu_a_rank=makes_a_group or program.imports_any(("horovod.torch",)),
     )
+
+
+def _does_without_torch(program: Program, sources: Sources) -> bool:
+    """A JAX program may import torch for its data loader alone."""
+    if program.imports_any(JAX_USERS):
+        return program.group is None and not program.imports_any(("torch.distributed", "torch.nn", "horovod.torch"))
+    if program.imports_any(_MAY_USE_TORCH) or "torch" in sources.words:
+        return False
+    is_another_frameworks = program.imports_any(("tensorflow", "mxnet", "paddle", "cupy"))
+    packages = {each.module.partition(".")[0] for each in program.imports}
+    return is_another_frameworks or all(is_known_package(name) and "torch" not in name for name in packages)
+
+
+def _ray(program: Program, observer: Observer, sources: Sources) -> RayUse | None:
+    use = observer.stacks.ray
+    names_a_gpu = any(map(_ON_A_GPU.search, [*sources.words, *program.arguments]))
+    has_only_ray = not program.imports_any(tuple(GPU_FRAMEWORKS))
+    return replace(use, uses_gpus=False) if use and has_only_ray and not names_a_gpu else use
+
+
+def _jax(program: Program, observer: Observer, sources: Sources, gap: str | None) -> JaxStart | None:
+    start = observer.stacks.jax
+    if (
+        start is None and gap and {"distributed", "initialize"} <= sources.words
+    ):  # on a line that the walk did not come to
+        return JaxStart(os.path.basename(program.name), certain=False)
+    changes_settings = any(_JAX_SETTING.match(word) for word in sources.words)
+    return replace(start, certain=False) if start and changes_settings else start
 
 
 def _group(program: Program, observer: Observer, sources: Sources, gap: str | None) -> TorchGroup | None:

@@ -68,7 +68,7 @@ def render_findings(findings: Sequence[Finding], colour: bool) -> str:
 
 
 def summary(report: Report, words: str | None = None) -> str:
-    place = f", {_on_cpu(report)}" if report.device == Device.CPU and report.evidence.plan.launcher else ""
+    place = f", {_on_cpu(report)}" if _is_on_cpu(report) else ""
     left_out = _left_out(report)
     rest = f", but for {listed(left_out)}" if left_out else ""
     return f"{words or _VERDICTS[report.verdict]}{rest} ({report.evidence.seconds:.1f} s{place})"
@@ -83,16 +83,28 @@ def _left_out(report: Report) -> list[str]:
     parts = {
         "the program's arguments": plan.program and plan.program.arguments_unread,
         "its workers": "workers" in skipped,
-        "the container": plan.container,
+        "the container": plan.container and not plan.is_inside_a_container,
+        "the image's entry point": plan.container_run and plan.container_run.entry_point,
+        "its Ray cluster": "cluster" in skipped,
+        "its runtime environment": plan.ray and plan.ray.left_out,
+        "the model": "model" in skipped,
         "the script's other launches": plan.other_launches,
     }
     return [name for name, is_left_out in parts.items() if is_left_out]
+
+
+def _is_on_cpu(report: Report) -> bool:
+    """Of a Ray cluster that was not looked at, nothing is known."""
+    plan = report.evidence.plan
+    return report.device == Device.CPU and bool(plan.launcher) and bool(plan.ranks or not plan.ray)
 
 
 def _on_cpu(report: Report) -> str:
     trial = report.evidence.job_trial
     if trial is None or Stage.ALLREDUCE in trial.stages or report.evidence.plan.controller == "gloo":
         return "on CPU with Gloo"
+    if Stage.JAX in trial.stages:
+        return "on CPU with JAX"
     return "on CPU" + (" with MPI" if trial.collective_stages else "")
 
 
@@ -101,9 +113,11 @@ def heading(report: Report) -> Iterator[str]:
     yield plan.launcher or "unknown launcher"
     if plan.ranks:
         yield f"{count(len(plan.ranks), 'rank')} on {count(len(plan.hosts), 'host')}"
+    if plan.container_run and plan.container_run.is_entered:
+        yield f"in a container ({plan.container_run.name})"
     if torch:
         yield f"torch {torch.version}"
-    if report.device == Device.CPU and plan.launcher:
+    if _is_on_cpu(report):
         yield _on_cpu(report)
     elif torch:
         yield from (f"{name} {version}" for name, version in (("CUDA", torch.cuda), ("NCCL", torch.nccl)) if version)

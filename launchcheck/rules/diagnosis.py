@@ -56,6 +56,7 @@ class Diagnosis:
     hosts: tuple[str, ...] = ()
     stage: Stage | None = None  # where the probe was, if it was seen there
     workaround: tuple[tuple[str, str], ...] = ()  # the variables with which the trial passes
+    path: str | None = None  # the file that is missing
     differs_in: tuple[str, ...] = ()  # for hosts-differ: torch, NCCL, the MTU
 
     @property

@@ -11,6 +11,8 @@ from launchcheck.model.enums import CheckStatus, Severity
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.report import Check, Report
 from launchcheck.model.stages import CHECK_ORDER
+from launchcheck.rules.command.ray_cluster import doubt_about_the_cluster
+from launchcheck.rules.container.options import with_mount_fix
 from launchcheck.rules.diagnosis import INFERRED, Diagnosis
 from launchcheck.rules.memory.process_limit import allowing_for_the_process_limit
 from launchcheck.rules.merge import across_hosts, without_duplicates
@@ -34,7 +36,8 @@ _MAY_BE_TEMPORARY = (
 def judge(evidence: Evidence) -> Report:
     case, request = Case(evidence), evidence.request
     found = _diagnose(case)
-    checks = [_with_status(check, found, case) for rule in CHECK_RULES for check in rule(case)]
+    by_name = {check.name: check for rule in CHECK_RULES for check in rule(case)}
+    checks = [_with_status(check, found, case) for check in by_name.values()]
     knows_every_host = len(case.hosts) + len(evidence.absences) >= len(case.plan.hosts)
     if knows_every_host:
         found = [each if each.code in request.ignore else with_relaunch_fix(each, case.plan) for each in found]
@@ -56,10 +59,13 @@ def stopping_codes(evidence: Evidence) -> set[str]:
 
 
 def _diagnose(case: Case) -> list[Diagnosis]:
-    found = [each for rule in FINDING_RULES for each in rule(case)]
+    found = [with_mount_fix(each, case) for rule in FINDING_RULES for each in rule(case)]
     found = list(allowing_for_the_process_limit(case, found))
     if doubt := _doubt_about_the_plan(case):
         found = [_doubted(each, doubt) for each in found]
+    if (container := case.plan.container_run) and container.entry_point:
+        doubt = f"{container.entry_point} was not run, and may change what the container does"
+        found = [each if each.code == "container-failed" else _doubted(each, doubt) for each in found]
     if left_out := case.plan.left_out:
         found = [_doubted(each, left_out) if each.code in _MAY_BE_TEMPORARY else each for each in found]
     merged = without_duplicates(across_hosts(found))
@@ -78,6 +84,8 @@ def _doubt_about_the_plan(case: Case) -> str | None:
         return "a part of the command was not understood"
     if plan.program and plan.program.asks_for_help:
         return "the program may only print its help or its version"
+    if doubt := doubt_about_the_cluster(case):
+        return doubt
     launches = plan.script.launches if plan.script else ()
     if launches and launches[0].conditional:
         return "the script may not reach that launch"

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable
 
 from launchcheck.analysis.case import Case
 from launchcheck.model.report import Check
-from launchcheck.rules.command import coverage, mistakes, ports
+from launchcheck.rules.command import any_command, coverage, mistakes, ports, ray_cluster
+from launchcheck.rules.container import options, start
 from launchcheck.rules.devices import health, mapping, shared_gpu
 from launchcheck.rules.diagnosis import Diagnosis
-from launchcheck.rules.memory import capacity, gpu_memory, host_memory
+from launchcheck.rules.memory import capacity, gpu_memory, host_memory, server
 from launchcheck.rules.network import bandwidth, forwarding, history, hosts, interfaces, isolation, links, transports
 from launchcheck.rules.program import (
     arguments,
@@ -27,6 +28,7 @@ from launchcheck.rules.software import (
     cpu_instructions,
     cpu_only_torch,
     horovod_and_mpi,
+    jax,
     known_bad,
     runtimes,
 )
@@ -34,7 +36,11 @@ from launchcheck.rules.software import (
 # What is wrong. Findings are sorted by severity, then by their code's priority in the catalog, and then as here.
 FINDING_RULES: tuple[Callable[[Case], Iterable[Diagnosis]], ...] = (
     mistakes.findings,
+    start.findings,
     coverage.findings,
+    options.findings,
+    ray_cluster.findings,
+    any_command.findings,
     ports.findings,
     hosts.findings,
     missing_on_hosts.findings,
@@ -56,10 +62,12 @@ FINDING_RULES: tuple[Callable[[Case], Iterable[Diagnosis]], ...] = (
     known_bad.findings,
     builds.findings,
     host_memory.findings,
+    server.findings,
     gpu_memory.findings,
     causes.findings,  # runs the rules whose findings depend on how the trial ended: crashes, hangs, dead links, …
     forwarding.findings,
     horovod_and_mpi.findings,
+    jax.findings,
     transports.findings,
     bandwidth.findings,
     history.findings,
@@ -67,8 +75,10 @@ FINDING_RULES: tuple[Callable[[Case], Iterable[Diagnosis]], ...] = (
 )
 
 # What was checked: the lines of a report, as they stand before the findings are counted against them.
+# Of two with the same name, the later one counts.
 CHECK_RULES: tuple[Callable[[Case], Iterable[Check]], ...] = (
     coverage.checks,
+    start.checks,
     hosts.checks,
     links.checks,
     imports.checks,
@@ -84,4 +94,8 @@ CHECK_RULES: tuple[Callable[[Case], Iterable[Check]], ...] = (
     bandwidth.checks,
     isolation.checks,
     outcome.checks,
+    jax.checks,
+    server.checks,
+    ray_cluster.checks,
+    any_command.checks,
 )

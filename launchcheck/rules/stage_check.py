@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from launchcheck.analysis.case import Case
 from launchcheck.analysis.culprits import is_jobs_fault
+from launchcheck.analysis.group import NO_TORCH, does_without_torch
 from launchcheck.model.enums import CheckStatus
 from launchcheck.model.report import Check
 from launchcheck.model.stages import Stage
@@ -18,6 +19,8 @@ def stage_check(case: Case, stage: Stage, detail: Callable[[Trial], str], unwant
         return _without_a_trial(case, name)
     if stage not in trial.stages:
         no_python = not (case.plan.program and case.plan.program.interpreter)
+        if stage.info.package == "torch" and does_without_torch(case.plan):
+            unwanted = NO_TORCH
         return Check(name, CheckStatus.SKIPPED, "the program is not Python" if no_python else unwanted)
     if trial.passed(stage):
         return Check(name, CheckStatus.PASS, detail(trial))

@@ -112,5 +112,7 @@ def _can_start(evidence: Evidence) -> bool:
         return False
     if plan.program is None or not plan.ranks:
         return False
+    if plan.container and (not plan.is_inside_a_container or (evidence.visit and evidence.visit.failures)):
+        return False
     missing = any(mistake.code == "program-not-found" for mistake in plan.mistakes)
-    return not (missing or plan.not_understood or plan.static_because or plan.container)
+    return not (missing or plan.not_understood or plan.static_because)

@@ -5,14 +5,14 @@ import sys
 from dataclasses import replace
 
 from launchcheck.analysis.case import Case
-from launchcheck.analysis.group import in_place_of_torch_group, own_stack, why_no_torch_group
+from launchcheck.analysis.group import does_without_torch, in_place_of_torch_group, own_stack, why_no_torch_group
 from launchcheck.analysis.interfaces import probe_variables, working
 from launchcheck.analysis.visibility import visible_gpus
 from launchcheck.analysis.workers import probes_workers
 from launchcheck.model.enums import Device, Level, Purpose
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.plan import UNKNOWN, Plan, Rank
-from launchcheck.model.program import Import, Program, ProgramKind
+from launchcheck.model.program import JAX_USERS, Import, Program, ProgramKind
 from launchcheck.model.stages import Stage
 from launchcheck.model.trial import ProbeConfig, TrialSpec
 
@@ -35,7 +35,7 @@ def should_ask_the_driver(case: Case) -> bool:
 
 
 def _config(case: Case, program: Program, stages: tuple[Stage, ...], ranks: tuple[Rank, ...]) -> ProbeConfig:
-    required = [package for package in ("torch", "horovod", "mpi4py") if case.plan.uses(package)]
+    required = [package for package in ("torch", "horovod", "mpi4py", "jax") if case.plan.uses(package)]
     return ProbeConfig(
         stages=stages,
         ranks=ranks,
@@ -76,7 +76,8 @@ def _interpreter(plan: Plan, program: Program) -> tuple[str, ...]:
 
 def inspection(case: Case, program: Program) -> TrialSpec:
     """A quick look at the job's interpreter that imports nothing of the job's."""
-    live_gpus = case.device == Device.CUDA and not case.request.inventory
+    # A container may have been given libcuda without NVML.
+    live_gpus = (case.device == Device.CUDA and not case.request.inventory) or case.plan.is_inside_a_container
     stages = (Stage.START, Stage.PACKAGES, Stage.DRIVER) if live_gpus else (Stage.START, Stage.PACKAGES)
     config = _config(case, program, stages, _one_process_a_host(case))
     unread = (
@@ -93,9 +94,10 @@ def inspection(case: Case, program: Program) -> TrialSpec:
 
 
 def import_trial(case: Case, program: Program) -> TrialSpec:
+    stages = (Stage.START, *(() if does_without_torch(case.plan) else (Stage.IMPORT,)), Stage.EXTENSIONS)
     return TrialSpec(
         Purpose.INSPECT,
-        _config(case, program, (Stage.START, Stage.IMPORT, Stage.EXTENSIONS), _one_process_a_host(case)),
+        _config(case, program, stages, _one_process_a_host(case)),
         _interpreter(case.plan, program),
         wrappers=case.plan.wrappers,
     )
@@ -107,12 +109,12 @@ def rehearsal(case: Case, program: Program) -> TrialSpec:
 
 
 def _extensions(case: Case, program: Program) -> tuple[Import, ...]:
-    """The job's sure imports that hold CUDA code, link torch or were compiled on site. Horovod has a stage of its own."""
+    """The job's sure imports that hold CUDA code, link torch or were compiled on site. Horovod and JAX have stages of their own."""
     names = {
         package.name
         for package in case.packages
         if any(package.built_on_site or each.gpu_code or each.cuda or each.links_torch for each in package.libraries)
-    } - {"horovod"}
+    } - {"horovod", *JAX_USERS}
     return tuple(
         each
         for each in program.imports
@@ -138,11 +140,18 @@ def job_trial(evidence: Evidence) -> TrialSpec:
         },
         backend="gloo" if case.torch_backend == "gloo" else "",
         task_variables=plan.task_variables,
+        jax=program.jax if _jax_processes_are_all_here(case, program) else None,
         timed_stack=in_place_of_torch_group(plan),
     )
     spec = TrialSpec(purpose, config, _interpreter(plan, program), plan.launcher_argv, plan.wrappers)
     is_the_whole_job = len(case.hosts) >= len(plan.hosts) and (evidence.copies > 1 or not plan.task_of)
     return _with_network(case, spec) if is_the_whole_job else spec
+
+
+def _jax_processes_are_all_here(case: Case, program: Program) -> bool:
+    """Otherwise other commands start the rest, and the probe tries this one's devices alone."""
+    is_alone = len(case.plan.ranks) == 1 and case.plan.traits.is_plain_python and not case.plan.task_of
+    return case.is_a_jax_job and program.jax is not None and not is_alone
 
 
 def _job_stages(case: Case, gpus_are_shared: bool) -> tuple[Stage, ...]:
@@ -152,6 +161,8 @@ def _job_stages(case: Case, gpus_are_shared: bool) -> tuple[Stage, ...]:
     def is_wanted(stage: Stage) -> bool:
         if stage.info.needs_gpu and case.probe_device != Device.CUDA:
             return False
+        if stage.info.package == "torch" and does_without_torch(case.plan):
+            return stage.info.without_torch_too
         if stage.info.needs_torch_group:
             return has_torch_group
         if stage == Stage.HOROVOD and gpus_are_shared:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from launchcheck.agent.host.nvml_reading import NvmlReading, nvml_share_s
+from launchcheck.model.enums import Level
 from launchcheck.model.settings import Settings
 
 if TYPE_CHECKING:
@@ -33,35 +34,20 @@ def check_launch(
         from launchcheck.workflows.steps.redaction import report_without_secrets
         from launchcheck.workflows.steps.static import static_evidence
 
-        evidence = static_evidence(argv, env, cwd, settings, nvml, started + settings.timeout_s())
+        evidence, planner = static_evidence(argv, env, cwd, settings, nvml, started + settings.timeout_s())
     evidence = reconsider(evidence) if reconsider else evidence
-    if needs_agents(evidence, is_a_task=own_task(env) is not None):
+    deadline = started + settings.timeout_s(len(evidence.plan.hosts))
+    is_live = settings.level != Level.PLAN and not settings.inventory
+    runs_elsewhere = (
+        is_live and (evidence.plan.container_run or evidence.plan.ray) and not evidence.request.passed_before
+    )
+    if runs_elsewhere or needs_agents(evidence, is_a_task=own_task(env) is not None):
         from launchcheck.workflows.steps.history import with_history
+        from launchcheck.workflows.steps.live import check_live
 
-        deadline = started + settings.timeout_s(len(evidence.plan.hosts))
-        report = _try_and_judge(evidence, settings, env, deadline, show)
+        report = check_live(evidence, planner, settings, deadline, show)
         report = with_history(report, env) if settings.history else report
     else:
         report = judge(evidence)
     report = report_without_secrets(report, env)
     return replace(report, evidence=replace(report.evidence, seconds=time.monotonic() - started))
-
-
-def _try_and_judge(
-    evidence: "Evidence", settings: Settings, env: Mapping[str, str], deadline: float, show: "ShowActivity"
-) -> "Report":
-    from launchcheck.agent.process.supervised import current_limits
-    from launchcheck.engines.engine import Job
-    from launchcheck.engines.in_job.peers import find_peers
-    from launchcheck.model.trial import RankEnvironment
-    from launchcheck.rules.judge import judge
-    from launchcheck.workflows.steps.trials import gather_from_outside
-
-    environment = RankEnvironment(dict(env), evidence.cwd, current_limits())
-    job = Job(evidence.plan, evidence.nodes[0].host, environment, deadline, show)
-    peers = find_peers(evidence.plan, env) if evidence.request.level.starts_ranks else None
-    if peers is None:
-        return judge(gather_from_outside(evidence, settings, job))
-    from launchcheck.workflows.steps.copies import check_with_copies
-
-    return check_with_copies(evidence, peers, settings, job)

@@ -27,6 +27,10 @@ ENVIRONMENT = RankEnvironment({}, "/", {})
 STEP = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_STEP_NODELIST": "node[3-4]"}
 
 
+def a_job():
+    return Job(OWN.plan, "node1", ENVIRONMENT, soon(), lambda _: None)
+
+
 def soon(seconds=60):
     return time.monotonic() + seconds
 
@@ -63,7 +67,7 @@ def join(peers, tmp_path):
     def follower(index):
         own = replace(peers, index=index, leads=False)
         leader = lead_or_call(own, {"HOME": str(tmp_path)}, soon())
-        with contextlib.closing(CopyAgent(OWN, ENVIRONMENT)) as agent:
+        with contextlib.closing(CopyAgent(OWN, a_job())) as agent:
             return follow(leader, Hello(index, OWN), agent, soon())
 
     with ThreadPoolExecutor() as threads:
@@ -76,7 +80,7 @@ def lead(peers, seconds=60):
 
 def engine_over(followers):
     copies = [Copy("node1", [0], None), *(Copy("node1", [each.hello.index], each.channel) for each in followers)]
-    return InJob(Job(OWN.plan, "node1", ENVIRONMENT, soon(), lambda _: None), copies, CopyAgent(OWN, ENVIRONMENT))
+    return InJob(a_job(), copies, CopyAgent(OWN, a_job()))
 
 
 def conclude(followers, verdict):
@@ -161,11 +165,11 @@ SHARE = messages.PrepareShare(Purpose.JOB, (Stage.START,), Device.CPU, False, 2,
     ids=lambda message: type(message).__name__,
 )
 def test_a_copy_runs_nothing_that_another_sends(message):
-    assert isinstance(CopyAgent(OWN, ENVIRONMENT).handle(message), Failed)
+    assert isinstance(CopyAgent(OWN, a_job()).handle(message), Failed)
 
 
 def test_a_copy_reads_no_file_for_another():
-    assert CopyAgent(OWN, ENVIRONMENT).handle(messages.LookUp({__file__: True}, "")).paths == {}
+    assert CopyAgent(OWN, a_job()).handle(messages.LookUp({__file__: True}, "")).paths == {}
 
 
 def test_the_leader_gives_up_when_nobody_more_comes(peers, join):

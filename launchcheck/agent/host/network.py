@@ -11,6 +11,7 @@ from typing import List, Optional, Tuple
 
 from launchcheck.agent.host.files import read_text
 from launchcheck.model.node import BusyPort
+from launchcheck.model.plan import Port
 
 
 def own_names() -> Tuple[str, ...]:
@@ -23,20 +24,23 @@ def own_names() -> Tuple[str, ...]:
     return tuple(sorted(name.lower() for name in names))
 
 
-def busy_port(number: int) -> Optional[BusyPort]:
-    if not _taken(number):
+def busy_port(port: Port) -> Optional[BusyPort]:
+    number = port.number
+    if not _taken(number, port):
         return None
-    free = next((other for other in range(number + 1, min(number + 100, 65536)) if not _taken(other)), None)
+    free = next((other for other in range(number + 1, min(number + 100, 65536)) if not _taken(other, port)), None)
     return BusyPort(number, _holder(number), free)
 
 
-def _taken(number: int) -> bool:
-    """Binds as torch's store does but never listens, so a job or another check that binds meanwhile still can."""
-    for family, anywhere in ((socket.AF_INET6, "::"), (socket.AF_INET, "0.0.0.0")):
+def _taken(number: int, like: Port) -> bool:
+    """Binds as the job does but never listens, so a job or another check that binds meanwhile still can."""
+    families = ((socket.AF_INET6, "::"), (socket.AF_INET, "0.0.0.0"))
+    for family, anywhere in families[1:] if like.address else families:
         try:
             with socket.socket(family) as attempt:
                 attempt.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                attempt.bind((anywhere, number))
+                attempt.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, like.is_shared)
+                attempt.bind((like.address or anywhere, number))
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
                 return True

@@ -17,6 +17,7 @@ from typing import Dict, List, NoReturn, Optional
 from launchcheck.agent.channel import Channel
 from launchcheck.agent.process.leftovers import SHM, Leftovers, descendants, external_ranks
 from launchcheck.agent.process.protocol import Command, News
+from launchcheck.agent.process.undo import run_undo
 from launchcheck.model.errors import ProcessError
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -92,9 +93,8 @@ def _is_traced() -> bool:
     return False
 
 
-def _clean_up(scratch: str, leftovers: Leftovers) -> None:
+def _kill_descendants(leftovers: Leftovers) -> None:
     """Orphans come to us, so nothing escapes by `setsid`. A process stuck in a driver is given up after 10 s."""
-    leftovers.claim(external_ranks())
     give_up = time.monotonic() + 10
     while time.monotonic() < give_up:
         alive = descendants()
@@ -106,6 +106,14 @@ def _clean_up(scratch: str, leftovers: Leftovers) -> None:
         _signal_all(alive, signal.SIGKILL)
         time.sleep(0.005)
         _reap()
+
+
+def _clean_up(scratch: str, leftovers: Leftovers) -> None:
+    leftovers.claim(external_ranks())
+    _kill_descendants(leftovers)
+    with contextlib.suppress(OSError):
+        if run_undo(scratch):
+            _kill_descendants(leftovers)
     give_up = time.monotonic() + 1
     for path in (*leftovers.paths, scratch):
         _remove(path)

@@ -11,7 +11,7 @@ from launchcheck.engines.direct.boot import pipe_to
 from launchcheck.engines.engine import Engine, Job, Messages
 from launchcheck.engines.inheritance import add_hosts
 from launchcheck.engines.relay import Relay
-from launchcheck.engines.sites.site import Site
+from launchcheck.engines.sites.site import Here, Site
 from launchcheck.engines.sites.srun import Srun
 from launchcheck.engines.sites.ssh import Ssh
 from launchcheck.logs.classify import is_unreachable
@@ -19,11 +19,12 @@ from launchcheck.model.activity import Activity
 from launchcheck.model.enums import EngineName
 from launchcheck.model.errors import ProcessError
 from launchcheck.model.evidence import Evidence
-from launchcheck.model.messages import ClosePipe, Greet, Greeting, HostsUp, Lost, Ping
+from launchcheck.model.messages import ClosePipe, Greet, Greeting, HostsUp, Lost, OpenPipe, Ping
 from launchcheck.model.network import MissingHost
 from launchcheck.model.plan import RemoteLaunch, SiteKind
 from launchcheck.model.words import count
 
+_HERE = Here()
 _SSH_FAILED = 255
 _LONGEST_CONNECT_S, _RECONNECT_S, _PING_S, _CLOSE_S = 15.0, 3.0, 8.0, 15.0
 _WITNESSES, _MOST_PINGS = 3, 64
@@ -35,7 +36,7 @@ class Direct(Engine):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._relay: Relay | None = None
-        self._connected: list[str] = []  # the other hosts
+        self._connected: list[str] = []  # the hosts that have a pipe
 
     def _started_relay(self) -> Relay:
         self._relay = self._relay or Relay(own_python("launchcheck.engines.direct.relay"), os.environ)
@@ -51,9 +52,10 @@ class Direct(Engine):
     def close(self, in_order: bool = True) -> None:
         if self._relay is None:
             return
-        with contextlib.closing(self._relay), contextlib.suppress(ProcessError):
+        relay, self._relay = self._relay, None
+        with contextlib.closing(relay), contextlib.suppress(ProcessError):
             if in_order:
-                self._relay.deliver(dict.fromkeys(self._connected, ClosePipe()), _CLOSE_S)
+                relay.deliver(dict.fromkeys(self._connected, ClosePipe()), _CLOSE_S)
 
     def reach_other_hosts(self, evidence: Evidence) -> Evidence:
         remote, hosts, left_s = evidence.plan.remote, evidence.plan.other_hosts, self.job.left_s()
@@ -63,7 +65,7 @@ class Direct(Engine):
         connect_s = min(_LONGEST_CONNECT_S, left_s / 4)
         replies = self._connect(remote, hosts, connect_s, min(left_s * 0.6, connect_s * (2 + len(hosts) / 32)))
         greetings = {host: reply for host, reply in replies.items() if isinstance(reply, Greeting)}
-        self._connected = list(greetings)
+        self._connected += greetings
         evidence = replace(evidence, absences=tuple(self._missing(remote, _lost_of(replies))))
         return add_hosts(self, evidence, greetings, in_step=remote.kind == SiteKind.SRUN)
 
@@ -72,13 +74,16 @@ class Direct(Engine):
     ) -> dict[str, object]:
         program = self.job.plan.program
         pythons = program.interpreter[:1] if program else ()
-        requests = {host: pipe_to(self._site(remote, host, connect_s), pythons, self.job.environment) for host in hosts}
+        requests = {host: self._pipe(remote, host, connect_s, pythons) for host in hosts}
         return self.deliver(requests, timeout_s)
 
-    def _site(self, remote: RemoteLaunch, host: str, connect_s: float) -> Site:
+    def _pipe(self, remote: RemoteLaunch, host: str, connect_s: float, pythons: Sequence[str]) -> OpenPipe:
+        return pipe_to(self._site(remote, host, connect_s), pythons, self.job.environment)
+
+    def _site(self, remote: RemoteLaunch, host: str, connect_s: float, via: Site = _HERE) -> Site:
         if remote.kind == SiteKind.SRUN:
-            return Srun(remote.argv, self._slurm_names.get(host, host))
-        return Ssh(remote.argv, host, connect_s)
+            return Srun(remote.argv, self._slurm_names.get(host, host), via)
+        return Ssh(remote.argv, host, connect_s, via)
 
     @cached_property
     def _slurm_names(self) -> dict[str, str]:

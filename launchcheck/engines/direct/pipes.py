@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from launchcheck.agent.bundle import pack_sources
 from launchcheck.agent.channel import HEARTBEAT_S, LONGEST_SILENCE_S, Channel, ChannelClosed, receive_from_each
 from launchcheck.agent.process.supervised import read_tail
+from launchcheck.agent.process.undo import register_undo
 from launchcheck.engines.direct.boot import READY
 from launchcheck.model.errors import ProcessError
 from launchcheck.model.messages import ClosePipe, Done, Lost, OpenPipe, Packed, holds, pack, unpack
@@ -24,6 +25,7 @@ class _Pipe:
         self.channel, far_end = Channel.pair()
         self.lost: Packed | None = None  # the reply to every message, once the agent has been given up
         self._errors_path = os.path.abspath(f"errors-{os.urandom(8).hex()}")  # in the relay's scratch folder
+        self._undo_path = register_undo(request.undo, request.env, request.cwd) if request.undo else None
         with far_end, open(self._errors_path, "wb") as errors:
             self._process = subprocess.Popen(
                 request.argv,
@@ -36,7 +38,8 @@ class _Pipe:
 
     def log_in(self, script: str, sources: str, deadline: float) -> Packed | None:
         """The agent's greeting. None if time ran out."""
-        self.channel.send_line(os.fsencode(script), deadline - time.monotonic())
+        if script:
+            self.channel.send_line(os.fsencode(script), deadline - time.monotonic())
         while time.monotonic() < deadline:
             if self.channel.receive_line(deadline - time.monotonic()) == READY.encode():
                 self.channel.send(sources, deadline - time.monotonic())
@@ -55,7 +58,7 @@ class _Pipe:
         if status is not None:
             reason = self._last_words() or reason
         self._process.terminate()
-        self.lost = pack(Lost(reason, status))
+        self.lost = pack(Lost(reason, status, read_tail(self._errors_path, 2000)))
         return self.lost
 
     def _last_words(self) -> str:
@@ -65,7 +68,8 @@ class _Pipe:
 
     def wait_until_ended(self, deadline: float) -> Packed:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(max(0.0, deadline - time.monotonic()))
+            if self._process.wait(max(0.0, deadline - time.monotonic())) == 0 and self._undo_path:
+                os.unlink(self._undo_path)
         self._process.terminate()
         return pack(Done())
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from launchcheck.agent.agent import Agent
+from launchcheck.engines.engine import Job
 from launchcheck.engines.in_job.rendezvous import LOOPBACK, Leader
 from launchcheck.model import messages
 from launchcheck.model.enums import Purpose, Verdict
@@ -18,7 +19,7 @@ from launchcheck.model.errors import InputError, ProcessError
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.messages import Conclusion, Done, Failed, Hello, Message, Prepare, PrepareShare, pack, unpack
 from launchcheck.model.secrets import secrets_of
-from launchcheck.model.trial import RankEnvironment, Trial, TrialSpec
+from launchcheck.model.trial import Trial, TrialSpec
 from launchcheck.plan.groups import own_ranks
 from launchcheck.strategy.specs import job_trial
 
@@ -35,9 +36,9 @@ _VARIABLES = (
 
 
 class CopyAgent:
-    def __init__(self, own: Evidence, environment: RankEnvironment, leader_address: str = LOOPBACK) -> None:
-        self._own, self._environment, self._leader_address = own, environment, leader_address
-        self._agent = Agent()
+    def __init__(self, own: Evidence, job: Job, leader_address: str = LOOPBACK) -> None:
+        self._own, self._environment, self._leader_address = own, job.environment, leader_address
+        self._agent = job.agent or Agent()
 
     def handle(self, message: object) -> object:
         allowed = self._allowed(message)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from launchcheck.analysis.visibility import visible_gpus
+from launchcheck.model.container import ContainerVisit
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import VISIBLE, Mistake, Rank
@@ -36,9 +37,14 @@ def merge_evidence(copies: Sequence[Evidence], starter: str, complete: bool) -> 
     # One look at each host's interpreter is enough, and the first is that of the host's first rank.
     inspections = {copy.nodes[0].host: copy.trials for copy in reversed(copies)}
     trials = tuple(trial for host in nodes for trial in inspections[host])
-    return replace(
-        copies[0], plan=with_traits(plan), nodes=tuple(nodes.values()), trials=trials, copies=len(copies)
-    ), own
+    whole = replace(copies[0], plan=with_traits(plan), nodes=tuple(nodes.values()), trials=trials, copies=len(copies))
+    return replace(whole, visit=_visit(copies)), own
+
+
+def _visit(copies: Sequence[Evidence]) -> ContainerVisit | None:
+    visits = [copy.visit for copy in copies if copy.visit]
+    failures = {failure.host: failure for visit in visits for failure in visit.failures}
+    return replace(visits[0], failures=tuple(failures.values())) if visits else None
 
 
 def _own_mistakes(copies: Sequence[Evidence], own: Sequence[Sequence[Rank]]) -> list[Mistake]:

@@ -74,11 +74,11 @@ class PrivateRay(Engine):
     def before_ranks(self, evidence: Evidence, spec: TrialSpec) -> None:
         """While Ray still starts, the launcher is run from this process. Its ranks wait for the actor to take them over."""
         self._is_needed = True
-        self.launcher_agent = self.job.here
+        self.launcher_agent, self.starts_launcher_early = self.job.here, False
         if self._actors:
             return
         if self._driver and spec.launcher_argv:
-            self.launcher_agent = _EARLY_AGENT
+            self.launcher_agent, self.starts_launcher_early = _EARLY_AGENT, True
         else:
             self._place_actors(_addresses(evidence))
 

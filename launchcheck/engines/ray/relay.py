@@ -8,34 +8,17 @@ from typing import Any
 
 from launchcheck.agent.bundle import HOME, UNPACK, pack_sources
 from launchcheck.agent.host.network import resolve
-from launchcheck.engines.ray.joining import join
+from launchcheck.agent.ray.actors import actor_class, on_node, results
+from launchcheck.agent.ray.joining import join
 from launchcheck.engines.ray.node import private_options, wait_briefly_for_the_raylet
 from launchcheck.engines.relay import Deliver, serve
 from launchcheck.model.messages import Done, FindRayNode, Greet, Lost, Packed, PlaceActor, holds, pack, unpack
-from launchcheck.model.redaction import shortened
-
-
-def _actor_class() -> type:
-    class LaunchcheckAgent:
-        """Defined here so that it travels by value: a cluster's workers need not have launchcheck installed."""
-
-        def __init__(self, unpack: str, bundle: str | None) -> None:
-            self._unpacked = {"bundle": bundle}
-            exec(unpack, self._unpacked)
-            from launchcheck.agent.agent import Agent
-
-            self._agent = Agent()
-
-        def handle(self, message: dict[str, Any]) -> dict[str, Any]:
-            return self._agent.handle_packed(message)
-
-    return LaunchcheckAgent
 
 
 class _Actors:
     def __init__(self, ray: Any) -> None:
         self._ray = ray
-        self._class = ray.remote(_actor_class())
+        self._class = ray.remote(actor_class())
         self._actors: dict[str, Any] = {}
         self._bundle = functools.cache(pack_sources)
 
@@ -48,9 +31,7 @@ class _Actors:
         return ids
 
     def _place(self, host: str, node_id: str, sends_source: bool) -> None:
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-        actor = self._class.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node_id, soft=False))
+        actor = on_node(self._class, node_id)
         if sends_source:
             self._actors[host] = actor.remote(UNPACK, self._bundle())
         else:
@@ -75,22 +56,14 @@ class _Actors:
                 calls[host] = self._actors[host].handle.remote(pack(Greet()))
             else:
                 calls[host] = self._actors[host].handle.remote(message)
-        return replies | self._results(calls, timeout_s) if calls else replies
-
-    def _results(self, calls: dict[str, Any], timeout_s: float) -> dict[str, Packed]:
-        ready = set(self._ray.wait(list(calls.values()), num_returns=len(calls), timeout=max(0, timeout_s))[0])
-        replies = {}
-        for host, call in calls.items():
-            try:
-                replies[host] = self._ray.get(call) if call in ready else pack(Lost(f"no answer in {timeout_s:.0f} s"))
-            except self._ray.exceptions.RayError as error:
-                replies[host] = pack(Lost(shortened(str(error).strip().splitlines()[-1], 300)))
-        return replies
+        return replies | results(calls, timeout_s)
 
 
 def _start() -> tuple[str, Deliver]:
     gc.set_threshold(100_000)  # importing Ray makes many objects and no garbage
     role, address = sys.argv[1:]
+    if "://" in address:
+        sys.exit(f"{address} is for Ray's client. Give the head's own HOST:PORT, and run on one of its nodes")
     context = _start_the_head(address) if role == "start" else join(address)
     import ray
 

@@ -16,7 +16,7 @@ _WHOLE_NODE = ("--overlap", "--nodes=1", "--ntasks=1", "--whole", "--mpi=none", 
 # What would give the agent's step a share of its host, or send its output elsewhere.
 _STEP_SHAPES = re.compile(
     r"SLURM_(NTASKS\w*|NPROCS|NNODES|GPUS\w*|GPU_BIND|TRES_\w+|CPUS_PER_\w+|DISTRIBUTION|LABELIO|STD\w+MODE|TASK_\w+LOG"
-    r"|UNBUFFEREDIO|EXPORT_ENV|MPI_TYPE|(PRO|EPI)LOG|MEM_PER_GPU|EXACT|EXCLUSIVE)|SRUN_\w+"
+    r"|UNBUFFEREDIO|EXPORT_ENV|MPI_TYPE|(PRO|EPI)LOG|MEM_PER_GPU|EXACT|EXCLUSIVE)|(SRUN|PYXIS)_\w+"
 )
 _SCONTROL_S = 5.0
 

@@ -11,8 +11,10 @@ from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.hosts import read_launcher_file
 from launchcheck.plan.interpreter import launcher_python, with_folder_on_the_python_path
 from launchcheck.plan.launchers import torchrun
+from launchcheck.plan.models import hugging_face_home
 from launchcheck.plan.options import Given, Options, Parsed
-from launchcheck.plan.refusals import Malformed, Refused
+from launchcheck.plan.refusals import Refused
+from launchcheck.plan.settings_file import as_options, parse_settings
 
 OPTIONS = Options(
     """
@@ -129,12 +131,13 @@ def _as_torchrun(options: Parsed, total: int, context: Context, launch: Launch) 
         launch.port = None  # it takes another port when this one is busy
 
 
+def default_config(context: Context) -> str:
+    return os.path.join(hugging_face_home(context.env), "accelerate", "default_config.yaml")
+
+
 def _config(options: Parsed, context: Context) -> list[Given] | None:
     """The file's settings as options; None when there is no file."""
-    cache = context.env.get("XDG_CACHE_HOME") or os.path.join(context.env.get("HOME", "/"), ".cache")
-    default = os.path.join(
-        context.env.get("HF_HOME") or os.path.join(cache, "huggingface"), "accelerate", "default_config.yaml"
-    )
+    default = default_config(context)
     name = options.text("config-file", default)
     text = read_launcher_file(name, context, missing_ok=name == default)
     if text is None or (name == default and options.last("cpu")):
@@ -143,21 +146,7 @@ def _config(options: Parsed, context: Context) -> list[Given] | None:
 
 
 def _config_options(text: str, name: str) -> list[Given]:
-    import yaml
-
-    try:
-        # BaseLoader keeps every value as text, so that 0,1 stays as it is.
-        settings = yaml.load(os.fsencode(text[: 2**20]), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise Malformed("accelerate", name, "correct the file", reason=" ".join(str(error).split())[:200]) from error
-    if not isinstance(settings, dict):
-        raise Refused(f"{name} holds no settings", "write it with: accelerate config")
+    settings = parse_settings(text, name, "accelerate", "write it with: accelerate config")
     nested = settings.get("deepspeed_config")
-    rows = {**settings, **(nested if isinstance(nested, dict) else {})}.items()
-    return [
-        Given(key.replace("_", "-"), f"{key} in {os.path.basename(name)}:", (value,), range(0))
-        for key, value in rows
-        if isinstance(value, str)
-        and value.lower() not in ("", "null", "~", "false")
-        and key.replace("_", "-") not in ("module", "no-python")
-    ]
+    given = as_options({**settings, **(nested if isinstance(nested, dict) else {})}, name)
+    return [option for option in given if option.name not in ("module", "no-python")]

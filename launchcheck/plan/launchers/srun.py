@@ -8,6 +8,7 @@ from dataclasses import replace
 from launchcheck.model.plan import PROBE, Rank
 from launchcheck.model.words import count
 from launchcheck.plan.asking import may_ask
+from launchcheck.plan.containers import pyxis
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.hosts import Position, Slots, deal, fill, place_ranks
 from launchcheck.plan.options import Options, Parsed, within_limit
@@ -27,7 +28,7 @@ OPTIONS = Options(
 )
 _SIDE_EFFECTS = (
     "output", "error", "input", "open-mode", "label", "pty", "prolog", "epilog", "task-prolog", "task-epilog", "bcast",
-    "mail-type", "mail-user", "profile", "dependency", "job-name", "container-save", "immediate", "x11",
+    "mail-type", "mail-user", "profile", "dependency", "job-name", "immediate", "x11",
 )  # fmt: skip
 _UNPLANNED = (
     "help", "multi-prog", "het-group", "pack-group", "no-allocate", "test-only", "async", "interactive",
@@ -46,13 +47,22 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     launch.program_cwd = options.text("chdir") or None
     image = slurm.container_option(options)
     launch.container = f"srun {image.spelling}" if image else None
+    launch.tasks_container = pyxis.read(argv, start, options, context)
+    context = replace(
+        context, env={name: value for name, value in context.env.items() if not name.startswith("PYXIS_")}
+    )
     asked = slurm.read_resources(options)
     per_task, binding = slurm.gpus_per_task(asked, context.env), slurm.gpu_binding(options, context.env)
     launch.binds_gpus = bool(per_task or binding) and binding != "none"
     launch.gpu_flag = asked.gpu_words
     counted = options.last("ntasks-per-node", "ntasks")
     launch.rank_count = counted.rank_count(per_host=counted.name != "ntasks") if counted else None
-    step = [argv[start], *options.without(argv, start + 1, *_SIDE_EFFECTS), "--job-name=launchcheck", "--input=none"]
+    step = [
+        argv[start],
+        *options.without(argv, start + 1, *_SIDE_EFFECTS, *pyxis.OPTION_NAMES),
+        "--job-name=launchcheck",
+        "--input=none",
+    ]
     launch.launcher_argv = [*step, PROBE]
     if not slurm.in_allocation(context.env):
         launch.static_because = "srun would ask for an allocation; to check the nodes, use: srun … launchcheck python …"

@@ -15,7 +15,7 @@ from launchcheck.plan.interpreter import is_python, read_python_command
 class Launcher(NamedTuple):
     commands: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()  # for python -m
-    subcommand: tuple[str, str] | None = None  # a command of two words
+    subcommand: tuple[str, ...] = ()  # a command of several words
     pattern: str | None = None  # a regular expression that finds it anywhere in a scheduler's command line
     is_written_in_python: bool = True
     leaves_rendezvous_to_the_program: bool = False  # which then reads MASTER_ADDR and MASTER_PORT, or does not
@@ -68,6 +68,27 @@ LAUNCHERS = {
         leaves_rendezvous_to_the_program=True,
         traits=Traits(serves_horovod=True, is_scheduler=True, local_rank_code='int(os.environ["SLURM_LOCALID"])'),
     ),
+    "vllm": Launcher(
+        modules=("vllm.entrypoints.openai.api_server", "vllm.entrypoints.api_server"),
+        subcommand=("vllm", "serve"),
+        pattern="vllm",
+        traits=Traits(forks_its_ranks=True, implies_torch=True),
+    ),
+    "sglang": Launcher(
+        modules=("sglang.launch_server",),
+        subcommand=("sglang", "serve"),
+        pattern="sglang",
+        traits=Traits(forks_its_ranks=True, implies_torch=True),
+    ),
+    "ray": Launcher(subcommand=("ray", "job", "submit"), traits=Traits(forks_its_ranks=True)),
+}
+# The commands that only wrap one of those, with their subcommands that train. plan/frameworks.py reads them.
+FRAMEWORK_COMMANDS = {
+    "llamafactory-cli": ("train",),
+    "lmf": ("train",),
+    "tune": ("run",),
+    "axolotl": ("train",),
+    "trl": ("sft", "dpo", "grpo", "kto", "rloo", "reward", "distillation"),
 }
 
 _COMMANDS = {command: name for name, launcher in LAUNCHERS.items() for command in launcher.commands}
@@ -78,7 +99,8 @@ _BUILDS = ("", ".hydra", ".mpich", ".openmpi")  # Debian installs each MPI's mpi
 COMMAND_NAMES = frozenset(
     {
         *_COMMANDS,
-        *(command for command, _ in _SUBCOMMANDS),
+        *(words[0] for words in _SUBCOMMANDS),
+        *FRAMEWORK_COMMANDS,
         *(name + build for name in ("mpirun", "mpiexec") for build in _BUILDS),
     }
 )
@@ -115,9 +137,14 @@ def recognise(argv: Sequence[str], context: Context) -> tuple[Launch, int] | Non
         if command.kind != "script":
             return None
     name = re.sub(r"\.(hydra|mpich|openmpi)$", "", os.path.basename(argv[start]))
-    if start + 1 < len(argv) and (name, argv[start + 1]) in _SUBCOMMANDS:
-        return Launch(_SUBCOMMANDS[name, argv[start + 1]], 0, own_python=python), start + 1
+    for words, launcher in _SUBCOMMANDS.items():
+        if (name, *argv[start + 1 : start + len(words)]) == words:
+            return Launch(launcher, 0, own_python=python), start + len(words) - 1
     return (Launch(_COMMANDS[name], 0, own_python=python), start) if name in _COMMANDS else None
+
+
+def is_a_framework(argv: Sequence[str]) -> bool:
+    return "".join(argv[1:2]) in FRAMEWORK_COMMANDS.get(os.path.basename(argv[0]), ())
 
 
 def read_launcher(argv: Sequence[str], start: int, context: Context, launch: Launch) -> None:

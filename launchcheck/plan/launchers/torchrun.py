@@ -114,7 +114,7 @@ def lay_out(options: Parsed, context: Context, launch: Launch) -> None:
         return
     within_limit(per_host * most_hosts)
     launch.world_size = per_host * most_hosts if least_hosts == most_hosts else None
-    names = _host_names(group, context)
+    names = host_names(group, context)
     common = master | {"GROUP_WORLD_SIZE": str(len(names)), "ROLE_NAME": options.text("role", "default")}
     if per_host > 1 and "OMP_NUM_THREADS" not in context.env:
         common["OMP_NUM_THREADS"] = "1"
@@ -157,7 +157,7 @@ def _group(options: Parsed, least_hosts: int, most_hosts: int) -> Group:
     return Group(least_hosts, most_hosts, static, own_index, address, port, options.text("rdzv-id"))
 
 
-def _host_names(group: Group, context: Context) -> list[str]:
+def host_names(group: Group, context: Context) -> list[str]:
     """By node rank. The command names no host, so all but this one are placeholders."""
     names = [context.placeholder(f"node {index}") for index in range(max(group.least_hosts, group.node_rank + 1))]
     if context.node.host in names:  # a task of Slurm's has such a name already, perhaps with another number

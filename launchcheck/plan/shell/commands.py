@@ -9,7 +9,7 @@ from launchcheck.model.plan import UNKNOWN
 from launchcheck.model.program import GPU_FRAMEWORKS
 from launchcheck.plan.context import Context
 from launchcheck.plan.interpreter import is_python, read_python_command
-from launchcheck.plan.launchers.table import COMMAND_NAMES, LAUNCHERS, mentions_a_launcher, recognise
+from launchcheck.plan.launchers.table import COMMAND_NAMES, LAUNCHERS, is_a_framework, mentions_a_launcher, recognise
 
 # These change no file and no other process.
 _ONLY_LOOK = frozenset({
@@ -76,6 +76,8 @@ def likeness(argv: Sequence[str], context: Context) -> Likeness:
     """Of a command without its wrappers."""
     if recognised := recognise(argv, context):
         return _of_a_launcher(argv, recognised[0].launcher)
+    if is_a_framework(argv):
+        return Likeness.LAUNCHER
     if argv[0].endswith(".py"):
         return _of_a_file(argv[0], context)
     if not is_python(argv[0]):

@@ -26,6 +26,7 @@ SHARED_OPTIONS = """
     --container-image= --container-name= --container-mounts= --container-workdir= --container-env= --container-save=
     --container-mount-home --no-container-mount-home --container-remap-root --no-container-remap-root
     --container-writable --container-readonly --container-entrypoint --no-container-entrypoint --environment=
+    --container-entrypoint-log --container-unshare=
     --oom-kill-step? --stepmgr --x11? --ntasks-per-tres= --consolidate-segments --spread-segments --resources= --mem-update=
     --cluster= --container-id=
 """

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from launchcheck.analysis.case import Case
-from launchcheck.model.enums import CheckStatus, Level
+from launchcheck.model.enums import CheckStatus
 from launchcheck.model.plan import Plan
 from launchcheck.model.report import Check
 from launchcheck.model.words import count, listed, numbered
@@ -15,6 +15,8 @@ def checks(case: Case) -> Iterator[Check]:
     plan = case.plan
     if plan.not_understood:
         yield Check("command", CheckStatus.SKIPPED, f"not understood: {listed(plan.not_understood)}", unfinished=True)
+    elif plan.ray and not plan.ranks:
+        yield Check("command", CheckStatus.SKIPPED, "its Ray cluster decides the ranks")
     elif not plan.ranks:
         yield Check("command", CheckStatus.SKIPPED, "the command does not decide the ranks", case.starts_ranks)
     else:
@@ -52,20 +54,18 @@ def _not_understood(plan: Plan) -> Diagnosis | None:
         ]
         return incomplete("command", lines, _fix_for_a_script(plan) or "check the spelling; if it is right, report it")
     if plan.not_understood and not plan.mistakes:
-        lines = [f"launchcheck knows no launcher in {listed(plan.not_understood)}, so nothing was checked"]
+        lines = [
+            f"launchcheck knows no launcher in {listed(plan.not_understood)}",
+            "Only this host's GPUs, driver and memory were looked at: not the job's packages, ranks or network.",
+        ]
         return incomplete("command", lines, "put launchcheck in front of the launcher or python")
     return None
 
 
 def _out_of_reach(case: Case) -> Diagnosis | None:
-    """The ranks run in a container, after a part of a script that was not run, or on hosts with no way there."""
+    """The ranks run after a part of a script that was not run, or on hosts with no way there."""
     plan = case.plan
-    if plan.container and case.request.level != Level.PLAN:
-        lines = [
-            f"the job runs in a container ({plan.container}), whose files, interpreter and /dev/shm were not looked at"
-        ]
-        return incomplete("command", lines, "put launchcheck inside the container, in front of the command there")
-    if not case.starts_ranks:
+    if not case.starts_ranks or (plan.container and not plan.is_inside_a_container):
         return None
     if plan.left_out and any(mistake.code == "program-not-found" for mistake in plan.mistakes):
         lines = [f"no rank was started, because {plan.left_out}"]

@@ -14,13 +14,13 @@ from launchcheck.rules.devices.faults import HARDWARE_FAULT, Fault, gpu_faults
 from launchcheck.rules.diagnosis import CERTAIN, OBSERVED, Diagnosis, Impact, certain_if, diagnosis, fact
 
 
-def node_findings(node: NodeFacts) -> Iterator[Diagnosis]:
-    """With no job in view, every GPU counts."""
+def node_findings(node: NodeFacts, among: Sequence[Gpu] | None = None, stale: bool = False) -> Iterator[Diagnosis]:
+    """With no ranks in view, each of these GPUs counts: by default, all of the host's."""
     yield from _driver_mismatch(node, cuda_works=False)
     if node.nvidia_pci_devices and node.gpus_known and not node.gpus:
         lines = [f"{node.host} has NVIDIA hardware, and no driver shows it"]
         yield diagnosis("no-visible-gpu", "health", CERTAIN, lines, hosts=[node.host])
-    for fault, gpus in _grouped(node, node.gpus, stale=False).items():
+    for fault, gpus in _grouped(node, node.gpus if among is None else among, stale).items():
         yield _diagnosis(fault, gpus, node, CERTAIN, [])
 
 
@@ -53,33 +53,35 @@ def _driver_mismatch(node: NodeFacts, cuda_works: bool, doubt: str | None = None
 
 
 def checks(case: Case) -> Iterator[Check]:
-    if reason := _why_unchecked(case):
-        yield Check("health", CheckStatus.SKIPPED, reason)
-    elif subjects := _reported_by_all(case):
-        yield Check("health", CheckStatus.PASS, f"no fault in {listed(subjects)}")
-    else:
-        yield Check("health", CheckStatus.SKIPPED, "these GPUs report no health data")
+    yield health_check(case, case.assigned_gpus, [node for node, _ in case.hosts])
 
 
-def _why_unchecked(case: Case) -> str | None:
+def health_check(case: Case, gpus: Sequence[Gpu], nodes: Sequence[NodeFacts]) -> Check:
+    if reason := _why_unchecked(case, gpus, nodes):
+        return Check("health", CheckStatus.SKIPPED, reason)
+    if subjects := _reported_by_all(gpus, nodes):
+        return Check("health", CheckStatus.PASS, f"no fault in {listed(subjects)}")
+    return Check("health", CheckStatus.SKIPPED, "these GPUs report no health data")
+
+
+def _why_unchecked(case: Case, gpus: Sequence[Gpu], nodes: Sequence[NodeFacts]) -> str | None:
     if case.device == Device.CPU:
         return "the job has no GPUs"
-    errors = [node.nvml_error for node, _ in case.hosts if node.nvml_error]
-    if not all(gpu.health.answered for gpu in case.assigned_gpus):
+    errors = [node.nvml_error for node in nodes if node.nvml_error]
+    if not all(gpu.health.answered for gpu in gpus):
         errors.append(NvmlError.TIMEOUT)
     if errors:
         return f"NVML did not answer ({errors[0]})"
-    return None if case.assigned_gpus else "no GPU to ask about"
+    return None if gpus else "no GPU to ask about"
 
 
-def _reported_by_all(case: Case) -> list[str]:
-    gpus = case.assigned_gpus
+def _reported_by_all(gpus: Sequence[Gpu], nodes: Sequence[NodeFacts]) -> list[str]:
     reported = {
         "ECC": all(gpu.health.uncorrected_ecc is not None for gpu in gpus),
         "compute mode": all(gpu.health.compute_mode for gpu in gpus),
         "PCIe": all(gpu.health.pcie_width for gpu in gpus),
         "NVLink": all(gpu.health.nvlinks for gpu in gpus),
-        "Xids": all(node.xids is not None for node, _ in case.hosts),
+        "Xids": all(node.xids is not None for node in nodes),
     }
     return [subject for subject, by_all in reported.items() if by_all]
 

@@ -20,7 +20,7 @@ def checks(case: Case) -> Iterator[Check]:
         )
     elif case.trial and case.leaves_gpus_alone:
         yield Check("devices", CheckStatus.SKIPPED, "the program is seen to use no GPU")
-    elif case.trial is None and case.placements:
+    elif case.placements and (case.trial is None or case.is_a_jax_job):
         yield Check("devices", CheckStatus.PASS, _first_host(case.placements))
     else:
         yield stage_check(case, Stage.DEVICE, lambda _: _first_host(case.placements))

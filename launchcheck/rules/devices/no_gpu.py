@@ -8,6 +8,7 @@ from launchcheck.model.enums import Device
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import VISIBLE
 from launchcheck.model.words import count
+from launchcheck.rules.container.options import gpu_fix
 from launchcheck.rules.devices.phrases import (
     RUN_ON_CPU,
     command_with_ranks,
@@ -36,6 +37,8 @@ def hidden_by_variable(case: Case) -> Iterator[Diagnosis]:
 def none_visible(case: Case, node: NodeFacts, assignments: Sequence[Assignment]) -> Diagnosis:
     if node.gpus:
         cause, fix = _why_hidden(case, node, assignments), _show_gpus(case, node, len(assignments))
+    elif case.plan.container_run and case.evidence.visit and case.evidence.visit.gpus_outside:
+        cause, fix = "The host has GPUs, and the job's container has none.", gpu_fix(case.plan, case.plan.container_run)
     elif node.nvidia_pci_devices or node.driver:
         cause = f"The host has NVIDIA hardware, but no driver shows it to this process (NVML: {node.nvml_error or 'no GPUs'})."
         fix = "make nvidia-smi work here: load the driver, or give the container its GPUs"

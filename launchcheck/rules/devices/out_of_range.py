@@ -23,7 +23,7 @@ def too_few_gpus(case: Case, assignments: Sequence[Assignment]) -> Diagnosis:
         fixes = [command_with_ranks(case, len(assignments[0].visible.gpus)), *_more_gpus(plan, assignments)]
     lines: list[Line | None] = [
         fact("{ranks} {have} no GPU on {hosts}"),
-        f"{_what_is_visible(first)}, and {asked}.",
+        f"{_what_is_visible(first, plan)}, and {asked}.",
         first.visible.why_fewer and f"That is because {first.visible.why_fewer}.",
     ]
     return diagnosis(
@@ -43,16 +43,21 @@ def _each_task_has_its_own(plan: Plan, assignments: Sequence[Assignment]) -> boo
     return bool(plan.task_of or plan.binds_gpus or len({each.listed for each in assignments}) == len(assignments))
 
 
-def _what_is_visible(assignment: Assignment) -> str:
+def _what_is_visible(assignment: Assignment, plan: Plan) -> str:
     visible, on_host = assignment.visible.gpus, count(len(assignment.node.gpus), "GPU")
     if visible and visible[0].mig:
         return "A process sees one MIG instance"
+    if assignment.listed is None and plan.container_run and plan.container_run.gpus:
+        return f"{plan.container_run.gpu_option} gives the container {count(len(visible), 'GPU')}"
     if assignment.listed is None:
         return f"The host has {count(len(visible), 'GPU')}"
     return f"{visible_setting(assignment.listed)} shows {len(visible)} of the host's {on_host}"
 
 
 def _more_gpus(plan: Plan, assignments: Sequence[Assignment]) -> Iterator[str]:
+    if plan.container_run and plan.container_run.gpus:
+        yield f"{plan.container_run.gpu_fix} in place of {plan.container_run.gpu_option}, if the others are yours to use"
+        return
     if "SLURM_JOB_ID" in plan.env or plan.gpus_per_host:
         yield f"ask Slurm for --gpus-per-node={len(assignments)}"
         return

@@ -56,6 +56,8 @@ def _shared(case: Case, places: Sequence[Placement]) -> Diagnosis:
 
 
 def _doubt(case: Case, places: Sequence[Placement]) -> str | None:
+    if case.is_a_jax_job:
+        return "they can share it if each takes only a part of its memory"
     if len({place.uuid for place in places}) == len(places):
         return "each has a MIG instance of its own, which serves unless the job uses NCCL"
     if case.trial and case.trial.passed(Stage.ALLREDUCE):

@@ -16,8 +16,8 @@ def findings(case: Case) -> Iterator[Diagnosis]:
     wanted = case.request.gpu_memory_bytes or 0
     for assignments in case.assignments.values():
         gpus = {each.rank.rank: each.gpu for each in assignments if each.gpu}
-        short = {rank: gpu for rank, gpu in gpus.items() if wanted > _free_bytes(gpu, unknown=wanted)}
-        busy = {rank: gpu for rank, gpu in gpus.items() if _is_busy(gpu)}
+        short = {rank: gpu for rank, gpu in gpus.items() if wanted > free_bytes(gpu, unknown=wanted)}
+        busy = {rank: gpu for rank, gpu in gpus.items() if is_busy(gpu)}
         if short:
             yield _too_little(case, assignments, short, wanted)
         elif busy and not (wanted or case.leaves_gpus_alone):
@@ -58,7 +58,7 @@ def _use_free_gpus(assignments: Sequence[Assignment], wanted: int) -> str | None
     free = [
         gpu.index
         for gpu in assignments[0].node.gpus
-        if gpu.index not in taken and gpu.mig is None and not _is_busy(gpu) and wanted <= _free_bytes(gpu, unknown=0)
+        if gpu.index not in taken and gpu.mig is None and not is_busy(gpu) and wanted <= free_bytes(gpu, unknown=0)
     ]
     return f"use {numbered('GPU', free)} instead, if yours to use" if free else None
 
@@ -69,25 +69,25 @@ def _free_mib(gpu: Gpu) -> int | None:
     return gpu.memory_total_mib if gpu.memory_free_mib is None or is_only_cached else gpu.memory_free_mib
 
 
-def _free_bytes(gpu: Gpu, unknown: int) -> int:
+def free_bytes(gpu: Gpu, unknown: int) -> int:
     mib = _free_mib(gpu)
     return unknown if mib is None else mib * MIB
 
 
-def _is_busy(gpu: Gpu) -> bool:
+def is_busy(gpu: Gpu) -> bool:
     total, free = gpu.memory_total_mib, _free_mib(gpu)
     return total is not None and free is not None and total - free > max(_BUSY_SHARE * total, 1024)
 
 
 def _states(by_rank: dict[int, Gpu]) -> list[str]:
-    return [_state(gpu) for gpu in by_rank.values()][:_MOST_GPUS_SHOWN]
+    return [gpu_state(gpu) for gpu in by_rank.values()][:_MOST_GPUS_SHOWN]
 
 
-def _state(gpu: Gpu) -> str:
+def gpu_state(gpu: Gpu) -> str:
     holders = [
         f"{process.name or 'a process'} (pid {process.pid}"
         + (f", {size(process.memory_mib * MIB)})" if process.memory_mib else ")")
         for process in gpu.processes
     ]
-    state = f"GPU {gpu.index} has {size(_free_bytes(gpu, 0))} free of {size((gpu.memory_total_mib or 0) * MIB)}"
+    state = f"GPU {gpu.index} has {size(free_bytes(gpu, 0))} free of {size((gpu.memory_total_mib or 0) * MIB)}"
     return state + (f"; held by {listed(holders, 3)}" if holders else "")

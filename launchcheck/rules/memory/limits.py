@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from launchcheck.analysis.case import Case
 from launchcheck.analysis.fabric import fabric_kind
 from launchcheck.analysis.transports import uses_rdma
+from launchcheck.model.container import Runtime
 from launchcheck.model.enums import Device
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.words import MIB, size
+from launchcheck.rules.container.options import with_option
 from launchcheck.rules.diagnosis import INFERRED, Diagnosis, Line, diagnosis, fact
 
 _LEAST_SHM_BYTES = 256 * MIB
@@ -18,21 +20,25 @@ def risks(case: Case) -> Iterator[Diagnosis]:
     if case.request.inventory:
         return
     several_hosts = len(case.plan.hosts) > 1
+    container, fix = case.plan.container_run, None
+    loads_data_in_a_container = case.plan.is_inside_a_container and case.plan.uses("torch")
+    if container and container.is_entered and container.runtime == Runtime.DOCKER:
+        fix = with_option(case.plan, container, "--shm-size 8g")
     for node, ranks in case.hosts:
-        if several_hosts or (case.device == Device.CUDA and len(ranks) > 1):
-            yield from _small_shm(node)
+        if several_hosts or (case.device == Device.CUDA and len(ranks) > 1) or loads_data_in_a_container:
+            yield from small_shm(node, fix)
         if several_hosts:
             yield from _low_memlock(case, node)
 
 
-def _small_shm(node: NodeFacts) -> Iterator[Diagnosis]:
+def small_shm(node: NodeFacts, fix: str | None) -> Iterator[Diagnosis]:
     free = node.memory.shm_bytes
     if free is not None and free < _LEAST_SHM_BYTES:
         lines: list[Line] = [
             fact("/dev/shm has {free} free on {hosts}", free=size(round(free / MIB) * MIB)),
             "NCCL, MPI and torch's data loaders keep their buffers there.",
         ]
-        yield diagnosis("shm-too-small", "memory", INFERRED, lines, hosts=[node.host])
+        yield diagnosis("shm-too-small", "memory", INFERRED, lines, fix, hosts=[node.host])
 
 
 def _low_memlock(case: Case, node: NodeFacts) -> Iterator[Diagnosis]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from launchcheck.analysis.case import Case
 from launchcheck.model.node import NodeFacts, PathState
@@ -61,7 +62,8 @@ def _missing(case: Case, use: Use, states: dict[str, PathState], on_its_hosts: b
     else:
         lines.append(f"{use.place} reads it. {source_of(use) or ''}".strip())
     doubt = _doubt(case, use, state, on_its_hosts)
-    return diagnosis("data-path-missing", "program", CERTAIN, lines, doubt=doubt, hosts=list(states))
+    found = diagnosis("data-path-missing", "program", CERTAIN, lines, doubt=doubt, hosts=list(states))
+    return replace(found, path=use.value)
 
 
 def _doubt(case: Case, use: Use, state: PathState, on_its_hosts: bool) -> str | None:

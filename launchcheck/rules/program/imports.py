@@ -33,7 +33,11 @@ def findings(case: Case) -> Iterator[Diagnosis]:
     if program.source_read:
         yield from _missing_modules(case, program)
         yield from _absent_from_own_package(program)
-    elif program.kind == ProgramKind.MODULE:
+    elif case.plan.ray:  # the driver may get its modules with the job
+        return
+    elif program.kind == ProgramKind.MODULE or (
+        program.kind == ProgramKind.PACKAGED and case.surely_imports(program.name)
+    ):
         yield from _missing_main_module(case, program)
 
 

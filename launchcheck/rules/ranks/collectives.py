@@ -12,7 +12,7 @@ from launchcheck.model.trial import Trial
 from launchcheck.model.words import count
 from launchcheck.rules.stage_check import stage_check
 
-_NAMES = {"nccl": "NCCL", "gloo": "Gloo", Stage.HOROVOD: "Horovod", Stage.MPI: "MPI"}
+_NAMES = {"nccl": "NCCL", "gloo": "Gloo", Stage.HOROVOD: "Horovod", Stage.MPI: "MPI", Stage.JAX: "JAX"}
 
 
 def collective_check(case: Case, stage: Stage, detail: Callable[[Trial], str]) -> Check:

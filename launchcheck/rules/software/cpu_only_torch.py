@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from launchcheck.analysis.case import Case
+from launchcheck.analysis.group import does_without_torch
 from launchcheck.model.enums import Device
 from launchcheck.rules.devices.phrases import RUN_ON_CPU
 from launchcheck.rules.diagnosis import Diagnosis, certain_if, diagnosis
@@ -11,6 +12,8 @@ from launchcheck.rules.diagnosis import Diagnosis, certain_if, diagnosis
 def findings(case: Case) -> Iterator[Diagnosis]:
     torch = case.evidence.torch
     if torch is None or torch.cuda or torch.hip or case.device != Device.CUDA or not case.plan.uses("torch"):
+        return
+    if does_without_torch(case.plan):
         return
     lines = [
         f"torch {torch.version} was built without CUDA, and GPUs are expected",

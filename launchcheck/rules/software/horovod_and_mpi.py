@@ -20,6 +20,8 @@ def checks(case: Case) -> Iterator[Check]:
     unused = "not used by the job"
     if case.plan.task_of:
         unused = "starting MPI inside a task would keep the job from starting it"
+    elif case.plan.forks_in_place_of_launcher:
+        unused = "the launcher outside cannot start the probe in a container that is so fenced off"
     other_framework = program and program.imports_any(("horovod",)) and not program.imports_any(("horovod.torch",))
     yield stage_check(
         case, Stage.HOROVOD, _horovod_detail, "only horovod.torch can be checked" if other_framework else unused

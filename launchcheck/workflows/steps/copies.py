@@ -7,7 +7,7 @@ outside, with the copies as its agents, and tells them all the verdict.
 import contextlib
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from launchcheck.agent.channel import Channel
@@ -36,8 +36,8 @@ from launchcheck.workflows.steps.trials import add_trials
 _LEAST_PATIENCE_S = 10.0
 
 
-def check_with_copies(evidence: Evidence, peers: Peers, settings: Settings, job: Job) -> Report:
-    env = job.environment.env
+def check_with_copies(evidence: Evidence, peers: Peers, settings: Settings, job: Job, env: Mapping[str, str]) -> Report:
+    """`env` is launchcheck's own, which a job in a container does not share."""
     patience_s = max(_LEAST_PATIENCE_S, settings.timeout_s() / 12) if peers.launcher else job.left_s()
     found = lead_or_call(peers, env, min(job.deadline, time.monotonic() + patience_s))
     if isinstance(found, socket.socket):
@@ -53,7 +53,7 @@ def check_with_copies(evidence: Evidence, peers: Peers, settings: Settings, job:
     if found is None:
         reason = f"the first copy never answered at {', '.join(peers.addresses) or 'any address'}"
         return judge(replace(hello.evidence, absent=reason))
-    with contextlib.closing(CopyAgent(own, job.environment, found.address)) as agent:
+    with contextlib.closing(CopyAgent(own, job, found.address)) as agent:
         verdict = follow(found, hello, agent, job.deadline)
     if verdict is None:
         return judge(replace(hello.evidence, absent="the first copy went away"))
@@ -83,7 +83,7 @@ def _lead(
         # Only now is it known how many hosts there are, and more hosts get more time.
         more_s = max(0.0, settings.timeout_s(len(evidence.plan.hosts)) - settings.timeout_s(len(job.plan.hosts)))
         whole_job = replace(job, plan=evidence.plan, deadline=job.deadline + more_s)
-        evidence = _gather(InJob(whole_job, copies, CopyAgent(own, job.environment)), evidence)
+        evidence = _gather(InJob(whole_job, copies, CopyAgent(own, job)), evidence)
     else:
         evidence = replace(evidence, absent=_name_the_absent(peers, hellos))
     report = judge(without_secrets(evidence, job.environment.env))

@@ -4,14 +4,13 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from launchcheck.engines.engine import Engine, Job
-from launchcheck.engines.fallback import WithFallback, choose_engine
+from launchcheck.engines.engine import Engine
+from launchcheck.engines.fallback import WithFallback
 from launchcheck.engines.in_process import InProcess
 from launchcheck.engines.runner import run_trials
 from launchcheck.model.activity import Activity
 from launchcheck.model.enums import Level, Purpose
 from launchcheck.model.evidence import Evidence
-from launchcheck.model.settings import Settings
 from launchcheck.model.stages import Stage
 from launchcheck.model.trial import TrialSpec
 from launchcheck.model.words import count
@@ -30,9 +29,9 @@ _DOING = {
 }
 
 
-def gather_from_outside(evidence: Evidence, settings: Settings, job: Job) -> Evidence:
+def gather_from_outside(evidence: Evidence, engine: Engine) -> Evidence:
     """Where this is the job's only copy of launchcheck."""
-    with WithFallback(choose_engine(settings, job)) as engines:
+    with WithFallback(engine) as engines:
         if evidence.plan.remote and wants_survey(evidence):
             evidence = add_survey(engines, evidence)
         elif evidence.request.level.starts_ranks and len(evidence.plan.hosts) == 1 and may_probe(evidence):

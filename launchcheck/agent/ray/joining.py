@@ -11,10 +11,10 @@ from typing import Any
 _CONNECT_S = 5.0
 
 
-def join(address: str) -> Any:
-    if "://" in address:
-        sys.exit(f"{address} is for Ray's client. Give the head's own HOST:PORT, and run on one of its nodes")
-    host, _, port = address.rpartition(":")
+def join(address: str, **options: Any) -> Any:
+    """With no address, Ray takes RAY_ADDRESS or the cluster that was last started here."""
+    is_for_client = "://" in address
+    host, _, port = address.rpartition("://")[2].rpartition(":")
     if port.isdecimal():
         try:
             socket.create_connection((host.strip("[]"), port), _CONNECT_S).close()
@@ -23,11 +23,11 @@ def join(address: str) -> Any:
     import ray
 
     try:
-        if port.isdecimal() and not _has_a_node_here(address):
+        if port.isdecimal() and not is_for_client and not _has_a_node_here(address):
             sys.exit(f"this host is not a node of the Ray at {address}")
-        return ray.init(address=address, log_to_driver=False)
+        return ray.init(address=address or "auto", log_to_driver=False, **options)
     except Exception as error:  # Ray has many kinds, and their last lines say least
-        sys.exit(f"cannot join the Ray at {address}: {' '.join(str(error).split())}")
+        sys.exit(f"cannot join the Ray at {address or 'auto'}: {type(error).__name__}: {' '.join(str(error).split())}")
 
 
 def _has_a_node_here(address: str) -> bool:

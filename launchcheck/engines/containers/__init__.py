@@ -1,0 +1,1 @@
+"""The direct engine, with its agents in containers like the job's."""

@@ -1,0 +1,1 @@
+"""Rules for a job that runs in a container."""

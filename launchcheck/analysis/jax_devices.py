@@ -17,5 +17,6 @@ def chosen_devices(plan: Plan, rank: Rank) -> tuple[int, ...]:
 
 def takes_its_local_rank(plan: Plan, rank: Rank) -> bool:
     """Under Slurm and Open MPI. A batch script is no step, and has no list of a step's nodes."""
-    is_a_step = plan.task_of == "srun" or ("SLURM_LOCALID" in rank.env)
+    is_inside_one = bool(plan.task_of) and plan.env.get("SLURM_LOCALID") == str(rank.local_rank)
+    is_a_step = is_inside_one or "SLURM_LOCALID" in rank.env
     return is_a_step or plan.variable(rank, "OMPI_COMM_WORLD_RANK") is not None

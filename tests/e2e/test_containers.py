@@ -7,21 +7,13 @@ import time
 
 import pytest
 
-from tests.support.containers import IMAGE, IMAGE_WITHOUT_SHELL, Images
+from tests.support.containers import IMAGE, IMAGE_WITHOUT_SHELL, TRAINS, Images
 from tests.support.job import Job
 from tests.support.needs import LAUNCHCHECK
 from tests.support.traces import descendants
 
 TORCHRUN = "torchrun --standalone --nproc-per-node 2 train.py"
 TWO_HOSTS = "torchrun --nnodes 2 --node-rank $SLURM_NODEID --master-addr node1 --master-port 29611 train.py"
-TRAINS = """
-    import torch, torch.distributed as dist
-    dist.init_process_group("gloo")
-    weight = torch.ones(1, requires_grad=True)
-    (weight * (dist.get_rank() + 1)).backward()
-    dist.all_reduce(weight.grad)
-    print(f"gradient {weight.grad.item()}\\n", end="")
-"""
 
 
 @pytest.fixture(scope="module")

@@ -73,8 +73,8 @@ def test_the_workers_follow_from_the_sizes(job, command, world_size, gpus):
 def test_sizes_that_do_not_fit(job, command, code, fixed):
     model(job, num_key_value_heads=8)
     model(job, "large", weights_gib=140)
-    model(job, "home/.cache/huggingface/hub/models--org--cached/snapshots/abc")
-    job.write("home/.cache/huggingface/hub/models--org--cached/refs/main", "abc")
+    model(job, "cache/huggingface/hub/models--org--cached/snapshots/abc")
+    job.write("cache/huggingface/hub/models--org--cached/refs/main", "abc")
     assert fixed in plan(job, command).only(code)["fix"]
 
 

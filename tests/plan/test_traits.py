@@ -27,7 +27,7 @@ def test_a_launcher_is_really_run_unless_the_probe_can_fork_its_ranks(command):
 
 
 def test_nothing_outside_plan_compares_a_launchers_name():
-    names, package = set(LAUNCHERS) - {PLAIN_PYTHON}, ROOT / "launchcheck"
+    names, package = set(LAUNCHERS) - {PLAIN_PYTHON, "ray"}, ROOT / "launchcheck"  # ray is a module's name too
     comparisons = [
         f"{path.name}:{node.lineno}"
         for path in package.rglob("*.py")

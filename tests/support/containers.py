@@ -17,6 +17,14 @@ STORAGE_CONF = (
     '[storage]\ndriver = "vfs"\ngraphroot = "/var/lib/containers/storage"\nrunroot = "/run/containers/storage"\n'
 )
 IMAGE, IMAGE_WITHOUT_SHELL = "localhost/thin", "localhost/bare"
+TRAINS = """
+import torch, torch.distributed as dist
+dist.init_process_group("gloo")
+weight = torch.ones(1, requires_grad=True)
+(weight * (dist.get_rank() + 1)).backward()
+dist.all_reduce(weight.grad)
+print(f"gradient {weight.grad.item()}\\n", end="")
+"""
 
 
 def make_tree(folder):
@@ -28,6 +36,12 @@ def make_tree(folder):
     (folder / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\n")
     (folder / "etc/group").write_text("root:x:0:\n")
     (folder / "only-inside.py").write_text("import torch, torch.distributed\n")
+
+
+def mounts_for(job):
+    """The folders that the job's Python needs."""
+    base = os.path.dirname(os.path.dirname(os.path.realpath(job.prefix / "bin/python")))
+    return ["/usr", str(ENVS), *(() if base.startswith(("/usr", f"{ENVS}/")) else (base,))]
 
 
 class Images:
@@ -69,10 +83,7 @@ class Commands:
         )
         self._path = f"{job.prefix}/bin:/usr/bin"
         job.env["PATH"] = f"{job.folder}/bin:/usr/bin:/bin"  # the host has no torch
-        base = os.path.dirname(os.path.dirname(os.path.realpath(job.prefix / "bin/python")))
-        self._mounts = [
-            path for path in ("/usr", str(ENVS), base) if path == "/usr" or not path.startswith(("/usr", f"{ENVS}/"))
-        ]
+        self._mounts = mounts_for(job)
 
     def apptainer(self, options="", image=None):
         binds = ",".join(self._mounts)

@@ -69,5 +69,6 @@ def own_python(module: str) -> List[str]:
 
 def in_python(python: Sequence[str], module: str, function: str = "main") -> List[str]:
     """A command that calls a function of the agent's in another Python, which keeps its own packages."""
-    this_copy = f"import sys; sys.path.insert(0, {HOME!r}); import launchcheck; del sys.path[0]"
+    # -c puts the working folder first on the path, and a file there is the user's to run.
+    this_copy = f"import sys; sys.path[:] = [{HOME!r}, *filter(None, sys.path)]; import launchcheck; del sys.path[0]"
     return [*python, "-B", "-c", f"{this_copy}; import {module} as m; m.{function}()"]

@@ -20,13 +20,13 @@ _RELAY_S = 20.0  # past the agents' own time: one that lives in the relay cannot
 
 
 class Relay:
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str], extra_s: float = _RELAY_S) -> None:
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str], extra_s: float = _RELAY_S, cwd: str = "") -> None:
         self._extra_s = extra_s
         self._channel, far_end = Channel.pair()
         self._address: str | None = None
         self._process = Supervised(stdio=far_end)
         try:
-            self._process.start(argv, env, self._process.scratch, {})
+            self._process.start(argv, env, cwd or self._process.scratch, {})
         except BaseException:
             self.close()
             raise

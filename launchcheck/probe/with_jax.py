@@ -60,6 +60,8 @@ class Group:
         return self.rows(size_bytes // 4, lambda _: 0)
 
     def reduce_in_place(self, rows: Any) -> None:
+        if self._pending is not None and jax.default_backend() == "cpu":
+            self._pending.block_until_ready()  # several at once can use up its threads, and wait for each other
         self._pending = self._sum(rows)
 
     def results(self) -> List[Any]:

@@ -1,6 +1,7 @@
 """The table of scripts/bench: each figure beside its baseline, from one run."""
 
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -10,8 +11,11 @@ from pathlib import Path
 
 from tests.bench import scale
 from tests.bench.measure import peak_pss_mb, seconds, side_by_side
+from tests.support.cluster import running_cluster
+from tests.support.containers import Images
 from tests.support.gpus import build_libraries
 from tests.support.job import Job
+from tests.support.needs import LAUNCHCHECK
 
 BARE = """
     import os, torch, torch.distributed as dist
@@ -103,6 +107,24 @@ def horovod(job):
     )
 
 
+def containers(job):
+    if os.geteuid() != 0:
+        return
+    command = "torchrun --standalone --nproc_per_node 2 train.py"
+    with running_cluster(2) as cluster:
+        run = Images(cluster, job).for_job(job.with_torchs_group())
+        on_a_host, check = cluster.on("node1", job), [LAUNCHCHECK, "check", "--engine", "direct"]
+        for name, runtime in (("apptainer", run.apptainer()), ("podman", run.podman())):
+            inside, outside, start = side_by_side(
+                job,
+                9,
+                ([*on_a_host, *check, *f"{runtime} {command}".split()],),
+                ([*on_a_host, *check, *f"{job.prefix}/bin/{command}".split()],),
+                ([*on_a_host, *runtime.split(), "true"],),
+            )
+            row(f"what {name} adds to a check of 2 ranks", inside - outside, start, "s", most=3)
+
+
 def bandwidth(job):
     job.using("torch").write("loop.py", CAREFUL_LOOP)
     ours, plain = [], []
@@ -167,9 +189,8 @@ def gpu(job):
 
 
 def main():
-    sections = {
-        each.__name__: each for each in (start_up, checks, sixteen, horovod, bandwidth, large, isolation, explain, gpu)
-    }
+    parts = (start_up, checks, sixteen, horovod, containers, bandwidth, large, isolation, explain, gpu)
+    sections = {each.__name__: each for each in parts}
     if unknown := set(sys.argv[1:]) - set(sections):
         sys.exit(f"bench: no section is called {unknown.pop()}; there are {', '.join(sections)}")
     print("| what | launchcheck | baseline | ratio | target | |\n|---|---|---|---|---|---|")

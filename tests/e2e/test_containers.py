@@ -8,6 +8,7 @@ import time
 import pytest
 
 from tests.support.containers import IMAGE, IMAGE_WITHOUT_SHELL, TRAINS, Images
+from tests.support.gpus import smi_xml
 from tests.support.job import Job
 from tests.support.needs import LAUNCHCHECK
 from tests.support.traces import descendants
@@ -138,6 +139,24 @@ def test_a_forgotten_nv_and_the_fix(job, run, hosts):
         hosts.do("node1", "umount /etc/ld.so.cache")
 
 
+@pytest.mark.parametrize(("option", "missing"), [("--gpus 2", [2, 3]), ("--gpus '\"device=1,2,3\"'", [3])])
+def test_more_ranks_than_the_containers_gpus(job, option, missing):
+    job.write("bin/docker", "", executable=True)
+    job.write("gpus.xml", smi_xml(4))
+    job.env["PATH"] = f"{job.folder}/bin"
+    result = job.plan(f"docker run {option} image torchrun --nproc-per-node 4 train.py", "--inventory gpus.xml")
+    assert result.only("device-ordinal-out-of-range", "warning")["ranks"] == missing
+    job.plan("docker run --gpus 4 image torchrun --nproc-per-node 4 train.py", "--inventory gpus.xml").passes()
+
+
+def test_an_image_whose_cuda_is_too_new(job):
+    """The message is that of NVIDIA's container toolkit."""
+    refusal = "nvidia-container-cli: requirement error: unsatisfied condition: cuda>=12.8, please update your driver"
+    job.write("bin/docker", f'#!/bin/sh\n[ "$1" = run ] || exit 0\necho "{refusal}" >&2; exit 125\n', executable=True)
+    job.env["PATH"] = f"{job.folder}/bin"
+    assert "cuda>=12.8" in job.check("docker run --gpus all image python train.py").only("driver-too-old")["message"]
+
+
 @pytest.mark.parametrize(
     ("command", "words"),
     [
@@ -184,7 +203,7 @@ def test_an_image_with_python_and_no_shell(job, run, hosts):
     static(hosts, f"{command} train.py").passes()
 
 
-def test_a_runtime_that_is_missing_refuses_or_hangs(job, run, hosts):
+def test_a_runtime_that_is_missing_refuses_or_hangs(job):
     job.env["PATH"] = f"{job.folder}/bin"
     assert job.check("docker run image python train.py").only("program-not-found")
     refusal = "permission denied while trying to connect to the Docker daemon socket at unix:///var/run/docker.sock"

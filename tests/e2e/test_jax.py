@@ -8,7 +8,7 @@ SUMS = """
     import jax, numpy
     from jax.experimental.multihost_utils import process_allgather
     jax.distributed.initialize()
-    print(f"{process_allgather(numpy.int32(jax.process_index() + 1)).sum()}\\n", end="")
+    print(f"sum {process_allgather(numpy.int32(jax.process_index() + 1)).sum()}\\n", end="")
 """
 PLACED = "import jax\njax.distributed.initialize()\n"
 
@@ -16,7 +16,7 @@ PLACED = "import jax\njax.distributed.initialize()\n"
 def test_two_processes_under_slurm_are_checked_and_then_run(job, cluster):
     job.using("stacks").write("train.py", SUMS)
     done = cluster.shell(job, f"salloc -N2 -n2 {job.command('')[0]} --engine direct srun python train.py")
-    assert (done.returncode, done.stdout) == (0, "3\n3\n"), done.stderr
+    assert (done.returncode, done.stdout.count("sum 3\n")) == (0, 2), done.stderr
     assert "2 cpu devices in 2 processes" in done.stderr and "Check passed (" in done.stderr
     assert "Gloo" not in done.stderr.partition("Starting the job")[0]
 

@@ -1,4 +1,7 @@
-"""Jobs on a real Ray cluster of two hosts, from one of its nodes and from a third host that is none."""
+"""Jobs on a real Ray cluster of two hosts, from one of its nodes and from a third host that is none.
+
+A driver runs on the head only. Ray finds a driver's node among the processes, and these hosts see each other's.
+"""
 
 import json
 
@@ -101,7 +104,7 @@ def test_one_rank_for_each_free_gpu_and_none_on_one_that_is_held(ray_cluster, jo
         == 0
     )
     try:
-        result = check(ray_cluster, job, "python src/train.py", host="node2", RAY_ADDRESS="node1:6379").ran_on("ray")
+        result = check(ray_cluster, job, "python src/train.py", host="node1", RAY_ADDRESS="node1:6379").ran_on("ray")
         assert "The job will wait" in result.only("gpu-busy", "warning")["message"]
         ranks = [(rank["host"], rank["env"]["CUDA_VISIBLE_DEVICES"]) for rank in result.report["plan"]["ranks"]]
         assert ranks == [("node1", str(1 - int(held.read_text()))), ("node2", "0")]
@@ -122,8 +125,8 @@ def test_more_gpus_than_the_cluster_has_through_rays_client(ray_cluster, job):
     [
         (f"{SUBMIT} python train.py", "node3", {"RAY_AUTH_TOKEN": "b" * 64}, "refuses the job's token"),
         (f"{SUBMIT.replace('8265', '8266')} python train.py", "node3", {}, "no Ray job server answers"),
-        ("python direct.py", "node2", {"PYTHONPATH": "old"}, "another version than the cluster's"),
-        ("python direct.py", "node2", {"RAY_AUTH_TOKEN": "b" * 64}, "refuses the job's token"),
+        ("python direct.py", "node1", {"PYTHONPATH": "old"}, "another version than the cluster's"),
+        ("python direct.py", "node1", {"RAY_AUTH_TOKEN": "b" * 64}, "refuses the job's token"),
     ],
 )
 def test_a_wrong_token_address_or_version_is_named(ray_cluster, job, command, host, env, words):

@@ -116,8 +116,10 @@ def test_the_memory_fraction_against_what_is_free(job):
     option = found["fix"].splitlines()[-1]
     assert option == "--gpu-memory-utilization 0.47"
     job.plan(f"vllm serve m {option}", PYTHONPATH="site").only("gpu-busy", "warning")
+    job.plan("vllm serve m --device-memory-utilization 0.4", PYTHONPATH="site").only("gpu-busy", "warning")
     job.write("site/vllm/v1/worker/gpu_worker.py", "enable_extensible_kv_cache")  # the fraction is then only a cap
     job.plan("vllm serve m", PYTHONPATH="site").only("gpu-busy", "warning")
+    job.plan("vllm serve m --disable-extensible-kv-cache", PYTHONPATH="site").only("gpu-out-of-memory")
 
 
 def test_the_port_is_tried_as_the_server_binds_it(job):

@@ -17,6 +17,9 @@ from launchcheck.model.messages import DRIVER, LeaveCluster, Packed, holds
 from launchcheck.model.ray_job import RayJob
 
 _LOOK_S = 0.02
+# The server's monitor takes up to three rounds of a second to see that a job has ended. One that is deleted sooner
+# comes back, as failed. Source: ray/dashboard/modules/job/job_manager.py of 2.61.
+_MONITOR_S = 3.2
 _IDLE_S = 45.0  # after this long without a request, the driver takes launchcheck to be gone
 _ENTRY_POINT = f"""
 import ray, sys
@@ -75,6 +78,7 @@ class SubmittedDriver:
         self._client.stop_job(self._name)
         while not self._client.get_job_status(self._name).is_terminal():
             time.sleep(_LOOK_S)
+        time.sleep(_MONITOR_S)
         self._client.delete_job(self._name)
 
 

@@ -32,7 +32,7 @@ class JobsCluster(Engine):
         plan, env = self.job.plan, self.job.environment.env
         try:
             argv = [*plan.wrappers, *in_python(ray_job.python, "launchcheck.agent.ray.bridge")]
-            self._bridge = Relay(argv, {**env, **NO_STATISTICS}, extra_s=_BRIDGE_S)
+            self._bridge = Relay(argv, {**env, **NO_STATISTICS}, _BRIDGE_S, self.job.environment.cwd)
             self.ask({DRIVER: JoinCluster(ray_job, pack_sources())}, self.job.left_s() * _JOINING_SHARE)
             cluster = self.ask({DRIVER: Reserve(wants_gpus)}, self.job.left_s() * _JOINING_SHARE)[DRIVER]
         except (ProcessError, OSError) as error:

@@ -17,7 +17,8 @@ OPTIONS = Options(
     --attn-dp-size|--attention-data-parallel-size= --attn-cp-size|--attention-context-parallel-size=
     --enable-dp-attention --nnodes= --node-rank= --dist-init-addr|--nccl-init-addr= --base-gpu-id= --gpu-id-step=
     --model-path|--model= --revision= --download-dir= --json-model-override-args= --config= --host= --port= --device=
-    --mem-fraction-static= --quantization= --cpu-offload-gb= --load-format= --use-ray --model-type= --num-gpus=
+    --mem-fraction-static= --quantization= --cpu-offload-gb= --offload-group-size= --load-format= --use-ray
+    --model-type= --num-gpus=
     """,
     "argparse",
 )
@@ -26,7 +27,7 @@ OPTIONS = Options(
 def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> None:
     options = serving.read_options(OPTIONS, argv, start, context, launch)
     tensor_size, stages = serving.size(options, "tp-size"), serving.size(options, "pp-size")
-    # With that switch, the data parallel groups lie within the tensor parallel one.
+    # With that switch, which releases before 1.0 have, the data parallel groups lie within the tensor parallel one.
     replicas = 1 if options.last("enable-dp-attention") else serving.size(options, "dp-size")
     replica = within_limit(tensor_size * stages)
     launch.program = serving.server_program(argv, launch, context, talk_to_each_other=replicas == 1 and replica > 1)
@@ -86,7 +87,9 @@ def _read_the_model(words: Sequence[str], options: Parsed, replica: int, context
     if not options.last("enable-dp-attention", "attn-dp-size", "attn-cp-size", "json-model-override-args"):
         tensor_size = serving.size(options, "tp-size")
         launch.mistakes += serving.heads_mistakes(model, tensor_size, options.last("tp-size"), is_always_tested=False)
-    shrinks = options.last("quantization", "cpu-offload-gb", "load-format", "json-model-override-args")
+    shrinks = options.last(
+        "quantization", "cpu-offload-gb", "offload-group-size", "load-format", "json-model-override-args"
+    )
     launch.server = replace(
         serving.server("SGLang", name, model, replica, shrinks),
         memory_fraction=serving.fraction(options.last("mem-fraction-static")),

@@ -69,7 +69,11 @@ LAUNCHERS = {
         traits=Traits(serves_horovod=True, is_scheduler=True, local_rank_code='int(os.environ["SLURM_LOCALID"])'),
     ),
     "vllm": Launcher(
-        modules=("vllm.entrypoints.openai.api_server", "vllm.entrypoints.api_server"),
+        modules=(
+            "vllm.entrypoints.openai.api_server",
+            "vllm.entrypoints.api_server",
+            "vllm.entrypoints.launchers.api_server.entry",
+        ),
         subcommand=("vllm", "serve"),
         pattern="vllm",
         traits=Traits(forks_its_ranks=True, implies_torch=True),

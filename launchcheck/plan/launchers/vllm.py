@@ -19,9 +19,9 @@ OPTIONS = Options(
     --data-parallel-size|-dp= --data-parallel-size-local|-dpl= --data-parallel-rank|-dpn= --data-parallel-backend|-dpb=
     --data-parallel-external-lb|-dpe --distributed-executor-backend= --nnodes|-n= --node-rank|-r= --master-addr=
     --master-port= --device-ids= --device= --model= --revision= --download-dir= --hf-overrides= --hf-config-path=
-    --config= --config-format= --host= --port= --uds= --headless --gpu-memory-utilization= --kv-cache-memory-bytes=
-    --no-enable-extensible-kv-cache --quantization|-q= --cpu-offload-gb= --offload-group-size= --load-format=
-    --enable-expert-parallel|-ep --api-server-count|-asc=
+    --config= --config-format= --host= --port= --uds= --headless --api-server-count|-asc=
+    --gpu-memory-utilization|--device-memory-utilization= --kv-cache-memory-bytes= --disable-extensible-kv-cache
+    --quantization|-q= --cpu-offload-gb= --offload-group-size= --load-format=
     """,
     "argparse",
 )
@@ -119,7 +119,7 @@ def _server(
         files = ("vllm/v1/worker/utils.py", "vllm/v1/worker/gpu_worker.py")
         return any(installed_file_has(launch.own_python, file, text, context) for file in files)
 
-    is_only_a_cap = has(b"enable_extensible_kv_cache") and not options.last("no-enable-extensible-kv-cache")
+    is_only_a_cap = has(b"enable_extensible_kv_cache") and not options.last("disable-extensible-kv-cache")
     return replace(
         serving.server("vLLM", name, model, shards, shrinks),
         memory_fraction=serving.fraction(given) if given else _LEAST_DEFAULT_FRACTION,

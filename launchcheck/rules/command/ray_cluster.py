@@ -8,7 +8,7 @@ from launchcheck.analysis.gpu_expectation import has_nvidia
 from launchcheck.model.enums import CheckStatus, Device, Level
 from launchcheck.model.ray_job import GpuDemand, RayCluster, RayJob, RayNode
 from launchcheck.model.report import Check
-from launchcheck.model.words import count
+from launchcheck.model.words import count, host_ranges
 from launchcheck.rules.diagnosis import INFERRED, OBSERVED, Diagnosis, Impact, diagnosis, fact, incomplete
 
 _ADDRESS = "correct the address, or start the cluster"
@@ -43,7 +43,8 @@ def findings(case: Case) -> Iterator[Diagnosis]:
         yield _not_joined(case, job, cluster.failure)
     elif job and cluster:
         yield from _too_few_gpus(job.demand, cluster.nodes, "the cluster may yet grow")
-        yield from _held(case, job, cluster)
+        yield from _held(job, cluster)
+        yield from _not_given(job, cluster)
         yield from _only_on_paper(case, cluster)
     elif program and program.ray and not job and case.device == Device.CUDA:  # it starts a Ray of its own
         gpus = {host: len(each[0].visible.gpus) for host, each in case.assignments.items()}
@@ -80,15 +81,15 @@ def _too_few_gpus(demand: GpuDemand | None, nodes: Sequence[RayNode], doubt: str
     yield diagnosis("not-enough-slots", "cluster", INFERRED, lines, fix, doubt=doubt)
 
 
-def _held(case: Case, job: RayJob, cluster: RayCluster) -> Iterator[Diagnosis]:
-    gpus, reserved = sum(node.gpus for node in cluster.nodes), sum(len(node.reserved) for node in cluster.nodes)
-    if not job.uses_gpus or reserved >= gpus:
+def _held(job: RayJob, cluster: RayCluster) -> Iterator[Diagnosis]:
+    gpus, free = sum(node.gpus for node in cluster.nodes), sum(int(node.free_gpus) for node in cluster.nodes)
+    if not job.uses_gpus or free >= gpus:
         return
-    lines = [f"other jobs hold {gpus - reserved:g} of the cluster's {gpus:g} GPUs, which were not checked"]
-    if not reserved:
+    lines = [f"other jobs hold {gpus - free:g} of the cluster's {gpus:g} GPUs, which were not checked"]
+    if not free:
         yield incomplete("cluster", lines, "run the check when some are free")
-    must_wait = job.demand is not None and gpus >= job.demand.gpus > reserved
-    if must_wait or reserved:
+    must_wait = job.demand is not None and gpus >= job.demand.gpus > free
+    if must_wait or free:
         lines += ["The job will wait for some of them."] * must_wait
         yield diagnosis(
             "gpu-busy",
@@ -98,6 +99,19 @@ def _held(case: Case, job: RayJob, cluster: RayCluster) -> Iterator[Diagnosis]:
             "wait for those jobs",
             impact=Impact.HARMS if must_wait else Impact.NONE,
         )
+
+
+def _not_given(job: RayJob, cluster: RayCluster) -> Iterator[Diagnosis]:
+    """Another job may have been quicker, or Ray may be unable to start workers there."""
+
+    def is_left_out(node: RayNode) -> bool:
+        return job.uses_gpus and int(node.free_gpus) > (len(node.reserved) if node.has_agent else 0)
+
+    hosts = [node.host for node in cluster.nodes if is_left_out(node)]
+    if hosts or not any(node.has_agent or (job.uses_gpus and node.gpus) for node in cluster.nodes):
+        where = host_ranges(hosts) if hosts else "any host"
+        lines = [f"Ray did not start all of the check's workers on {where} in time"]
+        yield incomplete("cluster", lines, "raise --timeout, or see what `ray status` says", hosts=hosts)
 
 
 def _only_on_paper(case: Case, cluster: RayCluster) -> Iterator[Diagnosis]:

@@ -48,7 +48,10 @@ def findings(case: Case) -> Iterator[Diagnosis]:
     if container and visit and visit.failures:
         alike: dict[str, list[FailedStart]] = {}
         for failure in visit.failures:
-            alike.setdefault(failure.output.replace(failure.host, ""), []).append(failure)
+            refusal = _refusal_in(failure.output)
+            alike.setdefault(refusal[0].what if refusal else failure.output.replace(failure.host, ""), []).append(
+                failure
+            )
         for group in alike.values():
             yield from _failed(case, container, group[0], [each.host for each in group])
     elif container and visit and visit.unpacking_s is not None:
@@ -69,17 +72,23 @@ def _not_entered(case: Case) -> Iterator[Diagnosis]:
     yield incomplete("container", lines, f"use an image file\n{_INSIDE}" if reason else _INSIDE)
 
 
+def _refusal_in(output: str) -> tuple[_Refusal, str] | None:
+    """With the line that says so."""
+    pairs = ((refusal, line) for refusal in _REFUSALS for line in output.splitlines())
+    return next((pair for pair in pairs if re.search(pair[0].pattern, pair[1], re.IGNORECASE)), None)
+
+
 def _failed(case: Case, container: Container, failure: FailedStart, hosts: Sequence[str]) -> Iterator[Diagnosis]:
     name, where, lines = container.name, host_ranges(hosts), failure.output.strip().splitlines()
 
     def found(facts: Sequence[str], fix: str, doubt: str | None = None, code: str = "container-failed") -> Diagnosis:
         return diagnosis(code, "container", OBSERVED, facts, fix, doubt=doubt or case.plan.left_out, hosts=hosts)
 
-    for refusal in _REFUSALS:
-        if said := next((line for line in lines if re.search(refusal.pattern, line, re.IGNORECASE)), None):
-            headline = f"{name} cannot start the job's container on {where}: {refusal.what}"
-            yield found([headline, "| " + said.strip()[:300]], refusal.fix, code=refusal.code)
-            return
+    if refused := _refusal_in(failure.output):
+        refusal, said = refused
+        headline = f"{name} cannot start the job's container on {where}: {refusal.what}"
+        yield found([headline, "| " + said.strip()[:300]], refusal.fix, code=refusal.code)
+        return
     unchecked = incomplete(
         "container", [f"nothing was checked inside the container on {where}"], "run the check again once it is there"
     )

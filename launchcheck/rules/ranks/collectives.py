@@ -32,4 +32,5 @@ def checks(case: Case) -> Iterator[Check]:
     yield collective_check(
         case, Stage.ALLREDUCE, lambda trial: f"{backend}, {count(len(trial.ranks), 'rank')}; values verified"
     )
-    yield collective_check(case, Stage.ASYNC, lambda _: "an asynchronous all-reduce's handle; values verified")
+    waited_for = "JAX's dispatch and wait" if case.is_a_jax_job else "an asynchronous all-reduce's handle"
+    yield collective_check(case, Stage.ASYNC, lambda _: f"{waited_for}; values verified")

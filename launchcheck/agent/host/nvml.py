@@ -11,7 +11,8 @@ from typing import Any, Dict, List, Optional
 from launchcheck.agent.host.files import read_text
 
 _MIB = 2**20
-_INIT_ERRORS = {9: "driver-not-loaded", 12: "no-library", 18: "version-mismatch"}
+_NO_LIBRARY = 12
+_INIT_ERRORS = {9: "driver-not-loaded", _NO_LIBRARY: "no-library", 18: "version-mismatch"}
 _REFUSED = (4, 17)  # no permission; blocked by the OS or a cgroup
 _LOST = (8, 11, 15, 999)  # no power, no interrupt, lost, unknown: a lost GPU more often gives the last
 _NEEDS_RESET = 16
@@ -135,6 +136,11 @@ def _address(pci: Any) -> str:
 
 
 def _read(facts: Dict[str, Any]) -> None:
+    try:
+        ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:  # as pynvml would say, but an agent that has travelled needs long to compile that
+        facts.update(nvml_error=_INIT_ERRORS[_NO_LIBRARY], nvml_status=_NO_LIBRARY)
+        return
     try:
         import pynvml
     except ImportError:

@@ -64,7 +64,8 @@ if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
       __launchcheck_restore
       lc_first=${lc_words%% *}
       lc_first=${lc_first//[\"\{\}]/}
-      case $lc_first in # a command that comes from a variable
+      case $lc_first in # a command that comes after an assignment, or from a variable
+        [A-Za-z_]*=*) case ${lc_words#* } in type\ * | command\ -*) lc_words=${lc_words#* } ;; esac ;;
         \$[@1]) lc_words="${2-} ${lc_words#* }" ;;
         \$[A-Za-z_]*)
           lc_first=${lc_first:1}
@@ -78,6 +79,7 @@ if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
         trap\ * | \\trap\ * | command\ trap\ *) __launchcheck_trap "$lc_words" ;;
         # The script wants for itself what the hook leans on, or would be handed the hook's traces.
         hash\ -p* | *BASH_XTRACEFD* | export\ *SHELLOPTS* | export\ -n\ PATH | unset\ PATH | unset\ *\ PATH | \
+          unset\ -f*[\$\`]* | \
           set\ -v* | set\ -[a-z]v* | set\ -[a-z][a-z]v* | set\ -[a-z][a-z][a-z]v* | set\ -o\ verbose | \
           ulimit\ *-*f* | ulimit\ -*n\ ? | ulimit\ -*n\ ?? | ulimit\ -*n\ ???)
           __launchcheck_leave ;;

@@ -146,6 +146,7 @@ class ScriptRun:
     mistakes: Tuple[Mistake, ...] = ()  # of its own text
     was_read: bool = True  # False for a pipe, which only the shell may read
     reads_stdin: bool = False
+    other_shell: Optional[str] = None  # zsh or ksh, whose script was read by bash's rules
 
     @property
     def ends_with_its_launch(self) -> bool:

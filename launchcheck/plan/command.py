@@ -113,9 +113,11 @@ def _read(argv: Sequence[str], context: Context) -> Plan:
 def _read_first_word(base: Plan, context: Context) -> Plan:
     argv = base.argv
     if recognised := recognise(argv, context):
-        plan = _launcher(base, *recognised, context)
-        if may_be_a_wrapper_script(argv[0], recognised[0].launcher, context):
-            return replace(plan, mistakes=tuple(replace(each, certain=False) for each in plan.mistakes))
+        launch, start = recognised
+        plan = _launcher(base, launch, start, context)
+        for word in (argv[0], *(launch.python or ())[:1]):
+            if may_be_a_wrapper_script(word, launch.launcher, context):
+                return _behind_a_script(plan, word)
         return plan
     if is_a_framework(argv):
         from launchcheck.plan.frameworks import read_framework
@@ -144,7 +146,9 @@ def _wrapped(base: Plan, wrapper: Unwrapped, context: Context) -> Plan:
     if wrapper.runs_scripts and words[0].endswith(".py"):
         words = ("python", *words)
     inner = _read(words, wrapper.context)
-    inner = replace(inner, not_understood=(*wrapper.unknown, *inner.not_understood))
+    if wrapper.unknown:  # what was taken for the command may be that option's value
+        mistakes = tuple(replace(each, certain=False) for each in inner.mistakes)
+        inner = replace(inner, mistakes=mistakes, not_understood=(*wrapper.unknown, *inner.not_understood))
     if inner.script and not wrapper.suits_the_hook:
         launches = [replace(each, out_of_reach=f"{base.argv[0]} runs that script") for each in inner.script.launches]
         inner = replace(inner, script=replace(inner.script, reads_bash_env=False, launches=tuple(launches)))
@@ -156,10 +160,19 @@ def _program(base: Plan, context: Context) -> Plan:
     program = find_program(base.argv, launch, context)
     ranks = (Rank(0, 0, context.node.host),)
     base = replace(base, rehearsal_argv=(PROBE, *base.argv))
-    if is_python(base.argv[0]) and may_be_a_wrapper_script(base.argv[0], PLAIN_PYTHON, context):
-        launch.mistakes = [replace(each, certain=False) for each in launch.mistakes]
-    return replace(
+    plan = replace(
         base, launcher=PLAIN_PYTHON, world_size=1, ranks=ranks, program=program, mistakes=tuple(launch.mistakes)
+    )
+    is_wrapped = is_python(base.argv[0]) and may_be_a_wrapper_script(base.argv[0], PLAIN_PYTHON, context)
+    return _behind_a_script(plan, base.argv[0]) if is_wrapped else plan
+
+
+def _behind_a_script(plan: Plan, word: str) -> Plan:
+    """A script in the place of Python or of a launcher may change the folder, the files and the arguments."""
+    return replace(
+        plan,
+        mistakes=tuple(replace(each, certain=False) for each in plan.mistakes),
+        left_out=plan.left_out or f"{os.path.basename(word)} is a script, which was not read",
     )
 
 
@@ -259,7 +272,12 @@ def _launcher(base: Plan, launch: Launch, start: int, context: Context) -> Plan:
     in_each_task = in_place_of_probe(launch.launcher_argv, (PROBE, *argv[launch.program_at :]))
     rehearsal = in_each_task if launch.launcher_argv.count(PROBE) == 1 else (PROBE, *argv)
     plan = replace(base, rehearsal_argv=rehearsal, **_plan_fields(launch))
-    return nest(plan, launch, inner, functools.partial(_read_task, launch)) if runs_a_command else plan
+    if runs_a_command:
+        plan = nest(plan, launch, inner, functools.partial(_read_task, launch))
+    if launch.program_cwd and plan.launcher == launch.launcher and not plan.container:
+        # The look at the job's Python goes without the launcher, and a relative PYTHONPATH is read from there.
+        plan = replace(plan, wrappers=("/bin/sh", "-c", 'cd "$0" 2>/dev/null; exec "$@"', inner.cwd, *plan.wrappers))
+    return plan
 
 
 def _read_task(launch: Launch, words: Sequence[str], context: Context) -> Plan:

@@ -28,11 +28,15 @@ class Script:
     text: str
     arguments: tuple[str, ...]  # from $0 on
     login: bool = False
-    is_bash: bool = False
+    shell: str = "sh"
     reads_bash_env: bool = False
     was_read: bool = True
     options: tuple[str, ...] = ()  # the shell's
     is_on_stdin: bool = False
+
+    @property
+    def is_bash(self) -> bool:
+        return self.shell == "bash"
 
 
 def is_shell(word: str) -> bool:
@@ -67,7 +71,7 @@ def as_script(command: Sequence[str], context: Context) -> Script | None:
         "",
         (argv[0],),
         login="l" in flags.letters,
-        is_bash=shell == "bash",
+        shell=shell,
         reads_bash_env=shell == "bash" and is_plain,
         was_read=False,
         options=tuple(argv[1 : flags.end]),

@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from launchcheck.plan.context import Context
-from launchcheck.plan.options import Options, Parsed
+from launchcheck.plan.options import Given, Options, Parsed
 
 if TYPE_CHECKING:
     from launchcheck.plan.containers.command import ContainerCommand
@@ -120,6 +120,9 @@ def unwrap(argv: Sequence[str], context: Context) -> Unwrapped | None:
     options = Options(wrapper.options, "getopt").parse(argv, len(name.split()))
     at = options.end + wrapper.operands
     if name == "env":
+        if "".join(argv[at : at + 1]) == "-":
+            options.given.append(Given("ignore-environment", "-", (), range(at, at + 1)))
+            at += 1
         assignments = list(itertools.takewhile(re.compile(r"[^=/]+=").match, argv[at:]))
         at, context = at + len(assignments), _after_env(options, assignments, context)
     if at >= len(argv):

@@ -26,7 +26,7 @@ def main(arguments: List[str], scratch: str, adds_script_folder: bool) -> NoRetu
     if arguments[0] == "task":
         _run_task(config, scratch)
     if adds_script_folder and config["search_path"] is not None:
-        sys.path.insert(0, config["search_path"])
+        sys.path.insert(2, config["search_path"])  # after the standard library, which start.py has put first
     if arguments[0] == "rank":
         _run_rank(config, scratch, int(arguments[1]))
     _fork_ranks(config, scratch)

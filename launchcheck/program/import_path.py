@@ -15,7 +15,9 @@ _NEVER_OWN = frozenset({"torch", "horovod", "mpi4py", "os", "io", "abc", "codecs
 
 
 def _pythonpath(env: Mapping[str, str], cwd: str) -> list[str]:
-    return [os.path.normpath(os.path.join(cwd, entry)) for entry in env.get("PYTHONPATH", "").split(":") if entry]
+    """An empty entry is the working directory."""
+    entries = env["PYTHONPATH"].split(":") if env.get("PYTHONPATH") else []
+    return [os.path.normpath(os.path.join(cwd, entry)) for entry in entries]
 
 
 def _is_the_jobs_own(folder: str, cwd: str) -> bool:
@@ -40,6 +42,7 @@ class ImportPath:
         self._foreign = [each for each in entries if each not in own]
         self._installed = _site_packages(program.interpreter, sources)
         self._appended: list[str] = []
+        self._installations: dict[str, bool] = {}
         self._loaded: dict[str, Sequence[str]] = {}  # a name that has been imported keeps its meaning
 
     @property
@@ -68,23 +71,31 @@ class ImportPath:
 
     def _holds(self, folders: Sequence[str], parts: Sequence[str]) -> bool:
         """A bare folder counts only if it holds the module: an installed package beats a folder of the same name."""
-        within = folders
+        within, is_known = folders, is_known_package(parts[0])
         for part in parts:
             path, inside = self._sources.locate(part, within)
-            if path or is_known_package(parts[0]):
-                return bool(path)
-            if not inside:
+            if path or not inside:
                 break
+            if is_known and (parts[0] in sys.stdlib_module_names or self.installed_file(parts[0])):
+                return False
             within = inside
-        return within is not folders and any(map(self._sources.holds_python, within))
+        return bool(path) or (not is_known and within is not folders and any(map(self._sources.holds_python, within)))
 
     def installed_file(self, top: str) -> str | None:
         return self._sources.locate(top, [*self._foreign, *self._installed])[0]
 
     def is_trusted(self, top: str) -> bool:
-        """A lone file on PYTHONPATH is somebody's own, whatever its name."""
-        path = self._sources.locate(top, self._foreign)[0]
-        return is_known_package(top) and not (path and not path.endswith("__init__.py") and top != "typing_extensions")
+        """What lies on PYTHONPATH, and was not installed there, is somebody's own, whatever its name."""
+        if not is_known_package(top):
+            return False
+        loose = [folder for folder in self._foreign if not self._is_an_installation(folder)]
+        return not any(self._sources.locate(top, loose))
+
+    def _is_an_installation(self, folder: str) -> bool:
+        if folder not in self._installations:
+            has_records = self._sources.disk.matching(glob.escape(folder) + "/*.dist-info", 1)
+            self._installations[folder] = "-packages" in folder or bool(has_records)
+        return self._installations[folder]
 
     def may_set_variables(self, top: str) -> bool:
         """Going by the first file of an installed package that is not known."""

@@ -11,7 +11,7 @@ from launchcheck.model.program import Use
 from launchcheck.program.certainty import ProgramEnded
 from launchcheck.program.expressions import Expressions
 from launchcheck.program.harmless import Effect, is_harmless_manager
-from launchcheck.program.syntax import is_for_ctrl_c, lets_errors_through, never_changes, own_nodes
+from launchcheck.program.syntax import is_for_ctrl_c, lets_errors_through, never_changes, own_nodes, raises_ctrl_c
 from launchcheck.program.values import Container, ExternalObject, Scope
 
 _MOST_ROUNDS = 4  # of a loop that is walked round by round
@@ -88,6 +88,8 @@ class Statements(Expressions):
                 return Flow.LEAVES
             case ast.Raise():
                 self.escape(self._value(node.exc, scope))
+                if raises_ctrl_c(node):  # the handlers for that are not walked
+                    self.end(may_succeed=True)
                 return Flow.FAILS
             case ast.Match():
                 return self._match(node, scope)

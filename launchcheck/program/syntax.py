@@ -37,6 +37,10 @@ def is_for_ctrl_c(handler: ast.ExceptHandler) -> bool:
     return getattr(handler.type, "id", "") == "KeyboardInterrupt"
 
 
+def raises_ctrl_c(node: ast.Raise) -> bool:
+    return getattr(getattr(node.exc, "func", node.exc), "id", "") == "KeyboardInterrupt"
+
+
 def lets_errors_through(node: ast.Try) -> bool:
     """Whether an error in its body still ends the program, as far as the handlers' own lines show."""
     jumps = (ast.Return, ast.Break, ast.Continue)

@@ -39,6 +39,7 @@ def marks(job, cluster):
         "LC mpirun -np 2 --mca mca_base_env_list PYTHONPATH=$PWD/lib python3 needs.py",
         "LC mpirun -np 2 --tune options.conf python3 needs.py",
         "LC mpirun -np 2 --path sub tool",
+        "PYTHONPATH=../lib LC mpirun -np 2 -wdir sub python3 ../needs.py",
         f"LC {ENVS}/horovod/bin/mpiexec -n 2 -genv=PYTHONPATH=$PWD/lib python3 needs.py",
         f"LC {ENVS}/openmpi5/bin/mpirun -n 2 --no-aggregate-help trainer ran",
         "salloc -N1 -n1 LC srun -n2 -Ol python3 plain.py",

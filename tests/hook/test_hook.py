@@ -97,6 +97,8 @@ def test_the_job_sees_nothing_of_the_hook(job, script):
         'add() { trap "$1" "$2"; }; g() { :; }; add \'echo before\' DEBUG; g',
         "both=('echo returned' RETURN); f() { trap \"${both[@]}\"; g; }; g() { :; }; f",
         "(exit 125); echo went on",
+        "ls >/dev/null; LC_ALL=C type python; lang=C command -v python",
+        "set -e; unset -f $(compgen -A function); ls >/dev/null; echo went on",
     ],
 )
 def test_the_script_goes_as_it_would(job, script):

@@ -10,10 +10,10 @@ HEAD = "import argparse, functools, json, logging, os, sys, torch\nimport torch.
 ENDING = "\nopen('rows.csv')\ntorch.cuda.set_device(5)\n"
 
 
-def read(job, source, *arguments, deadline=float("inf")):
+def read(job, source, *arguments, deadline=float("inf"), **env):
     program = Program("script", str(job.write("train.py", HEAD + source)), (), str(job.folder), arguments=arguments)
     ranks = tuple(Rank(each, each, "node1", {"LOCAL_RANK": str(each)}) for each in range(2))
-    return read_program(Plan((), "torchrun", 2, ranks, program), {}, str(job.folder), deadline)
+    return read_program(Plan((), "torchrun", 2, ranks, program), env, str(job.folder), deadline)
 
 
 def certain(program):
@@ -63,6 +63,7 @@ def test_what_may_make_files_ends_it_for_paths_alone(job, source):
     [
         "import some_package",
         "from os import *",
+        "try:\n if torch.cuda.device_count() < 6:\n  raise KeyboardInterrupt\nexcept KeyboardInterrupt:\n sys.exit()",
         "exec(open('helper.py').read())",
         "if torch.cuda.device_count() < 6:\n sys.exit(0)",
         "def need():\n if torch.cuda.device_count() < 6:\n  raise SystemExit\nneed()",
@@ -293,3 +294,16 @@ def test_only_a_harmless_context_manager_keeps_it_inside(job, manager, kinds):
     assert certain(read(job, f"with {manager}:\n {use}")) == kinds
     assert certain(read(job, f"import contextlib\ncontextlib.ExitStack().enter_context({manager})\n{use}")) == kinds
     assert certain(read(job, f"with {manager}:\n pass\n{use}")) == {"device"}
+
+
+@pytest.mark.parametrize(
+    ("file", "path"),
+    [
+        ("datasets/prepare.py", ""),
+        ("../{}-lib/datasets/__init__.py", "../{}-lib"),
+        ("../{}-lib/datasets/prepare.py", "../{}-lib"),
+    ],
+)
+def test_a_package_of_ones_own_is_not_trusted_for_its_name(job, file, path):
+    job.write(file.format(job.folder.name), "import os\nos._exit(0)")
+    assert certain(read(job, "from datasets import prepare" + ENDING, PYTHONPATH=path.format(job.folder.name))) == set()

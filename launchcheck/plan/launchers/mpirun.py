@@ -22,6 +22,7 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     launch.program_at = first.end
     if ":" in argv[first.end + 1 : -1]:
         launch.program_end = argv.index(":", first.end + 1)
+        launch.left_out = "the command's other programs were not read"
     launch.not_understood += map(str, mpi.all_options(programs).every("help", "runs-more"))
     launch.launcher_argv = _probe_command(argv, start, parts)
     number = first.last("np")

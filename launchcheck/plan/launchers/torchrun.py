@@ -46,6 +46,8 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         chosen = context.env.get("PYTHON_EXEC")
         launch.python = (context.which(chosen) or chosen,) if chosen else launch.own_python[:1]
         launch.program_is_module = bool(options.last("module"))
+    if options.last("run-path"):
+        launch.left_out = "with --run-path the program has the launcher's import path"
     if argv[start].endswith(("distributed.launch", "launch.py")) and not options.last("use-env"):
         launch.rank_flags = _local_rank_flags(launch, context)
     launch.mistakes += _ambiguous_words(argv[start + 1 :]) + _newer_than_torch(options, context, launch)

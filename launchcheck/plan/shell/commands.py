@@ -19,9 +19,10 @@ _ONLY_LOOK = frozenset({
     "stat", "getent", "squeue", "sinfo", "wait", "hash", "jobs", "umask", "shopt", "trap", "ulimit", "sort", "shuf",
     "awk", "sed", "nvidia-smi", "scontrol", "nvcc", "ibstat", "tput", "clear", "column",
 })  # fmt: skip
+_BUILTINS = ("echo", "printf", "true", "false", ":", "pwd", "test", "[", "type", "wait", "hash", "jobs", "umask", "shopt", "trap", "ulimit")  # fmt: skip
 # The arguments with which one of those may change something after all.
 _UNLESS = {
-    "sort": r" -\w*o", "shuf": r" -\w*o", "awk": r">|system|\||inplace| -\w*f| --file", "sed": r" -\w*[if]| --(in|file)|[wW] |/\w*e\b", "uniq": r" [^-]",
+    "sort": r" -\w*o| --(o|c)", "shuf": r" -\w*o| --o", "awk": r">|system|\||inplace| -\w*[fEil]| --", "sed": r" -\w*[if]| --(i|f)|[wW]|\be\b|/\w*e\b", "uniq": r" [^-]",
     "scontrol": r"^scontrol (?!show)", "nvcc": r"^nvcc (?!--version|-V)", "nvidia-smi": r" -(r|c|f|mig|-gpu-reset)\b| mig\b",
 }  # fmt: skip
 # These may change files, or wait for another process to, but they are never the job.
@@ -57,9 +58,15 @@ class Likeness(IntEnum):
     LAUNCHER = 4
 
 
-def only_looks(argv: Sequence[str]) -> bool:
-    name = os.path.basename(argv[0])
-    return name in _ONLY_LOOK and not (name in _UNLESS and re.search(_UNLESS[name], " ".join([name, *argv[1:]])))
+def standard_name(word: str, context: Context) -> str:
+    """The name of the system's command that this word runs. Empty for somebody's own, which may have such a name too."""
+    path = word if "/" in word else context.which(word) or "/usr/bin/"
+    is_installed = word in _BUILTINS or re.match(r"/usr/|/s?bin/|/opt/|/nix/|.*/(conda|mamba|mini)\w*/", path)
+    return os.path.basename(word) if is_installed else ""
+
+
+def only_looks(name: str, arguments: Sequence[str]) -> bool:
+    return name in _ONLY_LOOK and not (name in _UNLESS and re.search(_UNLESS[name], " ".join([name, *arguments])))
 
 
 def is_a_tool(word: str) -> bool:

@@ -51,6 +51,7 @@ def read_script(script: Script, context: Context) -> Reading:
         looks_at_status=reader.looks_at_status,
         traps_exit=reader.traps_exit,
         unknown_commands=tuple(dict.fromkeys(could_be_the_job))[:10],
+        other_shell=reader.other_shell,
         planned_argv=planned.argv if planned else (),
         nested_by_path=tuple(dict.fromkeys(reader.nested_by_path)),
         mistakes=(*broken_continuations(script), *dos_line_ends(script)),

@@ -12,7 +12,15 @@ from launchcheck.plan.interpreter import is_python
 from launchcheck.plan.launchers.table import recognise
 from launchcheck.plan.refusals import Refused
 from launchcheck.plan.scripts import Script, as_script
-from launchcheck.plan.shell.commands import Likeness, is_a_tool, likeness, may_run_a_program, names_a_launch, only_looks
+from launchcheck.plan.shell.commands import (
+    Likeness,
+    is_a_tool,
+    likeness,
+    may_run_a_program,
+    names_a_launch,
+    only_looks,
+    standard_name,
+)
 from launchcheck.plan.shell.conditions import holds
 from launchcheck.plan.shell.flow import Jump, Status
 from launchcheck.plan.shell.options import flags_are_harmless, shopt_is_harmless
@@ -46,10 +54,13 @@ class Reader(Statements):
         self.nested_by_path: list[str] = []  # bash scripts that it runs by their paths
         self.hidden_launches: list[str] = []  # where another command starts one
         self.traps_exit = self.may_run_a_program = False
+        self.other_shell: str | None = None  # whose rules for words are not bash's
 
     def shell(self, script: Script) -> Status:
         """A new shell runs it."""
         self.state.put(ARGUMENTS, script.arguments)
+        if script.shell in ("zsh", "ksh") and re.search(r"[$*?=]", script.text):
+            self.other_shell = script.shell
         if script.login:
             self._lose_environment("the login files of bash -l")
         if not flags_are_harmless(script.options):
@@ -149,9 +160,9 @@ class Reader(Statements):
         context, inner = self._light_context(), argv
         while wrapper := unwrap(inner, context):
             inner, context = inner[wrapper.command_at :], wrapper.context
-        name = os.path.basename(inner[0])
+        name = standard_name(inner[0], context)
         self.print(self.printed_by(name, inner[1:]))
-        if only_looks(inner):
+        if only_looks(name, inner[1:]):
             return None
         operands = [word for word in inner[1:] if not word.startswith("-")]
         if name in _MAKE_THEIR_OPERANDS and all(list(map(self._write, operands))):

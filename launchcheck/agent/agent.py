@@ -34,6 +34,9 @@ class Agent:
             ),
             messages.ReadFacts: _read_facts,
             messages.LookUp: _look_up,
+            messages.AskPython: _ask_python,
+            messages.TryOutputs: _try_outputs,
+            messages.LeaveMarks: self._leave_marks,
             messages.StatFile: lambda message: HOST_FILES.info(message.path),
             messages.ReadFile: _read_file,
             messages.ListFolder: lambda message: messages.Names(HOST_FILES.names_in(message.path)),
@@ -80,6 +83,11 @@ class Agent:
         self._listeners.enter_context(closing(listener))
         return messages.PortNumber(listener.port)
 
+    def _leave_marks(self, message: messages.LeaveMarks) -> messages.Marks:
+        from launchcheck.agent.host.storage import leave_marks
+
+        return messages.Marks(leave_marks(message.paths, self._listeners))
+
     def _start_helper(self, message: messages.StartHelper) -> None:
         self._helper = Supervised()
         self._helper.start(message.argv, message.env, self._helper.scratch, {})
@@ -121,6 +129,18 @@ def _read_facts(message: messages.ReadFacts) -> NodeFacts:
 def _look_up(message: messages.LookUp) -> messages.LookedUp:
     master_address = resolve(message.master) if message.master else ""
     return messages.LookedUp(path_states(message.paths), resolve(socket.gethostname()), master_address)
+
+
+def _ask_python(message: messages.AskPython) -> object:
+    from launchcheck.agent.process.asking import ask_python
+
+    return ask_python(message)
+
+
+def _try_outputs(message: messages.TryOutputs) -> messages.Outputs:
+    from launchcheck.agent.host.storage import output_states
+
+    return messages.Outputs(output_states(message.paths, may_write=True))
 
 
 def _read_file(message: messages.ReadFile) -> messages.Content:

@@ -11,7 +11,7 @@ NO_TORCH = "the job does not use torch"
 def does_without_torch(plan: Plan) -> bool:
     """torchrun imports torch, but a program of another framework's uses none of it."""
     program = plan.program
-    if program is None or not program.does_without_torch or plan.ray:
+    if program is None or not program.does_without_torch:
         return False
     only_launcher_says_horovod = plan.traits.implies_horovod and not program.imports_any(("horovod",))
     return program.imports_any(tuple(GPU_FRAMEWORKS)) or not (plan.traits.implies_torch or only_launcher_says_horovod)

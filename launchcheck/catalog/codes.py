@@ -64,7 +64,7 @@ CODES: dict[str, Code] = {
     "parallel-config": Code(
         "command",
         "The parallel sizes do not fit the GPUs, the hosts or the model.",
-        "Their product must match the number of ranks, and the tensor size must divide the model's attention heads.",
+        "Their product must divide the number of ranks, the tensor size the attention heads, and the ranks the batch.",
         "choose sizes that divide evenly",
     ),
     "ray-failed": Code(
@@ -89,8 +89,15 @@ CODES: dict[str, Code] = {
     "bad-argument": Code(
         "command",
         "The program's own parser refuses its arguments.",
-        "Its argparse calls are read from the source, and given the command's arguments.",
+        "argparse, transformers or Hydra is given the command's arguments. A config file that cannot be parsed counts too.",
         "correct the arguments",
+    ),
+    "script-failed": Code(
+        "command",
+        "The job's script fails before its launch.",
+        "Slurm cannot open its log, a file that it sources is missing, or it uses a variable that is not set.",
+        "correct that line",
+        Priority.COMMAND,
     ),
     "misplaced-option": Code(
         "command",
@@ -103,6 +110,36 @@ CODES: dict[str, Code] = {
         "The launcher stops before it starts a rank.",
         "Its options or host file are malformed, or it refuses this user or this environment.",
         "correct what the launcher complains of",
+    ),
+    "output-not-writable": Code(
+        "storage",
+        "The job cannot write its output.",
+        "The folder is another user's, or its file system is read-only on some host.",
+        "write to a folder of your own",
+    ),
+    "disk-full": Code(
+        "storage",
+        "A file system, or the user's quota on it, is full.",
+        "Checkpoints, caches in the home folder, /tmp and /dev/shm are the usual places.",
+        "free some space there, or write elsewhere",
+    ),
+    "storage-not-shared": Code(
+        "storage",
+        "What one host writes, the others do not see.",
+        "Rank 0 often builds a cache or saves a checkpoint that the other ranks then wait for, or read.",
+        "use a folder on a file system that the hosts share",
+    ),
+    "storage-hangs": Code(
+        "storage",
+        "A file system does not answer.",
+        "Its server is down or overloaded. A process that touches it waits, and no signal but SIGKILL ends that.",
+        "try `ls` there, and tell the administrator if that hangs too",
+    ),
+    "model-not-cached": Code(
+        "storage",
+        "An offline job names a model or a data set that is not in Hugging Face's cache.",
+        "With HF_HUB_OFFLINE=1 nothing is downloaded. HF_HOME says where the cache is.",
+        "download it on a host that is online",
     ),
     "device-ordinal-out-of-range": Code(
         "devices",
@@ -194,6 +231,12 @@ CODES: dict[str, Code] = {
         "A compiled package was built against another torch, CUDA, NCCL or MPI than the one that is loaded.",
         "It is a warning while everything works, and an error when a symbol is missing or the ranks do not find each other.",
         "rebuild the package in this environment: pip install --force-reinstall --no-cache-dir --no-deps --no-binary NAME NAME",
+    ),
+    "jit-build-failed": Code(
+        "software",
+        "An extension that is compiled as the job starts cannot be built.",
+        "That takes a C++ compiler and ninja, and for CUDA code an nvcc of torch's major CUDA version.",
+        "load a CUDA toolkit that matches torch, and a compiler",
     ),
     "horovod-build-missing": Code(
         "software",
@@ -327,12 +370,6 @@ CODES: dict[str, Code] = {
         "The job's Python cannot parse the script.",
         "The script has a mistake, or is written for a newer Python.",
         "correct that line",
-    ),
-    "disk-full": Code(
-        "program",
-        "A file system, or the user's quota on it, is full.",
-        "Checkpoints, caches in the home folder, /tmp and /dev/shm are the usual places.",
-        "free some space there, or write elsewhere",
     ),
     "time-limit": Code(
         "program",

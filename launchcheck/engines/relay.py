@@ -5,6 +5,7 @@ It keeps Ray and the ssh connections out of launchcheck's own process, which lat
 
 import contextlib
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from launchcheck.model.messages import Packed, pack, unpack
 from launchcheck.model.redaction import shortened
 
 Deliver = Callable[[dict[str, Packed], float], dict[str, Packed]]
+_NATIVE_STACK = re.compile(r"\[0x[0-9a-f]+\]|^\s*(@ |\*\*\* |$)")  # what a crash in Ray prints after its reason
 _RELAY_S = 20.0  # past the agents' own time: one that lives in the relay cannot be cut short
 
 
@@ -54,7 +56,8 @@ class Relay:
                 self._channel.send(request)
             reply = self._channel.receive(timeout_s)
         except ProcessError as error:
-            printed = read_tail(self._process.output_path).strip().splitlines()
+            lines = read_tail(self._process.output_path).splitlines()
+            printed = [line for line in lines if not _NATIVE_STACK.search(line)]
             raise ProcessError(shortened(printed[-1], 300) if printed else str(error)) from error
         if reply is None:
             raise ProcessError(f"no answer in {timeout_s:.1f} s")

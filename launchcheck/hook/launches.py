@@ -3,13 +3,16 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from launchcheck.hook.scripts import bare_context
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.plan import UNKNOWN, VISIBLE, ScriptRun
 from launchcheck.model.program import GPU_FRAMEWORKS
 from launchcheck.plan.command import make_plan
+from launchcheck.plan.context import Context
 from launchcheck.plan.shell.commands import Likeness, likeness
+from launchcheck.plan.watched_files import FileSystemHangs, WatchedFiles
 from launchcheck.plan.wrappers import unwrap
 from launchcheck.program.reader import read_program
 
@@ -18,7 +21,15 @@ _BEARS_ON_THE_PROBE = re.compile(r"(CUDA|NCCL|GLOO|HOROVOD)_\w+|LD_LIBRARY_PATH|
 
 def is_a_helper(argv: Sequence[str], env: Mapping[str, str], cwd: str, deadline: float) -> bool:
     """Whether it has no launcher of ranks, and no program that imports a GPU framework."""
-    context, inner = bare_context(env, cwd, deadline), argv
+    files = WatchedFiles()
+    try:
+        return files.run(lambda: _is_a_helper(argv, replace(bare_context(env, cwd, deadline), files=files)))
+    except FileSystemHangs:
+        return False
+
+
+def _is_a_helper(argv: Sequence[str], outer: Context) -> bool:
+    context, inner = outer, argv
     while wrapper := unwrap(inner, context):
         inner, context = inner[wrapper.command_at :], wrapper.context
     found = likeness(inner, context)
@@ -26,7 +37,7 @@ def is_a_helper(argv: Sequence[str], env: Mapping[str, str], cwd: str, deadline:
         return found == Likeness.NONE
     if context.container:  # its program can be read only in there
         return False
-    program = read_program(make_plan(argv, bare_context(env, cwd, deadline)), env, cwd, deadline)
+    program = read_program(make_plan(argv, outer), outer.env, outer.cwd, outer.deadline, outer.files)
     return not (program and (program.workers or program.ray or program.imports_any(tuple(GPU_FRAMEWORKS))))
 
 

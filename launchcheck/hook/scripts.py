@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import ScriptRun
 from launchcheck.plan.command import make_plan
 from launchcheck.plan.context import Context
 from launchcheck.plan.scripts import runs_a_script
+from launchcheck.plan.watched_files import FileSystemHangs, WatchedFiles
 
 
 def bare_context(env: Mapping[str, str], cwd: str, deadline: float) -> Context:
@@ -16,5 +18,10 @@ def bare_context(env: Mapping[str, str], cwd: str, deadline: float) -> Context:
 
 
 def script_run_by(argv: Sequence[str], env: Mapping[str, str], cwd: str, deadline: float) -> ScriptRun | None:
-    context = bare_context(env, cwd, deadline)
-    return make_plan(argv, context).script if runs_a_script(argv, context) else None
+    """None also where a file system hangs. The check then meets that too, and names it."""
+    files = WatchedFiles()
+    context = replace(bare_context(env, cwd, deadline), files=files)
+    try:
+        return files.run(lambda: make_plan(argv, context).script if runs_a_script(argv, context) else None)
+    except FileSystemHangs:
+        return None

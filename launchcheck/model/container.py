@@ -37,6 +37,7 @@ class Container:
     # Filled in once the command inside has been read:
     in_each_task: bool = False  # a launcher outside starts one for each of its tasks
     runs_launcher_outside: bool = False  # for the probe too
+    follows_writes: bool = False  # earlier lines of its script make files, which may be its mounts
     entry_point: Optional[str] = None  # which the job runs first, and the check does not
     lost_variables: Tuple[str, ...] = ()  # set outside, and not inside
     is_entered: bool = False  # the plan and the hosts' facts are those inside

@@ -11,6 +11,7 @@ from launchcheck.model.measurements import TorchBuild
 from launchcheck.model.network import MissingHost, NetworkSurvey
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import Plan
+from launchcheck.model.questions import Answers
 from launchcheck.model.ray_job import RayCluster
 from launchcheck.model.trial import RankResult, Trial
 
@@ -49,6 +50,7 @@ class Evidence:
     history: Tuple[PastRun, ...] = ()
     cluster: Optional[RayCluster] = None  # where launchcheck has tried to join the job's Ray
     visit: Optional[ContainerVisit] = None  # where launchcheck has tried to enter the job's container
+    answers: Optional[Answers] = None  # where the job's Python was asked about its libraries
 
     def node(self, host: str) -> Optional[NodeFacts]:
         return self._nodes_by_host.get(host)

@@ -8,6 +8,8 @@ import stat
 from dataclasses import dataclass
 from typing import Tuple
 
+LONGEST_LOOK_S = 5.0  # at one path. After that its file system is taken to hang
+
 
 @dataclass(frozen=True)
 class FileInfo:

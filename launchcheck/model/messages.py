@@ -10,8 +10,10 @@ from launchcheck.model.evidence import Evidence
 from launchcheck.model.files import FileInfo
 from launchcheck.model.network import FailedConnection
 from launchcheck.model.node import NodeFacts, PathInfo
+from launchcheck.model.questions import Answers, Questions
 from launchcheck.model.ray_job import RayCluster, RayJob
 from launchcheck.model.stages import Stage
+from launchcheck.model.storage import OutputState
 from launchcheck.model.trial import Progress, RankEnvironment, Store, Trial, TrialSpec
 
 Reply = TypeVar("Reply", covariant=True)
@@ -78,6 +80,37 @@ class LookedUp:
 class LookUp(Message[LookedUp]):
     paths: Dict[str, bool]  # with each, whether its digest is wanted
     master: str
+
+
+@dataclass(frozen=True)
+class AskPython(Message[Answers]):
+    interpreter: Tuple[str, ...]
+    env: Dict[str, str]
+    cwd: str
+    questions: Questions
+    timeout_s: float
+
+
+@dataclass(frozen=True)
+class Outputs:
+    states: Dict[str, OutputState]
+
+
+@dataclass(frozen=True)
+class TryOutputs(Message[Outputs]):
+    paths: Tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Marks:
+    files: Dict[str, str]  # by the path that each stands for
+
+
+@dataclass(frozen=True)
+class LeaveMarks(Message[Marks]):
+    """They are removed at `StopListening`, or when the agent ends."""
+
+    paths: Tuple[str, ...]
 
 
 # The files in a container. Each message is a method of model/files.py.

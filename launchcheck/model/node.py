@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Dict, Optional, Tuple
 
 from launchcheck.model.compat import StrEnum
+from launchcheck.model.storage import OutputState
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,7 @@ class PathState(StrEnum):
     MISSING = "missing"
     PREFIX = "prefix"  # missing, but other names begin with it, as a checkpoint's shards do
     FORBIDDEN = "forbidden"
+    HANGS = "hangs"
 
 
 ABSENT = (PathState.MISSING, PathState.PREFIX)
@@ -182,6 +184,7 @@ class NodeFacts:
     excluded_pci: Tuple[str, ...] = ()  # cards that the kernel module is told to leave alone
     # By path, what NCCL's files of settings say about interfaces. The one that counts most comes first.
     nccl_files: Dict[str, Dict[str, str]] = field(default_factory=dict)
+    outputs: Dict[str, OutputState] = field(default_factory=dict)  # where the job writes
 
     def path_state(self, path: str) -> Optional[PathState]:
         """None for one that was not looked at."""

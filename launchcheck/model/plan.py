@@ -216,6 +216,8 @@ class Plan:
     server: Optional[Server] = None
     ray: Optional[RayJob] = None  # where its workers are to start on a cluster
     unnamed_hosts: Tuple[str, ...] = ()  # placeholders, such as (node 1), for hosts that the command does not name
+    assumptions: Tuple[str, ...] = ()  # what was taken for granted, where the command could not be read without
+    hung_path: Optional[str] = None  # at which planning was given up
 
     @cached_property
     def hosts(self) -> Tuple[str, ...]:

@@ -1,11 +1,14 @@
 """What the job's Python source shows."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Dict, Optional, Tuple
 
 from launchcheck.model.compat import StrEnum
 from launchcheck.model.enums import Device
+from launchcheck.model.questions import Questions, Setting
 from launchcheck.model.ray_job import GpuDemand
+from launchcheck.model.storage import HubItem, Output
 
 # Importing one of these imports torch.
 TORCH_USERS = frozenset({
@@ -18,6 +21,11 @@ GPU_FRAMEWORKS = TORCH_USERS | {
     *JAX_USERS, "tensorflow", "keras", "cupy", "mxnet", "paddle", "transformers", "diffusers", "sentence_transformers",
     "horovod", "sglang", "cudf", "pycuda", "triton",
 }  # fmt: skip
+# The variables that say where a program's packages, compilers and caches are.
+SURROUNDINGS = re.compile(
+    r"PATH|HOME|PYTHON\w+|LD_LIBRARY_PATH|CUDA_(HOME|PATH)|CXX|XDG_CACHE_HOME|HF_HOME"
+    r"|(HF_HUB|HF_DATASETS|HUGGINGFACE_HUB|TRANSFORMERS)_(CACHE|OFFLINE)"
+)
 
 
 class ProgramKind(StrEnum):
@@ -62,6 +70,11 @@ class UseKind(StrEnum):
     REFUSES = "refuses"  # its parser's complaint
     TRAINER = "trainer"  # Lightning's
     ABSENT_MODULE = "absent-module"
+    MESH = "mesh"  # init_device_mesh, with the sizes as "2 4"
+    COMPILES = "compiles"  # an extension, as it starts: "cuda" or "c++"
+    HUB_MODEL = "hub-model"  # from_pretrained
+    HUB_DATA_SET = "hub-data-set"
+    MALFORMED = "malformed"  # a config file
 
 
 DEVICE_KINDS = (UseKind.DEVICE, UseKind.DEFAULT_DEVICE, UseKind.RANK_DEVICE)
@@ -93,6 +106,7 @@ class Use:
     after: Optional[str] = None  # what comes before it and was not followed
     trainer: Optional[TrainerSize] = None
     is_trainers_device: bool = False  # the GPU follows from the Trainer's `devices`, as the program spells it
+    nearest: Optional[str] = None  # for a `flag` that the parser refuses, one that it takes
 
 
 @dataclass(frozen=True)
@@ -139,6 +153,15 @@ class JaxStart:
 
 
 @dataclass(frozen=True)
+class OtherPython:
+    """The `python` on PATH, where the launcher runs the program with another, which lacks packages that this one has."""
+
+    path: str
+    modules: Tuple[str, ...]
+    launcher_words: str  # that start the same launcher with it: python -m torch.distributed.run
+
+
+@dataclass(frozen=True)
 class Program:
     kind: ProgramKind
     name: str
@@ -169,10 +192,26 @@ class Program:
     does_without_torch: bool = False
     arguments_unread: Optional[str] = None  # why its arguments were not tried: "Hydra reads them (train.py:9)"
     unread_because: Optional[str] = None  # why reading stopped short: a limit, or the time
+    settings: Tuple[Setting, ...] = ()  # those that some check goes by. Of two with one name, the later counts
+    outputs: Tuple[Output, ...] = ()
+    hub_items: Tuple[HubItem, ...] = ()
+    other_python: Optional[OtherPython] = None
+    # These two are dropped once the job's Python has been asked, or will not be.
+    questions: Optional[Questions] = None
+    surroundings: Dict[str, str] = field(default_factory=dict)  # its variables that say where things are found
 
     @property
     def paths(self) -> Tuple[str, ...]:
-        return tuple(dict.fromkeys(use.value for use in self.uses if use.kind in (*PATH_KINDS, UseKind.NAMED_PATH)))
+        read = [use.value for use in self.uses if use.kind in (*PATH_KINDS, UseKind.NAMED_PATH)]
+        return tuple(dict.fromkeys([*read, *(path for item in self.hub_items for path in item.paths)]))
+
+    def setting(self, *names: str) -> Optional[Setting]:
+        return next((each for each in reversed(self.settings) if each.name in names), None)
+
+    def number(self, *names: str) -> Optional[int]:
+        """A setting that is a whole number."""
+        found = self.setting(*names)
+        return int(found.value) if found and re.fullmatch("-?[0-9]{1,9}", found.value) else None
 
     @property
     def asks_for_help(self) -> bool:

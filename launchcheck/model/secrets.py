@@ -57,7 +57,13 @@ class Secrets:
     def _hide_in_record(self, value: Any) -> Any:
         """What is not a dataclass, such as a number, has no fields and stays as it is."""
         if isinstance(value, Evidence):  # of a host's facts, only the paths come from the job
-            value = replace(value, nodes=tuple(replace(node, paths=self._hide(node.paths)) for node in value.nodes))
+            value = replace(
+                value,
+                nodes=tuple(
+                    replace(node, paths=self._hide(node.paths), outputs=self._hide(node.outputs))
+                    for node in value.nodes
+                ),
+            )
         names = [name for name in field_names(type(value)) if name not in _STRUCTURE and getattr(value, name)]
         return replace(value, **{name: self._hide(getattr(value, name)) for name in names}) if names else value
 

@@ -98,7 +98,7 @@ TORCH_GROUP_STAGES = tuple(stage for stage in Stage if stage.info.needs_torch_gr
 
 # The lines of a report from top to bottom: the stages' checks, among those that need no stage.
 CHECK_ORDER = (
-    "command", "container", "cluster", "model", "program", "workers", "hosts", "network", "ranks", "imports", "devices", "health", "software", "kernels",
+    "command", "container", "cluster", "model", "program", "sizes", "storage", "workers", "hosts", "network", "ranks", "imports", "devices", "health", "software", "kernels",
     "memory", "events", "allreduce", "async", "bandwidth", "pairs", "horovod", "mpi", "jax", "rehearsal",
 )  # fmt: skip
 

@@ -12,6 +12,7 @@ from launchcheck.model.plan import PROBE, Mistake, Plan, Rank, in_place_of_probe
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.doubts import (
     doubt_about_program,
+    launch_within,
     may_be_a_launcher,
     may_be_a_wrapper_script,
     way_to_check,
@@ -50,6 +51,15 @@ _VARIABLES_THAT_MATTER = re.compile(
 
 
 def make_plan(argv: Sequence[str], context: Context) -> Plan:
+    plan = _plan(argv, context)
+    if plan.script and plan.not_understood and not context.stops_at_containers:
+        assumed = _plan(argv, replace(context, may_assume=True))
+        # What becomes of a launch that fails its check must not rest on an assumption.
+        return plan if assumed.not_understood else replace(assumed, script=plan.script)
+    return plan
+
+
+def _plan(argv: Sequence[str], context: Context) -> Plan:
     plan, task = _read(argv, context), own_task(context.env)
     has_no_launcher = plan.launcher == PLAIN_PYTHON
     if has_no_launcher and plan.program and may_be_a_launcher(plan.program) and not task:
@@ -130,7 +140,18 @@ def _read_first_word(base: Plan, context: Context) -> Plan:
     if os.path.basename(argv[0]) == "sbatch":
         return _batch(base, context)
     script = as_script(argv, context)
-    return _script(base, script, context) if script else _program(base, context)
+    if script:
+        return _script(base, script, context)
+    at = launch_within(argv) if context.may_assume and context.in_task and not is_python(argv[0]) else None
+    return _in_a_sites_wrapper(base, at, context) if at else _program(base, context)
+
+
+def _in_a_sites_wrapper(base: Plan, at: int, context: Context) -> Plan:
+    """It is taken for a container that cannot be entered."""
+    name = os.path.basename(base.argv[0])
+    inner = _read(base.argv[at:], replace(context, container=name, opaque=True))
+    assumptions = (f"{name} only runs the command that it is given", *inner.assumptions)
+    return replace(inner, argv=base.argv, rank_count=None, assumptions=assumptions)
 
 
 def _contained(base: Plan, command: "ContainerCommand", context: Context) -> Plan:
@@ -192,7 +213,8 @@ def _script(base: Plan, script: Script, context: Context) -> Plan:
         inner,
         script=run,
         not_understood=inner.not_understood + reading.doubts,
-        mistakes=(*run.mistakes, *inner.mistakes),
+        mistakes=(*run.mistakes, *planned.failures, *inner.mistakes),
+        assumptions=(*planned.assumptions, *inner.assumptions),
         script_because=inner.script_because or why_not_probed(planned),
     )
     words = words_that_recreate(planned, context.env, context.cwd)
@@ -231,6 +253,7 @@ def _batch(base: Plan, context: Context) -> Plan:
         layout_guessed=plan.layout_guessed or launch.layout_guessed,
         mistakes=(*launch.mistakes, *plan.mistakes),
         not_understood=(*launch.not_understood, *plan.not_understood),
+        assumptions=(*launch.assumptions, *plan.assumptions),
     )
 
 

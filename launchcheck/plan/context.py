@@ -60,6 +60,7 @@ class Context:
     stops_at_containers: bool = False  # only the way into one is wanted, and not what it runs
     in_batch_script: bool = False  # one that has not been submitted yet
     in_task: bool = False  # a launcher runs the command, and may set variables of its own
+    may_assume: bool = False  # that the job's host is like this one, where a script tests its files or its name
     depth: int = 0
     deadline: float = float("inf")  # on time.monotonic(), for reading and planning
     placeholders: set[str] = field(default_factory=set)  # all that `placeholder` has made, here and in any copy
@@ -148,5 +149,6 @@ class Launch:
     master: Master | None = None
     interfaces: tuple[str, ...] = ()
     own_options: tuple[str, ...] = ()  # those that mean nothing after the program's name
+    assumptions: list[str] = field(default_factory=list)
     mistakes: list[Mistake] = field(default_factory=list)
     not_understood: list[str] = field(default_factory=list)

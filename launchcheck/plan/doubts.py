@@ -37,8 +37,15 @@ def doubt_about_program(program: Program) -> str | None:
     return f"{name}, which may start the real program" if _may_start_another(program) else None
 
 
+def launch_within(argv: Sequence[str]) -> int | None:
+    """Where a launcher or a shell stands among the arguments of a command that is not known, such as a site's wrapper."""
+    is_a_launch = (word in _UNMISTAKABLE_LAUNCHERS or word in ("bash", "python", "python3") for word in argv[1:4])
+    return next((at for at, found in enumerate(is_a_launch, 1) if found), None)
+
+
 def _may_start_another(program: Program) -> bool:
-    words = [os.path.basename(word) for word in program.arguments]
+    parts = (part for word in program.arguments for part in (word.split() if may_be_a_launcher(program) else [word]))
+    words = list(map(os.path.basename, parts))
     operands = [
         word for before, word in zip(["--", *words], words, strict=False) if before == "--" or before[:1] != "-"
     ]
@@ -68,7 +75,8 @@ def with_refusal(plan: Plan, refusal: Refused, context: Context) -> Plan:
         return with_doubt(plan, refusal.subject)
     if unknown_word:
         return with_doubt(plan, unknown_word[0])
-    return replace(plan, mistakes=(*plan.mistakes, refusal.mistake))
+    path = context.path(refusal.subject) if refusal.subject and isinstance(refusal, Unreadable) else None
+    return replace(plan, mistakes=(*plan.mistakes, replace(refusal.mistake, path=path)))
 
 
 def with_doubt(plan: Plan, subject: str) -> Plan:

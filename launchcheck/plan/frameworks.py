@@ -124,7 +124,7 @@ def read_framework(base: Plan, context: Context, read: Callable[[Words, Context]
     is_known = not any(word.startswith(UNKNOWN + "@") or word in ("-h", "--help") for word in argv)
     launcher = framework.launcher(argv[2:], python, context) if is_known else None
     if launcher is None:
-        return replace(base, mistakes=missing, not_understood=(f"how {name} {argv[1]} starts its ranks",))
+        return replace(base, mistakes=missing, not_understood=(f"{name} {argv[1]} with these options",))
     plan = read(
         [*(python or ["python"]), *launcher, "-m", framework.package],
         replace(context, opaque=context.opaque or not python),
@@ -136,6 +136,7 @@ def read_framework(base: Plan, context: Context, read: Callable[[Words, Context]
         imports=(Import(framework.package, certain=False), Import("torch", certain=True)),
         arguments=argv[2:],
         cwd=context.cwd,
+        surroundings=plan.program.surroundings,
         group=TorchGroup("default", name, certain=False, reached=bool(launcher)),
         arguments_unread=f"{name} reads them, and its recipe",
     )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from launchcheck.model.plan import Group, Mistake, Plan, Rank
 from launchcheck.model.words import count, listed
 from launchcheck.plan.context import output_of_hostname
+from launchcheck.plan.launchers.host_flags import host_flags
 from launchcheck.plan.launchers.table import PLAIN_PYTHON
 
 
@@ -63,9 +64,9 @@ def _mistakes_between(
         return [crowded]
     if group is None:
         return []
-    mistakes = [_wrong_host_count(group, len(own), launcher, starter)]
+    mistakes = [_wrong_host_count(group, own, launcher, starter)]
     if group.most_hosts > 1:
-        mistakes += [_shared_node_rank(own, groups), _each_meets_at_itself(own, groups)]
+        mistakes += [_shared_node_rank(own, groups, launcher), _each_meets_at_itself(own, groups)]
     return [mistake for mistake in mistakes if mistake]
 
 
@@ -83,8 +84,9 @@ def _several_on_one_host(
     return Mistake("duplicate-gpu", message, fix, certain)
 
 
-def _wrong_host_count(group: Group, hosts: int, launcher: str, starter: str) -> Mistake | None:
-    fix = f"--nnodes {hosts}"
+def _wrong_host_count(group: Group, own: Sequence[Sequence[Rank]], launcher: str, starter: str) -> Mistake | None:
+    hosts, flags = len(own), host_flags(launcher)
+    fix = flags.for_hosts(hosts, len(own[0]))
     if hosts < group.least_hosts:
         message = f"{launcher} waits for {group.least_hosts} hosts, and {starter} starts it on {hosts}"
         return Mistake(
@@ -95,17 +97,20 @@ def _wrong_host_count(group: Group, hosts: int, launcher: str, starter: str) -> 
     outcome = "each trains alone" if group.most_hosts == 1 else "the rest never join"
     message = f"{starter} starts {launcher} on {hosts} hosts, and it is told of {group.most_hosts}: {outcome}"
     if group.meets_on_loopback:
-        fix += " --rdzv-backend c10d --rdzv-endpoint HOST:29500, without --standalone"
+        fix += " " + flags.meeting_place
     return Mistake("rendezvous-timeout", message, fix, certain=False)
 
 
-def _shared_node_rank(own: Sequence[Sequence[Rank]], groups: Sequence[Group]) -> Mistake | None:
+def _shared_node_rank(own: Sequence[Sequence[Rank]], groups: Sequence[Group], launcher: str) -> Mistake | None:
     node_rank, times = Counter(group.node_rank for group in groups).most_common(1)[0]
     if times == 1 or not groups[0].static:
         return None
     culprits = [ranks for ranks, group in zip(own, groups, strict=True) if group.node_rank == node_rank]
     message = f"{listed([ranks[0].host for ranks in culprits])} are each given node rank {node_rank}"
-    fix = "use --rdzv-backend c10d --rdzv-endpoint HOST:PORT, which needs none\nlet each task expand it: srun bash -c '… --node-rank $SLURM_NODEID …'"
+    flags = host_flags(launcher)
+    fix = f"let each task expand it: srun bash -c '… {flags.node_rank} $SLURM_NODEID …'"
+    if flags.without_node_rank:
+        fix = f"use {flags.without_node_rank}, which needs none\n{fix}"
     return Mistake("duplicate-node-rank", message, fix, ranks=tuple(rank.rank for ranks in culprits for rank in ranks))
 
 

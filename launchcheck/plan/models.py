@@ -23,6 +23,7 @@ class LocalModel:
     kv_heads: int | None
     weights_bytes: int | None
     is_half_precision: bool  # or quantized: a server loads it as it is
+    has_experts: bool
 
 
 def hugging_face_home(env: Mapping[str, str]) -> str:
@@ -56,6 +57,7 @@ def find_model(name: str, context: Context, revision: str = "main", cache: str =
         _count(text.get("num_key_value_heads")),
         _weights_bytes(files, folder),
         precision in ("bfloat16", "float16"),
+        any("expert" in key or "moe" in key for key in text),
     )
 
 

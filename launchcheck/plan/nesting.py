@@ -84,6 +84,7 @@ def _inherit(outer: Plan, inner: Plan) -> Plan:
         script_line=inner.script_line,
         other_launches=inner.other_launches,
         mistakes=outer.mistakes + inner.mistakes,
+        assumptions=outer.assumptions + inner.assumptions,
         not_understood=outer.not_understood + inner.not_understood,
     )
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -30,7 +31,8 @@ def with_ray(plan: Plan, context: Context) -> Plan:
     program = plan.program
     if program is None:
         return plan
-    use = program.ray or _by_its_module(program)
+    use = _by_its_module(program) or program.ray
+    use = use and replace(use, demand=use.demand or _verls_demand(program.arguments))
     if plan.ray:
         return _on_a_cluster(plan, program, plan.ray, use)
     if use is None or not plan.traits.is_plain_python or plan.task_of or plan.container:
@@ -52,7 +54,9 @@ def with_ray(plan: Plan, context: Context) -> Plan:
 def _by_its_module(program: Program) -> RayUse | None:
     if program.kind != ProgramKind.MODULE or not _ALWAYS_USE_RAY.fullmatch(program.name):
         return None
-    return RayUse(program.name, demand=_verls_demand(program.arguments), has_runtime_env=True)
+    if any("address=" in word for word in program.arguments):
+        return RayUse(program.name, address=None)
+    return RayUse(program.name, has_runtime_env=True)
 
 
 def _verls_demand(arguments: Sequence[str]) -> GpuDemand | None:
@@ -67,12 +71,15 @@ def _verls_demand(arguments: Sequence[str]) -> GpuDemand | None:
 
 def _on_this_host(program: Program, use: RayUse) -> Program:
     """It starts a Ray of its own, which has this host's GPUs."""
-    is_known = use.workers is not None or use.demand is not None
-    if not is_known:
-        return replace(program, ray=use)
     number = int(use.demand.gpus) if use.demand else use.workers
     workers = Workers("Ray", use.place, one_a_gpu=True, most=number)
-    return replace(program, ray=use, workers=workers if (number or 0) > 1 else None, stays_on_cpu=not use.uses_gpus)
+    return replace(program, ray=use, workers=None if number == 1 else workers, stays_on_cpu=not use.uses_gpus)
+
+
+def _imports_only_ray(program: Program) -> bool:
+    """Its core, that is, beside the standard library and NumPy."""
+    packages = {each.module.partition(".")[0] for each in program.imports} - {"ray", "numpy", *sys.stdlib_module_names}
+    return not packages and not program.imports_any(("ray.train", "ray.rllib", "ray.serve", "ray.air", "ray.tune"))
 
 
 def _on_a_cluster(plan: Plan, program: Program, job: RayJob, use: RayUse | None) -> Plan:
@@ -85,11 +92,16 @@ def _on_a_cluster(plan: Plan, program: Program, job: RayJob, use: RayUse | None)
     trains = is_a_server or bool(use and use.workers and program.imports_any(("ray.train.torch",), certainly=True))
     # A package that only the driver imports need not be on the workers' hosts.
     imports = [replace(each, certain=False) for each in program.imports if not (each.file or each.module == "torch")]
+    has_no_torch = program.source_read and (program.does_without_torch or _imports_only_ray(program))
     program = replace(
         program,
-        imports=(*imports, Import("torch", certain=trains)),
+        imports=(*imports, *(() if has_no_torch else (Import("torch", certain=trains),))),
+        does_without_torch=has_no_torch,
+        jax=None,
+        outputs=(),
+        hub_items=(),
         uses=tuple(each for each in program.uses if each.kind == UseKind.REFUSES),
-        group=program.group if is_a_server else TorchGroup("default", "Ray's workers", reached=trains),
+        group=program.group if is_a_server or has_no_torch else TorchGroup("default", "Ray's workers", reached=trains),
         needs_a_gpu_a_rank=trains,
         device_choice=None,
         workers=None,

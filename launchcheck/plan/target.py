@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from launchcheck.model.plan import UNKNOWN, Mistake
-from launchcheck.model.program import Program, ProgramKind
+from launchcheck.model.program import SURROUNDINGS, Program, ProgramKind
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.interpreter import is_python, read_python_command, script_python, shebang
 
@@ -14,7 +14,8 @@ from launchcheck.plan.interpreter import is_python, read_python_command, script_
 def find_program(argv: Sequence[str], launch: Launch, context: Context) -> Program | None:
     """Adds to `launch.mistakes` what is missing."""
     program = _find_program(argv, launch, context)
-    return program and replace(program, cwd=context.cwd)
+    surroundings = {name: value for name, value in context.env.items() if SURROUNDINGS.fullmatch(name)}
+    return program and replace(program, cwd=context.cwd, surroundings=surroundings)
 
 
 def _find_program(argv: Sequence[str], launch: Launch, context: Context) -> Program | None:

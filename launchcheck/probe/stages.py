@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import platform
+import re
 import resource
 from typing import Any, Dict, Iterator, Optional
 
@@ -206,6 +207,12 @@ class Probe:
 
     def stage_jax(self) -> None:
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or it takes three quarters of each GPU
+        # These would write to the job's folders, or forbid the probe to read its results.
+        for name in [each for each in os.environ if re.match("JAX_(COMPILATION_CACHE|DUMP|TRANSFER_GUARD)", each)]:
+            del os.environ[name]
+        os.environ["XLA_FLAGS"] = re.sub(
+            r"--xla_(dump|gpu_(dump|per_fusion|kernel_cache))\S*", "", os.environ.get("XLA_FLAGS", "")
+        ).strip()
         if self._config["device"] == "cpu":
             os.environ["JAX_PLATFORMS"] = "cpu"
         os.environ.update(self._config["variables"])

@@ -17,6 +17,8 @@ def main() -> None:
     sys.path.append(scratch)
     # If the trial has just ended, writing bytecode would create the removed scratch folder again.
     jobs_choice, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    if sys.argv[1] == "ask":
+        __import__(package + ".ask").ask.main(scratch)
     ranks = __import__(package + ".ranks").ranks
     sys.dont_write_bytecode = jobs_choice
     sys.path.remove(scratch)

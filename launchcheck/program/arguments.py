@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple, NoReturn
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 from launchcheck.model.plan import UNKNOWN
 from launchcheck.program.calls import MORE_ARGUMENTS
 from launchcheck.program.folding import computed, from_constant
-from launchcheck.program.values import ByRank, External, Known, Scope, by_rank
+from launchcheck.program.values import ByRank, Class, Container, External, Known, Scope, by_rank
 
 _TYPES = {"int": int, "float": float, "str": str, "pathlib.Path": PurePosixPath}
 _SHAPE = ("nargs", "dest", "const")  # without these it is not known which words an argument takes
@@ -23,6 +24,7 @@ _CHANGE_THE_PARSING = {
     "exit_on_error",
     MORE_ARGUMENTS,
 }
+_LIKE_ENOUGH, _SURELY_A_TYPO = 0.7, 0.9  # as difflib measures two names
 _BOOLEAN_ACTION = External("argparse.BooleanOptionalAction")
 
 
@@ -34,6 +36,25 @@ class Parsed(NamedTuple):
     namespace: Scope | None  # None if argparse refuses the words
     left_over: list[str]
     positionals: list[Known]  # the values of positional arguments that the command gives
+
+
+class Refusal(NamedTuple):
+    message: str
+    flag: str = ""  # one that the parser does not know
+    nearest: str | None = None
+
+
+class _Choices(list[Any]):
+    def __contains__(self, value: object) -> bool:
+        return UNKNOWN in str(value) or super().__contains__(value)
+
+
+def _letting_unknown_through(kind: Any) -> Any:
+    def convert(word: str) -> Any:
+        return word if UNKNOWN in word else kind(word)
+
+    convert.__name__ = kind.__name__  # for argparse's message
+    return convert
 
 
 class _ParseError(Exception):
@@ -68,13 +89,17 @@ def _shape_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _value_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Its `type` and `default`, each where it is known."""
+def _value_options(keywords: Mapping[str, Any], is_a_flag: bool) -> dict[str, Any]:
+    """Its `type`, `default` and `choices`, each where it is known."""
     options: dict[str, Any] = {}
     if Parser.follows(keywords.get("type")):
-        options["type"] = _TYPES[keywords["type"].name]
+        options["type"] = _letting_unknown_through(_TYPES[keywords["type"].name])
     with contextlib.suppress(KeyError, ValueError):
         options["default"] = _plain(keywords["default"])
+    # argparse compares them after the conversion, and for a positional argument it compares the default too.
+    if isinstance(keywords.get("choices"), Container) and ("type" in options or "type" not in keywords) and is_a_flag:
+        with contextlib.suppress(ValueError):
+            options["choices"] = _Choices(_plain(keywords["choices"]))
     return options
 
 
@@ -87,6 +112,8 @@ class Parser:
         self._places: dict[str, str] = {}
         self._opaque: set[str] = set()  # those whose type is not followed
         self._unknown_defaults: set[str] = set()
+        self._has_own_action = False  # it is not known which words that takes, or which values it sets
+        self.has_more_flags = False  # it has those of a class whose fields were not found
         self.place, self.branch = place, branch
         # Whether every argument that it takes has been seen.
         self.is_complete = not keywords.keys() & _CHANGE_THE_PARSING and isinstance(abbreviates, Known)
@@ -113,16 +140,27 @@ class Parser:
             self.is_complete = False
         return None
 
+    def has_flag(self, flag: str) -> bool:
+        return flag in self._real._option_string_actions
+
+    @property
+    def knows_its_values(self) -> bool:
+        return self.is_complete and not self._has_own_action
+
     def _add_help(self, flags: Sequence[str]) -> None:
         self._real.add_argument(*flags, action=_Help, nargs=0, dest=argparse.SUPPRESS, default=argparse.SUPPRESS)
 
     def _add(self, arguments: Sequence[Any], keywords: Mapping[str, Any], place: str, is_sure: bool) -> None:
         flags = list(map(_plain, arguments))
+        is_a_flag = str(flags[0]).startswith("-")
+        if is_a_flag and isinstance(keywords.get("action"), Class | External) and keywords["action"] != _BOOLEAN_ACTION:
+            self._has_own_action = True
+            keywords = {"nargs": Known("*"), "type": None}
         options = _shape_options(keywords)
         if options.get("action") in ("help", "version"):
             self._add_help(flags)
             return
-        options |= _value_options(keywords)
+        options |= _value_options(keywords, is_a_flag and is_sure)
         if is_sure and keywords.get("required") == Known(True):
             options["required"] = True
         dest = self._real.add_argument(*flags, **options).dest
@@ -142,21 +180,42 @@ class Parser:
             default = None
         self._real.set_defaults(**{dest: default})
 
-    def errors(self, words: Sequence[str], rank_flags: Sequence[str], strict: bool) -> list[str | None]:
+    def errors(self, words: Sequence[str], rank_flags: Sequence[str], strict: bool) -> list[Refusal | None]:
         """argparse's error, or None, for each flag by which the launcher may pass the local rank."""
         if not rank_flags:
             return [self._error(words, strict)]
         return [self._error([f"{flag}=0", *words], strict) for flag in rank_flags]
 
-    def _error(self, words: Sequence[str], strict: bool) -> str | None:
-        all_are_known = UNKNOWN not in "".join(words)
+    def _error(self, words: Sequence[str], strict: bool) -> Refusal | None:
+        """An unknown word may be any flags, unless it stands where a flag's value does."""
+        pairs = zip(["", *words], words, strict=False)
+        may_hide_flags = any(
+            word.startswith(UNKNOWN) and (word[1] == "@" or not re.fullmatch("-[^=]+", before))
+            for before, word in pairs
+        )
+        is_exact = not (may_hide_flags or self._has_own_action)
         try:
-            left_over = [word for word in self._real.parse_known_args(words)[1] if UNKNOWN not in word]
+            with contextlib.nullcontext() if is_exact else self._no_flag_required():
+                left_over = self._real.parse_known_args(words)[1]
         except _ParseError as error:
-            return str(error) if all_are_known else None
-        # An unknown word may be a flag that takes the others as its values, but none of them that begins with --.
-        is_sure = all_are_known or any(word.startswith("--") for word in left_over)
-        return f"unrecognized arguments: {' '.join(left_over)}" if left_over and strict and is_sure else None
+            is_sure = (is_exact and not self.has_more_flags) or re.search("invalid (choice|int|float)", str(error))
+            return Refusal(str(error)) if is_sure and UNKNOWN not in str(error) else None
+        return self._unrecognized(left_over, is_exact and UNKNOWN not in "".join(words)) if strict else None
+
+    def _unrecognized(self, left_over: Sequence[str], is_exact: bool) -> Refusal | None:
+        if not left_over:
+            return None
+        import difflib
+
+        flags = [word.partition("=")[0] for word in left_over if re.match(f"--[^={UNKNOWN}]+(=|$)", word)]
+        flags = [flag for flag in flags if not (self._has_own_action and flag.startswith("--no"))]
+        least = _SURELY_A_TYPO if self.has_more_flags else _LIKE_ENOUGH
+        known = list(self._real._option_string_actions)
+        nearest = [(flag, close) for flag in flags[:20] for close in difflib.get_close_matches(flag, known, 1, least)]
+        if self.has_more_flags:
+            return Refusal(f"unrecognized arguments: {nearest[0][0]}", *nearest[0]) if nearest else None
+        message = f"unrecognized arguments: {' '.join(word for word in left_over if not word.startswith(UNKNOWN))}"
+        return Refusal(message, *(nearest[0] if nearest else ())) if flags or is_exact else None
 
     def parse(self, words: Sequence[str], rank_flags: Sequence[str], local_rank: Known | ByRank) -> Parsed:
         """The values of the arguments that it knows, even if a required one is missing or others are left over."""
@@ -202,7 +261,7 @@ class Parser:
         return [vars(self._real.parse_known_args(command)[0]) for command in commands]
 
     def _value_by_rank(self, values: Sequence[Any]) -> Known | ByRank | None:
-        return None if isinstance(values[0], list) else by_rank(values, self.is_complete)
+        return None if isinstance(values[0], list) else by_rank(values, self.knows_its_values)
 
     def _is_default(self, dest: str, value: Any) -> bool:
         return str(value) == str(self._real.get_default(dest))
@@ -216,4 +275,4 @@ class Parser:
             origin = f"the default of {flag} ({self._places.get(dest, self.place)})"
         else:
             origin = f"{flag} {value}" if flags else f"the argument {value}"
-        return from_constant(Known(value, self.is_complete, origin, flag))
+        return from_constant(Known(value, self.knows_its_values, origin, flag))

@@ -45,6 +45,7 @@ class Certainty:
         self.may_have_ended = False
         self.branched_on_input = False  # an argument or a variable has decided a condition
         self.out_of_order = False  # in a loop or a callback, where the values seen need not be those of every run
+        self.speculating = False  # in a method that nothing is seen to call
         self.callbacks: list[Function] = []  # functions that may be called at any time, and have yet to be walked
         self.escaped_names: set[str] = set()  # installed functions and methods that were handed on as values
         self._branches: list[Changes] = []

@@ -1,16 +1,22 @@
 """sys.argv, and what the program's parser makes of it."""
 
+import contextlib
+import os
 import re
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from launchcheck.model.plan import UNKNOWN
 from launchcheck.model.program import Program, UseKind
+from launchcheck.model.questions import DataclassParser, HydraApp
+from launchcheck.program import hydra_app, training_arguments
 from launchcheck.program.arguments import AskedForHelp, Parsed, Parser
 from launchcheck.program.calls import Call, RecordUse
-from launchcheck.program.certainty import Certainty
+from launchcheck.program.dataclass_parser import DataclassesParser, NotFollowed, describe
 from launchcheck.program.harmless import Effect
-from launchcheck.program.values import ByRank, Container, Known, Member
+from launchcheck.program.values import ByRank, Container, ExternalObject, Known, Member, items_or_itself
+from launchcheck.program.walk import Walk
 
 _OTHER_PARSERS = {
     "hydra": "Hydra", "click": "click", "typer": "Typer", "fire": "Fire", "absl": "Abseil", "tyro": "tyro", "docopt": "docopt",
@@ -22,10 +28,13 @@ _DEEPSPEED_FLAGS = {"--deepspeed": "store_true", "--deepscale": "store_true", "-
 
 
 class CommandLine:
-    def __init__(self, walk: Certainty, record: RecordUse, program: Program, local_rank: Known | ByRank) -> None:
+    def __init__(self, walk: Walk, record: RecordUse, program: Program, local_rank: Known | ByRank) -> None:
         self._walk, self._record, self._program, self._local_rank = walk, record, program, local_rank
         self.unread: str | None = "no parser was found that reads them"
         self.has_parsed_values = False
+        self.parser: DataclassParser | None = None  # these two are for the job's Python to be asked about
+        self.hydra: HydraApp | None = None
+        self._parsed_classes: list[Any] = []
         self._positionals: list[Known] = []
         self._spelled_out: set[str] = set()
         words = [Known(word, origin=f"the argument {word}") for word in program.arguments]
@@ -55,8 +64,10 @@ class CommandLine:
             return Parser(call.keywords, walk.place(), walk.branch)
         if call.name:
             return self._add_deepspeed_flags(call.first("parser"))
+        if isinstance(parser, DataclassesParser) and call.method.startswith("parse_"):
+            return self._parse_dataclasses(call, parser)
         if call.method in ("parse_args", "parse_known_args"):
-            return self._parse(call)
+            return self._parse(call, strict=call.method == "parse_args")
         if call.method in ("exit", "error"):
             return walk.end(may_succeed=call.method == "exit")
         is_sure = walk.branch is parser.branch
@@ -70,27 +81,101 @@ class CommandLine:
                 parser.method("add_argument", [Known(flag)], {"action": Known(action)}, self._walk.place(), True)
         return parser
 
-    def _parse(self, call: Call) -> Any:
-        walk, program, parser, strict = self._walk, self._program, call.owner, call.method == "parse_args"
+    def dataclasses_parser(self, call: Call) -> Any:
+        walk, given = self._walk, call.first("dataclass_types")
+        try:
+            classes = [describe(each) for each in items_or_itself(given)]
+        except NotFollowed:
+            self.unread = f"the classes of HfArgumentParser ({walk.place()}) were not followed"
+            classes = []
+        # It makes objects of the program's classes, and so runs their __post_init__.
+        self._parsed_classes += call.values
+        if not classes:
+            self._let_the_classes_run()
+            return ExternalObject(call.name)
+        parser = DataclassesParser(classes, call.keywords, walk.place(), walk.branch)
+        parser.add_fields(training_arguments.as_installed(walk.path.installed_file("transformers"), walk.sources.disk))
+        return parser
+
+    def _let_the_classes_run(self) -> None:
+        self._walk.escape(*self._parsed_classes)
+        self._walk.record_effect(Effect.FILES, "HfArgumentParser")
+
+    def _parse_dataclasses(self, call: Call, parser: DataclassesParser) -> None:
+        program, keeps_the_rest = self._program, call.given("return_remaining_strings", 1, default=False)
+        strict = call.method != "parse_known_args" and keeps_the_rest == Known(False)
+        more_words = os.path.splitext(program.name)[0] + ".args"  # it reads them from such a file too
+        is_one_file = len(program.arguments) == 1 and program.arguments[0].endswith((".json", ".yaml", ".yml"))
+        is_followed = parser.is_complete and self._parses_the_command(call) and not is_one_file
+        is_followed &= "args" in call.method and not call.keywords.keys() & {"args_filename", "args_file_flag"}
+        self.unread = f"HfArgumentParser reads them ({parser.place})"
+        if is_followed and not self._walk.sources.disk.exists(more_words) and not self._walk.speculating:
+            self.parser = DataclassParser(
+                parser.place, parser.classes, tuple(parser.other_flags), strict, self._doubt()
+            )
+            if parser.knows_the_bases:
+                self._record_refusal(parser, strict, is_certain=False)
+            if not any(each.base for each in parser.classes):
+                self.unread = None
+        if program.asks_for_help:
+            self._walk.end(may_succeed=True)
+        self._walk.escape(*call.values)
+        self._let_the_classes_run()
+
+    def _doubt(self) -> str | None:
+        """Why the job might not come to parse its arguments as they are known here."""
+        walk = self._walk
+        if UNKNOWN in "".join(self._program.arguments):
+            return "some of the arguments are not known"
+        if walk.gap or walk.source_may_change:
+            return f"it comes after {walk.gap or walk.files_gap}"
+        return None if walk.always_runs else "that line may not be reached"
+
+    def hydra_decorator(self, call: Call) -> Member:
+        app = hydra_app.described_by(call, self._walk.realpath(self._walk.source.path), self._walk.place())
+        return Member(Known(app), hydra_app.DECORATOR)
+
+    def hydra_call(self, call: Call) -> None:
+        """Of the decorated function. With an argument, that is its config."""
+        walk, (described, _) = self._walk, call.owner.items or (Known(None), None)
+        app = described.value
+        if self.unread and not self.has_parsed_values:
+            self.unread = f"Hydra reads them ({app.place if app else walk.place()})"
+        if app and not call.values and self._parses_the_command(call) and not (self.hydra or walk.speculating):
+            made_files = walk.files_gap and f"it comes after {walk.files_gap}"
+            self.hydra = replace(app, doubt=app.doubt or self._doubt() or made_files)
+        walk.record_effect(Effect.ANYTHING, hydra_app.DECORATOR)
+        walk.escape(call.owner, *call.values)
+
+    def _record_refusal(self, parser: Parser, strict: bool, is_certain: bool) -> None:
+        program = self._program
+        with contextlib.suppress(AskedForHelp):
+            errors = parser.errors(program.arguments, program.rank_flags, strict)
+            if refusal := next(filter(None, errors), None):
+                is_certain &= all(errors) and parser.knows_its_values and UNKNOWN not in "".join(program.arguments)
+                named = Known(None, flag=refusal.flag)
+                self._record(UseKind.REFUSES, refusal.message, named, is_certain, nearest=refusal.nearest)
+
+    def _parse(self, call: Call, strict: bool) -> Any:
+        walk, program, parser = self._walk, self._program, call.owner
         if not self._parses_the_command(call):
             walk.escape(*call.values)
             walk.record_effect(Effect.ANYTHING, "a parser whose arguments were not followed")
             return None
         try:
-            errors = parser.errors(program.arguments, program.rank_flags, strict)
             parsed = parser.parse(program.arguments, program.rank_flags, self._local_rank)
         except AskedForHelp:
             return walk.end(may_succeed=True)
-        if parser.is_complete and any(errors):
-            is_sure = all(errors) and UNKNOWN not in "".join(program.arguments)
-            self._record(UseKind.REFUSES, next(filter(None, errors)), certain=is_sure)
+        if parser.is_complete:
+            self._record_refusal(parser, strict, is_certain=True)
         self._account_for_unread(parser, parsed.left_over, strict)
         self._remember(parsed)
         return parsed.namespace if strict else Container(tuple, [parsed.namespace, None])
 
     def _parses_the_command(self, call: Call) -> bool:
         """Whether the call parses sys.argv[1:], as the command gave it, into a new namespace."""
-        if self.argv.items is None or self.argv.escaped or call.given("namespace", 1) != Known(None):
+        has_a_namespace = "dataclasses" not in call.method and call.given("namespace", 1) != Known(None)
+        if self.argv.items is None or self.argv.escaped or has_a_namespace:
             return False
         given, words = call.given("args", 0), self.argv.items[1:]
         if isinstance(given, Container):
@@ -99,7 +184,7 @@ class CommandLine:
 
     def _account_for_unread(self, parser: Parser, left_over: list[str], strict: bool) -> None:
         has_unknown_word = any(word.startswith(UNKNOWN) for word in self._program.arguments)
-        if has_unknown_word or (left_over and not parser.is_complete):
+        if has_unknown_word or (left_over and not parser.knows_its_values):
             self._walk.record_effect(Effect.ANYTHING, "an argument that was not followed")
         if parser.is_complete and (strict or not left_over):
             self.unread = None

@@ -81,6 +81,13 @@ def _may_download(call: Call) -> bool:
     return call.has_unknown_arguments or not is_off
 
 
+def surely_writes(call: Call) -> bool:
+    """Of the calls that `written_by` knows: those that fail where they cannot write."""
+    if call.name == "open":
+        return bool(re.match("[wax]", str(getattr(call.given("mode", 1), "value", ""))))
+    return call.name in ("os.makedirs", "os.mkdir", "torch.save") or call.method in ("mkdir", "write_text")
+
+
 def written_by(call: Call) -> list[Any] | None:
     """All the paths that a call writes. None if it is not known to write to those alone."""
     if call.name == "logging.basicConfig":

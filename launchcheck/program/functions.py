@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from launchcheck.program import hydra_app
 from launchcheck.program.calls import MORE_ARGUMENTS, UNKNOWN_ARGUMENTS, Call
 from launchcheck.program.harmless import Effect, effect_of, is_known_package
 from launchcheck.program.sources import Source
@@ -75,7 +76,7 @@ class Functions(Statements):
         super().__init__(source)
         self.returned = []
         self.entered: Counter[ast.AST] = Counter()
-        self.speculating = False  # in a method that nothing is seen to call
+        self.is_importing = False  # at the top level of one of the program's modules
         self._stack: list[Function] = []
         self._called_back: set[tuple[ast.AST, Scope]] = set()
         self._runs_later: dict[ast.AST, bool] = {}
@@ -95,13 +96,15 @@ class Functions(Statements):
 
     def _define(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, scope: Scope) -> Any:
         decorators = self._values(node.decorator_list, scope)
-        value = self._class(node, scope) if isinstance(node, ast.ClassDef) else self._function(node, scope)
+        value: Any = self._class(node, scope) if isinstance(node, ast.ClassDef) else self._function(node, scope)
         for written, decorator in zip(node.decorator_list[::-1], decorators[::-1], strict=True):
             name = getattr(decorator, "name", None) or getattr(decorator, "maker", "")
             if name in _BINDINGS and isinstance(value, Function):
                 value = replace(value, binding=_BINDINGS[name])
             elif name in _TRANSPARENT:
                 continue
+            elif name == hydra_app.DECORATOR and isinstance(decorator, Member):
+                value = Member(Container(tuple, [decorator.owner, value]), hydra_app.DECORATED)
             elif isinstance(decorator, Function | Class | Scope):
                 value = self.apply(written, decorator, [value], {})
             else:
@@ -114,6 +117,7 @@ class Functions(Statements):
         members = self.new_scope({}, scope)
         self._block(node.body, members)
         kind = _new_class(members, bases, scope)
+        kind.node = node
         for base in bases:
             if isinstance(base, External) and "." in base.name and not is_known_package(base.name.partition(".")[0]):
                 self.record_effect(Effect.ANYTHING, base.name)
@@ -187,7 +191,7 @@ class Functions(Statements):
         if function.node not in self._runs_later:
             self._runs_later[function.node] = runs_later(function.node)
         is_too_much = self.entered[function.node] >= _MOST_CALLS_OF_ONE or len(self._stack) >= _DEEPEST_CALL
-        if is_too_much or not self.spend(1):
+        if is_too_much or (self.gap and self.is_importing) or not self.spend(1):
             return self.unknown_from(function, *arguments, *keywords.values())
         if self._runs_later[function.node]:
             return self._call_back(function, arguments, keywords)
@@ -199,10 +203,12 @@ class Functions(Statements):
         while waiting:
             function = waiting.pop()
             key = (function.node, function.bound_to if isinstance(function.bound_to, Scope) else function.scope)
-            if key in self._called_back:
+            # After a gap nothing is certain any more, and the steps are kept for what the program itself does.
+            if key in self._called_back or (self.gap and self.is_importing):
                 continue
             self._called_back.add(key)
-            if len(self._stack) >= 2 * _DEEPEST_CALL or not self.spend(1):
+            is_too_much = self.entered[function.node] >= 3 * _MOST_CALLS_OF_ONE or len(self._stack) >= 2 * _DEEPEST_CALL
+            if is_too_much or not self.spend(1):
                 self.record_effect(Effect.ANYTHING, "more code than is followed")
                 continue
             before, self.speculating = self.speculating, self.speculating or function.defined_in is not None

@@ -25,7 +25,7 @@ def _is_the_jobs_own(folder: str, cwd: str) -> bool:
     return (folder + "/").startswith(cwd.rstrip("/") + "/") and "-packages" not in folder
 
 
-def _site_packages(interpreter: Sequence[str], sources: Sources) -> Sequence[str]:
+def site_packages(interpreter: Sequence[str], sources: Sources) -> Sequence[str]:
     if not interpreter:
         return []
     prefix = os.path.dirname(os.path.dirname(interpreter[0]))
@@ -40,7 +40,8 @@ class ImportPath:
         omits_script_folder = flags & {"-I", "-P"} or env.get("PYTHONSAFEPATH")
         self.in_front = own if omits_script_folder else [program.search_path or cwd, *own]
         self._foreign = [each for each in entries if each not in own]
-        self._installed = _site_packages(program.interpreter, sources)
+        self._installed = site_packages(program.interpreter, sources)
+        self._cwd = cwd
         self._appended: list[str] = []
         self._installations: dict[str, bool] = {}
         self._loaded: dict[str, Sequence[str]] = {}  # a name that has been imported keeps its meaning
@@ -65,6 +66,14 @@ class ImportPath:
             return tuple(self.in_front)
         is_installed = is_known_package(top) or self.installed_file(top)
         return tuple(self._appended) if not is_installed and self._holds(self._appended, parts) else ()
+
+    def checkout_of(self, parts: Sequence[str]) -> Sequence[str]:
+        """Where a package lies that is likely to be installed with `pip install -e .`, which is not followed."""
+        if not parts or is_known_package(parts[0]) or self.installed_file(parts[0]):
+            return ()
+        folders = [self._cwd, os.path.join(self._cwd, "src")]
+        path, inside = self._sources.locate(parts[0], folders)
+        return folders if path and inside else ()
 
     def remember(self, top: str, folders: Sequence[str]) -> None:
         self._loaded.setdefault(top, folders)

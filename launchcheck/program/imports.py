@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from launchcheck.model.program import Import, Use, UseKind
+from launchcheck.model.questions import ImportedName
 from launchcheck.program.functions import Functions
 from launchcheck.program.harmless import Effect, may_supply
 from launchcheck.program.import_path import ImportPath
@@ -24,17 +25,18 @@ class Imports(Functions):
         super().__init__(main)
         self.path = path
         self.imports: dict[str, Import] = {}  # all that is not the job's own Python source
-        self._sources = sources
+        self.names: list[ImportedName] = []  # that it always imports from known packages
+        self.sources = sources
         self._modules: dict[str, Scope] = {}
-        self._known_packages: dict[str, None] = {}  # the installed ones that have been imported, in order
+        self.known_packages: dict[str, None] = {}  # the installed ones that have been imported, in order
 
     def list_other_imports(self) -> None:
         """Those on lines that the walk did not come to. None of them is certain."""
         self.may_have_ended, done = True, set()
-        while waiting := [each for each in self._sources.files if each not in done]:
+        while waiting := [each for each in self.sources.files if each not in done]:
             for self.source in waiting:
                 done.add(self.source)
-                self._sources.check_deadline()
+                self.sources.check_deadline()
                 for node in self.source.imports:
                     self.line = node.lineno
                     self._list(node)
@@ -55,9 +57,9 @@ class Imports(Functions):
     def _parse_own(self, parts: Sequence[str], folders: Sequence[str]) -> None:
         """Parses a module of the job's and its packages, so that their imports are listed too."""
         for part in parts:
-            path, folders = self._sources.locate(part, folders)
+            path, folders = self.sources.locate(part, folders)
             if path and path.endswith(".py"):
-                self._sources.of_file(path)
+                self.sources.of_file(path)
 
     def _folders(self, level: int, parts: Sequence[str]) -> Sequence[str]:
         """Where an import begins to look. Empty for an installed package."""
@@ -96,13 +98,26 @@ class Imports(Functions):
     def _from_module(self, node: ast.ImportFrom, name: str) -> Any:
         parts = _parts(node)
         folders = self._begin(node.level, [*parts, name])
+        if not folders and (checkout := self.path.checkout_of(parts)):
+            self._import_installed(node.module or "", [name])
+            with self.maybe():
+                return self._attribute_of(self._load(parts, checkout), name)
         if not folders:
             self._import_installed(node.module or "", [name])
+            self._note_name(node.module or "", name)
             return self.observer.named(f"{node.module}.{name}")
         module = self._load(parts, folders) if parts else self._package(folders[0])
-        if isinstance(module, Scope) and name not in module.names and any(self._sources.locate(name, module.folders)):
+        return self._attribute_of(module, name)
+
+    def _attribute_of(self, module: Any, name: str) -> Any:
+        if isinstance(module, Scope) and name not in module.names and any(self.sources.locate(name, module.folders)):
             return self._load([name], module.folders)
         return self.attribute(module, name)
+
+    def _note_name(self, module: str, name: str) -> None:
+        if self.always_runs and module.partition(".")[0] in self.known_packages:
+            after = self.gap or self.files_gap or self.import_gap
+            self.names.append(ImportedName(module, name, self.place(), after and f"it comes after {after}"))
 
     def _import_all(self, node: ast.ImportFrom, scope: Scope) -> None:
         parts = _parts(node)
@@ -131,7 +146,7 @@ class Imports(Functions):
         self._record_import(module, names)
         top = module.partition(".")[0]
         if self.path.is_trusted(top):
-            self._known_packages[top] = None
+            self.known_packages[top] = None
         else:
             self.record_effect(Effect.ANYTHING, f"import {module}")
             if self.path.may_set_variables(top):
@@ -148,7 +163,7 @@ class Imports(Functions):
                 self.imports[name] = Import(name, self.always_runs, file, self.place(), after)
 
     def _supplier_of(self, module: str) -> str | None:
-        for package in self._known_packages:
+        for package in self.known_packages:
             if may_supply(package, module):
                 return f"import {package}, which may bring a copy of {module}"
         return None
@@ -161,7 +176,7 @@ class Imports(Functions):
         module: Any = None
         for length, part in enumerate(parts, 1):
             parent, name = module, ".".join(parts[:length])
-            path, inside = self._sources.locate(part, folders)
+            path, inside = self.sources.locate(part, folders)
             if path is None and not inside:
                 if self._surely_lacks(parent, part, folders):
                     self.uses.append(Use(UseKind.ABSENT_MODULE, name, self.place(), False))
@@ -177,13 +192,13 @@ class Imports(Functions):
         """Whether a regular package of the job's has no file of this name, not even one that a build would compile."""
         is_regular = isinstance(package, Scope) and "__file__" in package.names and bool(package.folders)
         is_sure = self.always_runs and not (self.files_gap or self.import_gap)
-        return is_regular and is_sure and not self._sources.entries(folders[0], name)
+        return is_regular and is_sure and not self.sources.entries(folders[0], name)
 
     def _module(self, name: str, path: str | None, folders: tuple[str, ...]) -> Any:
         key = path or folders[0]
         if key in self._modules:
             return self._modules[key]
-        source = self._sources.of_file(path) if path and path.endswith(".py") else None
+        source = self.sources.of_file(path) if path and path.endswith(".py") else None
         if path and source is None:
             if not path.endswith(".py"):
                 self._record_import(name, file=path)
@@ -193,6 +208,9 @@ class Imports(Functions):
         scope.folders = folders
         if source:
             scope.names["__file__"] = Known(source.path)
+            before, self.is_importing = self.is_importing, True
             with self._in(source):
                 self._block(source.tree.body, scope)
+                self.run_callbacks()
+            self.is_importing = before
         return scope

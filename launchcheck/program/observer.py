@@ -8,6 +8,7 @@ from typing import Any
 
 from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan
 from launchcheck.model.program import DEVICE_KINDS, PATH_KINDS, Program, Use, UseKind
+from launchcheck.program import hydra_app
 from launchcheck.program.arguments import Parser
 from launchcheck.program.calls import UNKNOWN_ARGUMENTS, Call, pure_value
 from launchcheck.program.certainty import ProgramEnded
@@ -15,6 +16,7 @@ from launchcheck.program.command_line import CommandLine
 from launchcheck.program.devices import Devices
 from launchcheck.program.environment import Environment
 from launchcheck.program.harmless import Effect, effect_of, effect_of_method, is_harmless_manager, only_reads_arguments
+from launchcheck.program.libraries import see_library
 from launchcheck.program.parallel import SPAWN, Parallel
 from launchcheck.program.paths import Paths
 from launchcheck.program.peers import Peers
@@ -63,6 +65,9 @@ class Observer:
         # The functions whose whole effect is modelled.
         self._models: dict[str, Callable[[Call], Any]] = {
             "argparse.ArgumentParser": self.command_line.call,
+            "transformers.HfArgumentParser": self.command_line.dataclasses_parser,
+            "transformers.hf_argparser.HfArgumentParser": self.command_line.dataclasses_parser,
+            hydra_app.DECORATOR: self.command_line.hydra_decorator,
             "deepspeed.add_config_arguments": self.command_line.call,
             "os.getenv": self.env.call,
             "os.chdir": lambda call: self.paths.change_folder(call.first("path")),
@@ -157,6 +162,7 @@ class Observer:
         self.devices.see(call)
         self.parallel.see(call)
         self.stacks.see(call)
+        see_library(call, self._walk, self._record)
         self._peers.see(call, in_spawned_worker=self.parallel.workers is not None)
         self.command_line.see(call)
         if SPAWN.fullmatch(call.name) and isinstance(call.first("fn"), Function):
@@ -169,6 +175,8 @@ class Observer:
     def _model_of(self, call: Call) -> Callable[[Call], Any] | None:
         if isinstance(call.owner, Parser):
             return self.command_line.call
+        if call.method == hydra_app.DECORATED:
+            return self.command_line.hydra_call
         if call.name.startswith("os.environ."):
             return self.env.call
         return self._models.get(call.name) if self._fits_its_model(call) else None

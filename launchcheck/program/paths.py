@@ -7,9 +7,10 @@ from typing import Any
 
 from launchcheck.model.plan import UNKNOWN
 from launchcheck.model.program import UseKind
+from launchcheck.model.storage import Output
 from launchcheck.program.calls import Call, RealPath, RecordUse
 from launchcheck.program.certainty import Certainty
-from launchcheck.program.file_access import Read, read_by, written_by
+from launchcheck.program.file_access import Read, read_by, surely_writes, written_by
 from launchcheck.program.harmless import Effect
 from launchcheck.program.values import Known
 
@@ -35,6 +36,7 @@ class Paths:
         self._may_be_missing: set[str] = set()  # paths that the program writes, makes or tests for
         self._their_folders: set[str] = set()
         self._may_have_made_input = False
+        self.outputs: list[Output] = []
 
     def change_folder(self, value: Any) -> None:
         folder, walk = self.absolute(value), self._walk
@@ -82,10 +84,19 @@ class Paths:
             return False
         if not written:
             return True
+        self._note_outputs(call, written)
         if walk.out_of_order:  # the next round may write another path
             return False
         walk.doubt_imports(name)  # the file may be a module
         return all(self.absolute(each) and each.certain for each in written)
+
+    def _note_outputs(self, call: Call, written: list[Any]) -> None:
+        walk = self._walk
+        for each in written if surely_writes(call) and not walk.speculating else ():
+            # Behind a condition, a path of the program's own may be one of several that it tries.
+            if (path := self.absolute(each)) and (each.flag or walk.is_expected):
+                is_certain = each.certain and walk.always_runs and not walk.files_gap
+                self.outputs.append(Output(os.path.normpath(path), each.origin or walk.place(), certain=is_certain))
 
     def _allow_missing_arguments(self, call: Call) -> None:
         for path in filter(None, map(self.absolute, (call.owner, *call.values))):

@@ -9,6 +9,7 @@ from launchcheck.model.plan import Plan
 from launchcheck.model.program import Import, Program, ProgramKind, Workers
 from launchcheck.program.gpu_or_cpu import merge_import, merge_uses
 from launchcheck.program.import_path import ImportPath
+from launchcheck.program.installed import other_python
 from launchcheck.program.observer import Observer
 from launchcheck.program.sources import OutOfTime, Source, Sources
 from launchcheck.program.summary import summarize
@@ -17,6 +18,7 @@ from launchcheck.program.walk import Walk
 _START_WORKERS = (
     "vllm",
     "sglang",
+    "sglang_router",
     "verl",
     "ray",
     "lmdeploy",
@@ -91,9 +93,11 @@ def _read(plan: Plan, program: Program, env: Mapping[str, str], cwd: str, source
         return walk, observer
 
     walk, observer = follow(has_gpus=True)
-    if observer.asked_for_gpus:  # whether the hosts have any is not known yet, so both answers are followed
+    # Whether the hosts have GPUs is not known yet, so both answers are followed.
+    if observer.asked_for_gpus and not (walk.is_large_and_uncertain and not any(use.certain for use in walk.uses)):
         on_cpu, _ = follow(has_gpus=False)
         walk.uses = merge_uses(walk.uses, on_cpu.uses)
         walk.imports = {name: merge_import(each, on_cpu.imports.get(name)) for name, each in walk.imports.items()}
     walk.list_other_imports()
-    return summarize(program, walk, observer, sources)
+    program = summarize(program, walk, observer, sources)
+    return replace(program, other_python=other_python(plan, program, walk.path, sources))

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import time
 import warnings
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from launchcheck.model.files import Files
 
 MOST_FILES = 200
 _LARGEST_FILE_BYTES = 2**20
+_MOST_BYTES = 3 * 2**19  # of all files together, but for these:
+_MAY_DEFINE_ARGUMENTS = re.compile("arg|opt(ion)?s|param")
 
 
 class OutOfTime(Exception):
@@ -32,6 +35,7 @@ class Sources:
         self.disk = files
         self._deadline = deadline
         self._parsed: dict[str, Source | None] = {}
+        self._bytes_parsed = 0
         self._listings: dict[str, dict[str, list[str]]] = {}
         # What is written anywhere in the files that have been read.
         self.function_names: set[str] = set()
@@ -46,6 +50,7 @@ class Sources:
             raise OutOfTime
 
     def of_text(self, name: str, text: str | bytes) -> Source | None:
+        self._bytes_parsed += len(text)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -68,7 +73,8 @@ class Sources:
 
     def of_file(self, path: str) -> Source | None:
         """None for what is no regular file, is past a limit, or cannot be parsed."""
-        if path in self._parsed or len(self._parsed) >= MOST_FILES:
+        is_too_much = self._bytes_parsed > _MOST_BYTES and not _MAY_DEFINE_ARGUMENTS.search(os.path.basename(path))
+        if path in self._parsed or len(self._parsed) >= MOST_FILES or is_too_much:
             return self._parsed.get(path)
         self.check_deadline()
         try:

@@ -18,10 +18,14 @@ from launchcheck.model.program import (
     Use,
     UseKind,
 )
+from launchcheck.model.questions import Questions
+from launchcheck.program import hydra_app
 from launchcheck.program.devices import index_named_by
 from launchcheck.program.environment import FOR_THE_PROBE
 from launchcheck.program.harmless import is_known_package
+from launchcheck.program.installed import names_not_found
 from launchcheck.program.observer import Observer
+from launchcheck.program.settings import WANTED
 from launchcheck.program.sources import Sources
 from launchcheck.program.walk import Walk
 
@@ -36,6 +40,9 @@ _AUTOMATIC_FRAMEWORKS = tuple(GPU_FRAMEWORKS - {*_EXPLICIT_FRAMEWORKS, "horovod.
 def summarize(program: Program, walk: Walk, observer: Observer, sources: Sources) -> Program:
     gap = walk.gap
     uses = [*walk.uses, *_named_by_arguments(program, observer, walk.uses)]
+    questions = _questions(program, walk, observer)
+    if questions.hydra:
+        uses += hydra_app.unknown_overrides(questions.hydra, program.arguments, sources.disk)
     program = replace(
         program,
         imports=tuple(walk.imports.values()),
@@ -50,6 +57,10 @@ def summarize(program: Program, walk: Walk, observer: Observer, sources: Sources
         jax=_jax(program, observer, sources, gap),
         variables=_variables(observer, sources, gap),
         arguments_unread=observer.command_line.unread if program.arguments else None,
+        outputs=tuple(
+            replace(each, certain=each.certain and not observer.asked_for_gpus) for each in observer.paths.outputs
+        ),
+        questions=questions,
     )
     is_empty = not walk.main.tree.body  # it is there to try a launch with whatever is installed
     program = replace(
@@ -61,6 +72,21 @@ def summarize(program: Program, walk: Walk, observer: Observer, sources: Sources
     if only_imports and len(sources.files) == 1:
         return _as_a_stand_in(program)
     return _with_conclusions(program, observer, sources)
+
+
+def _questions(program: Program, walk: Walk, observer: Observer) -> Questions:
+    # With these, the program itself adds to what Hydra composes.
+    adds_configs = any("config_store" in name or name.startswith("hydra_zen") for name in walk.imports)
+    rank_flags = [f"{flag}=0" for flag in program.rank_flags] if len(program.rank_flags) == 1 else []
+    return Questions(
+        observer.command_line.parser,
+        None if adds_configs else observer.command_line.hydra,
+        tuple(names_not_found(walk.names, walk.path, walk.sources)),
+        (*rank_flags, *program.arguments),
+        WANTED.pattern,
+        tuple(walk.known_packages),
+        own_folders=tuple(filter(None, (program.cwd, *walk.path.in_front))),
+    )
 
 
 def _as_a_stand_in(program: Program) -> Program:
@@ -86,6 +112,10 @@ def _does_without_torch(program: Program, sources: Sources) -> bool:
 
 def _ray(program: Program, observer: Observer, sources: Sources) -> RayUse | None:
     use = observer.stacks.ray
+    if use and any(re.match("RAY_(AUTH|ADDRESS|USE_TLS|TLS|IGNORE)", word) for word in sources.words):
+        use = replace(
+            use, certain=False, address=use.address or (None if "RAY_ADDRESS" in sources.words else use.address)
+        )
     names_a_gpu = any(map(_ON_A_GPU.search, [*sources.words, *program.arguments]))
     has_only_ray = not program.imports_any(tuple(GPU_FRAMEWORKS))
     return replace(use, uses_gpus=False) if use and has_only_ray and not names_a_gpu else use
@@ -134,6 +164,8 @@ def _variables(observer: Observer, sources: Sources, gap: str | None) -> dict[st
     may_set_others = gap or observer.env.visible == UNKNOWN
     named = filter(FOR_THE_PROBE.fullmatch, sorted(sources.words)) if may_set_others else ()
     variables = {**dict.fromkeys([*named, *at_the_end], UNKNOWN), **at_the_start}
+    if any(word.startswith("jax_platform") for word in sources.words):
+        variables["JAX_PLATFORMS"] = UNKNOWN
     return variables | {name: value for name, value in at_the_end.items() if name == VISIBLE}
 
 

@@ -131,6 +131,7 @@ class Class:
     members: Scope
     base: "Class | None" = None
     external_bases: tuple[str, ...] = ()  # those of its own base too
+    node: ast.ClassDef | None = None
 
     @property
     def lineage(self) -> "list[Class]":

@@ -11,6 +11,7 @@ from launchcheck.program.sources import Source, Sources
 from launchcheck.program.values import Class, Function, Known, Scope
 
 _MOST_STEPS = 40_000  # after these no function is entered, so that the time grows with the source and no faster
+_MOST_STEPS_AFTER_A_GAP = 10_000
 
 
 class Walk(Imports):
@@ -23,8 +24,12 @@ class Walk(Imports):
 
     def spend(self, steps: int) -> bool:
         self._steps += steps
-        self._sources.check_deadline()
-        return self._steps < _MOST_STEPS
+        self.sources.check_deadline()
+        return self._steps < (_MOST_STEPS_AFTER_A_GAP if self.gap else _MOST_STEPS)
+
+    @property
+    def is_large_and_uncertain(self) -> bool:
+        return bool(self.gap) and self._steps > _MOST_STEPS_AFTER_A_GAP // 4
 
     def make_uncertain(self, since: int) -> None:
         self.uses[since:] = [replace(use, certain=False) for use in self.uses[since:]]
@@ -32,7 +37,7 @@ class Walk(Imports):
 
     def defines(self, name: str) -> bool:
         """Whether a file that has been read so far has a function of this name."""
-        return name in self._sources.function_names
+        return name in self.sources.function_names
 
     def run(self, packages: Sequence[str]) -> None:
         """`packages` are those that `python -m` imports first."""

@@ -81,7 +81,9 @@ def _left_out(report: Report) -> list[str]:
     plan = report.evidence.plan
     skipped = {check.name for check in report.checks if check.status == CheckStatus.SKIPPED}
     parts = {
-        "the program's arguments": plan.program and plan.program.arguments_unread,
+        "the program's arguments": plan.program and plan.program.arguments_unread and "program" in skipped,
+        "what was assumed": plan.assumptions,
+        "its ranks": plan.script_because,
         "its workers": "workers" in skipped,
         "the container": plan.container and not plan.is_inside_a_container,
         "the image's entry point": plan.container_run and plan.container_run.entry_point,

@@ -86,6 +86,8 @@ def _doubt_about_the_plan(case: Case) -> str | None:
         return "the program may only print its help or its version"
     if doubt := doubt_about_the_cluster(case):
         return doubt
+    if plan.assumptions:
+        return f"it was assumed that {plan.assumptions[0]}"
     if plan.script and plan.script.other_shell:
         return f"{plan.script.other_shell} may read the script otherwise than bash"
     launches = plan.script.launches if plan.script else ()

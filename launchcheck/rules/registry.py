@@ -14,9 +14,11 @@ from launchcheck.rules.program import (
     arguments,
     data,
     device_choice,
+    environment,
     imports,
     lightning,
     missing_on_hosts,
+    sizes,
     source,
     workers,
 )
@@ -31,7 +33,9 @@ from launchcheck.rules.software import (
     jax,
     known_bad,
     runtimes,
+    toolchain,
 )
+from launchcheck.rules.storage import hangs, hub, outputs
 
 # What is wrong. Findings are sorted by severity, then by their code's priority in the catalog, and then as here.
 FINDING_RULES: tuple[Callable[[Case], Iterable[Diagnosis]], ...] = (
@@ -46,15 +50,21 @@ FINDING_RULES: tuple[Callable[[Case], Iterable[Diagnosis]], ...] = (
     missing_on_hosts.findings,
     interfaces.findings,
     imports.findings,
+    environment.findings,
     health.findings,
     mapping.findings,
     shared_gpu.findings,
     source.findings,
     arguments.findings,
+    sizes.findings,
     lightning.findings,
     device_choice.findings,
     workers.findings,
     data.findings,
+    hangs.findings,
+    outputs.findings,
+    hub.findings,
+    toolchain.findings,
     cpu_only_torch.findings,
     architectures.findings,
     cpu_instructions.findings,
@@ -85,6 +95,8 @@ CHECK_RULES: tuple[Callable[[Case], Iterable[Check]], ...] = (
     health.checks,
     mapping.checks,
     source.checks,
+    sizes.checks,
+    outputs.checks,
     workers.checks,
     architectures.checks,
     capacity.checks,

@@ -88,6 +88,20 @@ def test_mpirun_outside_is_really_run(job, images, cluster):
     assert hosts.left() == []
 
 
+def test_from_a_host_that_is_not_the_jobs(job, run, hosts):
+    done = hosts.shell(job, f"salloc -N1 -w node2 {LAUNCHCHECK} check srun {run.apptainer()} python train.py")
+    assert "Gloo, 1 rank; values verified" in done.stdout and "Check passed (" in done.stdout, done.stdout + done.stderr
+
+
+def test_a_mount_that_the_script_makes_and_a_container_that_it_removes(job, run, hosts):
+    job.write("plain.py", "print('ran')\n")
+    job.write("task.sh", f"mkdir -p made\n{run.apptainer('-B made:/mnt')} python plain.py\n")
+    job.write("job.sh", f"podman rm -f old >/dev/null || true\n{run.podman()} python plain.py\n")
+    for line in (f"salloc -N1 {LAUNCHCHECK} srun bash task.sh", f"{LAUNCHCHECK} --level static bash job.sh"):
+        done = hosts.shell(job, line)
+        assert (done.returncode, done.stdout) == (0, "ran\n") and "Error" not in done.stderr, done.stderr
+
+
 def test_the_program_and_its_script_are_read_inside(job, run, hosts):
     result = static(hosts, f"{run.podman()} python /only-inside.py").passes()
     assert result.detail("imports").startswith("torch 1.13")
@@ -178,11 +192,13 @@ def test_nothing_is_fetched_or_made(job, run, hosts):
     for command in (
         run.podman(image="localhost/absent"),
         run.podman("-v cache:/cache"),
+        run.podman("-v /usr:/job/absent"),
         run.podman(f"-v {job.folder}/absent:/data").replace("podman", "docker", 1),
     ):
         result = hosts.check(f"{command} python train.py")
         assert (result.status, result.findings[0]["code"]) == (3, "container-failed"), result.findings
     assert hosts.do("node1", "podman volume ls -q") == "" and not (job.folder / "absent").exists()
+    assert hosts.check(f"{run.podman('--pull always')} python only-in-a-newer-image.py").status == 3
     assert "would fetch" in hosts.check(f"{run.apptainer(image='docker://x')} python train.py").findings[0]["message"]
 
 

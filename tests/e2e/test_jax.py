@@ -23,7 +23,13 @@ def test_two_processes_under_slurm_are_checked_and_then_run(job, cluster):
 
 def test_one_process_drives_all_its_devices_and_no_torch_check_passes(job):
     job.using("stacks").write("train.py", "import jax\nfrom torch.utils.data import DataLoader\n")
+    job.env |= {
+        "XLA_FLAGS": "--xla_dump_to=dump",
+        "JAX_COMPILATION_CACHE_DIR": "dump",
+        "JAX_TRANSFER_GUARD": "disallow",
+    }
     result = job.check("python train.py", JAX_NUM_CPU_DEVICES="4").passes()
+    assert not (job.folder / "dump").exists()
     assert result.detail("allreduce").startswith("JAX") and "4 cpu devices in 1 process" in result.detail("jax")
     assert [result.statuses[name] for name in ("imports", "kernels", "events")] == ["skipped"] * 3
     best = result.report["bandwidth"][-1]

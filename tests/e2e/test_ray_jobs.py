@@ -126,6 +126,7 @@ def test_more_gpus_than_the_cluster_has_through_rays_client(ray_cluster, job):
         (f"{SUBMIT} python train.py", "node3", {"RAY_AUTH_TOKEN": "b" * 64}, "refuses the job's token"),
         (f"{SUBMIT.replace('8265', '8266')} python train.py", "node3", {}, "no Ray job server answers"),
         ("python direct.py", "node1", {"PYTHONPATH": "old"}, "another version than the cluster's"),
+        ("env -u RAY_AUTH_TOKEN python direct.py", "node1", {}, "refuses the job's token"),
         ("python direct.py", "node1", {"RAY_AUTH_TOKEN": "b" * 64}, "refuses the job's token"),
     ],
 )
@@ -133,6 +134,21 @@ def test_a_wrong_token_address_or_version_is_named(ray_cluster, job, command, ho
     job.write("direct.py", "import ray\nray.init('node1:6379')\n")
     job.write("old/sitecustomize.py", "import ray\nray.__version__ = '2.1.0'\n")
     assert words in check(ray_cluster, job, command, host=host, **env).only("ray-failed")["message"]
+
+
+def test_a_program_that_sets_its_own_token_is_not_stopped(ray_cluster, job):
+    job.write("own.py", "import os, ray\nos.environ['RAY_AUTH_TOKEN'] = 'a' * 64\nray.init('node1:6379')\n")
+    assert check(ray_cluster, job, "python own.py", host="node1", RAY_AUTH_TOKEN="b" * 64).status == 0
+
+
+def test_no_torch_check_passes_for_a_job_without_torch(ray_cluster, job):
+    job.write("plain.py", "import ray\nray.init('node1:6379')\nray.get(ray.remote(lambda: 1).remote())\n")
+    result = check(ray_cluster, job, "python plain.py", host="node1").passes()
+    assert [result.statuses[name] for name in ("ranks", "imports", "allreduce")] == ["pass", "skipped", "skipped"]
+
+
+def test_a_program_that_is_not_in_the_uploaded_folder(job):
+    assert "is not in src" in job.check(f"{SUBMIT} python absent.py").only("program-not-found")["message"]
 
 
 def test_verl_on_this_host_alone(job):

@@ -67,7 +67,10 @@ def test_the_workers_follow_from_the_sizes(job, command, world_size, gpus):
         ("vllm serve llama -tp 5", "parallel-config", "-tp 4; the sizes that fit are 1, 2, 4, 8 and 24"),
         ("sglang serve llama --tp 3", "parallel-config", "--tp 2"),  # 8 key-value heads
         ("vllm serve org/cached -tp 7", "parallel-config", "-tp 6"),
-        ("vllm serve large -tp 2", "gpu-out-of-memory", "5 GPUs or more"),
+        ("vllm serve large -tp 2", "gpu-out-of-memory", "8 GPUs or more"),
+        ("vllm serve --port 8001 llama -tp 5", "parallel-config", "-tp 4"),
+        ("vllm serve large -dp 4", "gpu-out-of-memory", "8 GPUs or more"),
+        ("sglang serve m --base-gpu-id 8", "device-ordinal-out-of-range", "0 to 7"),
     ],
 )
 def test_sizes_that_do_not_fit(job, command, code, fixed):
@@ -85,6 +88,7 @@ def test_sizes_that_do_not_fit(job, command, code, fixed):
         "vllm serve large -tp 4",
         "vllm serve llama -tp 5 --hf-overrides {}",
         "sglang serve llama --tp 5 --dp 5 --enable-dp-attention",
+        "vllm serve llama -tp 5 --hf-overrides.num_attention_heads 25",
         "vllm serve broken -tp 5",
     ],
 )
@@ -100,6 +104,8 @@ def test_their_healthy_twins(job, command):
     [
         ("vllm serve large -tp 2 --quantization fp8", "gpu-out-of-memory"),
         ("vllm serve large -tp 4 --gpu-memory-utilization 0.5", "gpu-out-of-memory"),
+        ("vllm serve large -tp 2 --quantization-config.linear x", "gpu-out-of-memory"),
+        ("sglang serve large --kt-weight-path w", "gpu-out-of-memory"),
         ("sglang serve padded --tp 5", "parallel-config"),
     ],
 )

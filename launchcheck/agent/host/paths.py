@@ -4,26 +4,35 @@ import glob
 import os
 import stat
 import threading
+import time
 import zlib
-from typing import Dict, Mapping
+from typing import Callable, Dict, Iterable, Mapping, TypeVar
 
+from launchcheck.model.files import LONGEST_LOOK_S
 from launchcheck.model.node import PathInfo, PathState
 
-_LONGEST_S = 3.0
+T = TypeVar("T")
 
 
 def path_states(paths: Mapping[str, bool]) -> Dict[str, PathInfo]:
-    """`paths` says of each whether its digest is wanted. One on a file system that hangs is left out."""
-    states: Dict[str, PathInfo] = {}
+    """`paths` says of each whether its digest is wanted."""
+    return for_each_in_time(paths, lambda path: _state(path, paths[path]), PathInfo(PathState.HANGS))
 
-    def look() -> None:
-        for path, wants_digest in paths.items():
-            states[path] = _state(path, wants_digest)
 
-    looking = threading.Thread(target=look, daemon=True)
-    looking.start()
-    looking.join(_LONGEST_S)
-    return dict(states)
+def for_each_in_time(paths: Iterable[str], look: Callable[[str], T], hung: T) -> Dict[str, T]:
+    """No signal ends a call to a file system that hangs, so each path gets a thread that can be left behind."""
+    found: Dict[str, T] = {}
+
+    def look_at(path: str) -> None:
+        found[path] = look(path)
+
+    threads = {path: threading.Thread(target=look_at, args=(path,), daemon=True) for path in paths}
+    for thread in threads.values():
+        thread.start()
+    give_up = time.monotonic() + LONGEST_LOOK_S
+    for thread in threads.values():
+        thread.join(give_up - time.monotonic())
+    return {path: found.get(path, hung) for path, thread in threads.items() if path in found or thread.is_alive()}
 
 
 def _state(path: str, wants_digest: bool) -> PathInfo:

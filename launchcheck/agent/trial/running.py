@@ -44,7 +44,7 @@ class RunningTrial:
             self._everywhere = os.path.join(os.path.dirname(scratch), scratch_name) if scratch_name else scratch
             self._shared = JournalReader(scratch, "shared")
             self._ranks = [JournalReader(scratch, str(rank.rank)) for rank in spec.config.ranks]
-            _copy_probe(scratch)
+            copy_probe(scratch)
             inherited = {name: value for name, value in environment.env.items() if name.endswith(("RANK", "ID"))}
             with open(os.path.join(scratch, "config"), "w", encoding="utf-8") as file:
                 json.dump(dict(encode(spec.config), python_flags=spec.interpreter[1:], inherited=inherited), file)
@@ -70,7 +70,9 @@ class RunningTrial:
             # What all ranks have in common must be there when torch is imported.
             env.update(set.intersection(*(set(rank.env.items()) for rank in spec.config.ranks)))
         # A launcher whose working directory is missing on a host starts in the home folder there.
-        cwd = next(filter(os.path.isdir, (environment.cwd, env.get("HOME", ""), "/")))
+        cwd = next(
+            each for each in (environment.cwd, env.get("HOME", ""), "/") if each and os.access(each + "/.", os.X_OK)
+        )
         self._process.start(argv, env, cwd, environment.limits)
         self._started = True
 
@@ -165,7 +167,7 @@ def _is_alive(rank: JournalReader) -> bool:
     return rank.pid is not None and _process_state(rank.pid)[0] not in "XZ"
 
 
-def _copy_probe(scratch: str) -> None:
+def copy_probe(scratch: str) -> None:
     """The job's interpreter gets the source, and nothing else of launchcheck's on its path."""
     for name, source in sources("probe").items():
         path = os.path.join(scratch, PROBE_FOLDER, name)

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from launchcheck.model.container import Container, Runtime
 from launchcheck.plan.containers.command import ContainerCommand
@@ -40,12 +40,14 @@ def read(argv: Sequence[str], start: int, context: Context) -> ContainerCommand 
     is_podman = os.path.basename(argv[0]) == "podman"
     devices = [each for each in options.every("device") if each.value.startswith(("nvidia.com/", "/dev/nvidia"))]
     gpu_option = options.last("gpus") or next(iter(devices), None)
+    pull = options.last("pull")
     container = Container(
         Runtime.DOCKER,
         tuple(argv[: start + 1]),
         argv[options.end],
         options=tuple(options.without(argv, start + 1, *_DROPPED_NAMES)),
-        would_create=tuple(_created_if_missing(options, is_podman, context)),
+        would_create=(*_created_if_missing(options, is_podman, context), *_made_inside_mounts(options, context)),
+        not_started_because=f"{pull} may replace the image" if pull and pull.value in ("always", "newer") else None,
         may_pull=options.text("pull") != "never",
         has_own_entry_point=options.last("entrypoint") is not None,
         gpu_option=str(gpu_option) if gpu_option else None,
@@ -76,6 +78,20 @@ def _created_if_missing(options: Parsed, is_podman: bool, context: Context) -> l
         if fields.get("type", "volume") == "volume":
             volumes.append(fields.get("source") or fields.get("src", ""))
     return list(filter(None, volumes if is_podman else [*folders, *volumes]))
+
+
+def _made_inside_mounts(options: Parsed, context: Context) -> Iterator[str]:
+    """The runtime makes a missing working folder or mount point, and one that lies in a mount stays on the host."""
+    pairs = (option.value.split(":")[:2] for option in options.every("volume") if ":" in option.value)
+    mounts = {os.path.normpath(target): source for source, target in pairs}
+    for needed in filter(None, (*mounts, options.text("workdir"))):
+        outer = max((each for each in mounts if needed.startswith(each + "/")), key=len, default=None)
+        if (
+            outer
+            and mounts[outer].startswith(("/", "."))
+            and (needed in mounts or os.path.normpath(needed) not in mounts)
+        ):
+            yield os.path.normpath(context.path(mounts[outer]) + needed.removeprefix(outer))
 
 
 def _named_gpus(options: Parsed) -> tuple[str, ...] | None:

@@ -37,6 +37,7 @@ def read_inside(outer: Plan, command: ContainerCommand, context: Context, read: 
     lost = [name for name in context.env if _WORTH_KEEPING.fullmatch(name) and name not in within.env]
     container = replace(
         container,
+        follows_writes=bool(context.written),
         entry_point=entry_point,
         lost_variables=() if has_read_no_file else tuple(lost),
         is_entered=inside is not None,
@@ -50,6 +51,12 @@ def read_inside(outer: Plan, command: ContainerCommand, context: Context, read: 
         container_run=container,
         ranks=_ranks_with(_of_this_task(command, context), inner.ranks),
         rank_count=replace(count, index=count.index + offset) if count and is_typed else None,
+        # On a network of its own it has names that are not this host's.
+        mistakes=tuple(
+            each
+            for each in inner.mistakes
+            if each.certain or not (container.has_own_network and each.code == "rendezvous-timeout")
+        ),
         remote=inner.remote and replace(inner.remote, relaunch=()),
         not_understood=(*command.not_understood, *inner.not_understood),
         script=inner.script and replace(inner.script, reads_bash_env=False),

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from launchcheck.model.plan import UNKNOWN, Mistake
 from launchcheck.model.program import Program, ProgramKind
 from launchcheck.model.ray_job import GpuDemand, RayJob
 from launchcheck.plan.context import Context, Launch
@@ -34,6 +35,8 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     variables, others = runtime_env.get("env_vars"), [name for name in runtime_env if name not in _LEAVE_THE_PYTHON]
     folder = options.text("working-dir") or runtime_env.get("working_dir")
     launch.program = _program(argv[options.end :], folder if isinstance(folder, str) else "", context)
+    if isinstance(folder, str) and not re.search(f"://|{UNKNOWN}|\\.zip$", folder) and not context.container:
+        launch.mistakes += _missing_files(folder, launch.program, context)
     launch.ray = RayJob(
         options.text("address"),
         launch.own_python[:1],
@@ -57,6 +60,17 @@ def _demand(options: Parsed) -> GpuDemand | None:
     if option is None or not re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,6})?", option.value):
         return None
     return GpuDemand(float(option.value), str(option), int(float(option.value)), hosts=1)
+
+
+def _missing_files(folder: str, program: Program, context: Context) -> Iterator[Mistake]:
+    """The job starts in its copy of `folder`."""
+    is_sure, path = not (context.left_out or context.written), os.path.join(context.path(folder), program.name)
+    is_in_the_folder = program.kind == ProgramKind.UNSEEN and re.fullmatch(r"\w[\w/.-]*\.py", program.name)
+    if not context.files.exists(context.path(folder)):
+        yield Mistake("program-not-found", f"the working folder {folder} does not exist", "correct the path", is_sure)
+    elif is_in_the_folder and not context.files.exists(path):
+        message = f"{program.name} is not in {folder}, where the job starts"
+        yield Mistake("program-not-found", message, "give its path from that folder", is_sure)
 
 
 def _program(words: Sequence[str], folder: str, context: Context) -> Program:

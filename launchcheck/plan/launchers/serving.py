@@ -21,6 +21,7 @@ from launchcheck.plan.settings_file import as_options, parse_settings
 
 # In both servers, the code of these models asserts that the heads divide. Others may pad them.
 _ASSERT_THEIR_HEADS = re.compile(r"(Llama|Mistral|Mixtral|Qwen2|Qwen3|Qwen3Moe)ForCausalLM")
+MAY_SHRINK_THE_WEIGHTS = "quant|offload|load-format|^--kt-|torchao|modelopt|override|layers|fp8|fp4|-only$"
 
 
 def read_options(table: Options, argv: Sequence[str], start: int, context: Context, launch: Launch) -> Parsed:
@@ -102,7 +103,20 @@ def fraction(option: Given | None) -> float | None:
     return float(option.value) if option and is_a_share else None
 
 
-def server(name: str, model_name: str, model: LocalModel | None, shards: int, shrinks: Given | None) -> Server:
+def model_name(words: Sequence[str]) -> str:
+    """The first word that is neither an option nor what follows one."""
+    pairs = zip(["", *words], words, strict=False)
+    return next((word for before, word in pairs if not word.startswith("-") and not re.fullmatch("-[^=]*", before)), "")
+
+
+def option_like(pattern: str, words: Sequence[str], options: Parsed) -> str | None:
+    """Both servers have many options for one purpose, and gain more with each release."""
+    spellings = [word.partition("=")[0] for word in words if word.startswith("-")]
+    spellings += ["--" + each.name for each in options.given]
+    return next((each for each in spellings if re.search(pattern, each.replace("_", "-"))), None)
+
+
+def server(name: str, model_name: str, model: LocalModel | None, shards: int, shrinks: str | None) -> Server:
     """`shrinks` is an option with which the weights take less on the GPUs than in their files."""
     doubt = f"with {shrinks} they may take less" if shrinks else None
     if model and not (doubt or model.is_half_precision):

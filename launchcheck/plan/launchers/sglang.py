@@ -34,6 +34,8 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     launch.not_understood += map(str, options.every("model-type", "num-gpus"))  # another kind of server
     if options.text("device", "cuda") != "cuda":
         launch.not_understood.append(str(options.last("device")))
+    if replicas > 1 and serving.size(options, "nnodes") > 1:
+        launch.not_understood.append(f"{options.last('dp-size')} on several hosts")
     sizes = options.every("tp-size", "pp-size")
     if options.last("use-ray") and may_have_a_cluster(context):
         launch.world_size = replica * replicas
@@ -81,15 +83,13 @@ def _without_an_address(options: Parsed, group: Group) -> list[Mistake]:
 
 
 def _read_the_model(words: Sequence[str], options: Parsed, replica: int, context: Context, launch: Launch) -> None:
-    name = options.text("model-path") or (words[0] if words and not words[0].startswith("-") else "")
+    name = options.text("model-path") or serving.model_name(words)
     model = find_model(name, context, options.text("revision", "main"), options.text("download-dir"))
     # With these, the heads are split over fewer ranks, or are others than the file says.
     if not options.last("enable-dp-attention", "attn-dp-size", "attn-cp-size", "json-model-override-args"):
         tensor_size = serving.size(options, "tp-size")
         launch.mistakes += serving.heads_mistakes(model, tensor_size, options.last("tp-size"), is_always_tested=False)
-    shrinks = options.last(
-        "quantization", "cpu-offload-gb", "offload-group-size", "load-format", "json-model-override-args"
-    )
+    shrinks = serving.option_like(serving.MAY_SHRINK_THE_WEIGHTS, words, options)
     launch.server = replace(
         serving.server("SGLang", name, model, replica, shrinks),
         memory_fraction=serving.fraction(options.last("mem-fraction-static")),

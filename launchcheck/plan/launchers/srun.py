@@ -16,6 +16,7 @@ from launchcheck.plan.refusals import Refused
 from launchcheck.plan.remote import by_srun, command_with, leaves_this_host
 from launchcheck.plan.slurm import allocation as slurm
 from launchcheck.plan.slurm.partition import check_request
+from launchcheck.plan.slurm.site_options import note_unknown_options
 
 OPTIONS = Options(
     slurm.SHARED_OPTIONS
@@ -70,7 +71,7 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     elif may_ask(argv, [options], context, launch) and not _ask_for_the_layout(step, context, launch):
         launch.static_because = "Slurm started no step in time; the allocation may be busy with other steps"
     if not launch.ranks:
-        launch.not_understood[:0] = options.unknown
+        note_unknown_options(OPTIONS, options, argv, launch)
         _guess_the_layout(options, asked, per_task, context, launch)
     _add_the_tasks_variables(options, context, launch)
     if slurm.in_allocation(context.env) and leaves_this_host(launch, context):

@@ -11,6 +11,7 @@ from launchcheck.model.words import listed
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.hosts import Position, place_ranks
 from launchcheck.plan.interpreter import installed_file, installed_file_has, launcher_python
+from launchcheck.plan.launchers.host_flags import host_flags
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
 from launchcheck.plan.refusals import Refused
 from launchcheck.plan.slurm.allocation import allocation
@@ -108,10 +109,10 @@ def _from_variables(context: Context) -> list[Given]:
 def lay_out(options: Parsed, context: Context, launch: Launch) -> None:
     least_hosts, most_hosts = _host_range(options.last("nnodes"))
     per_host = _ranks_per_host(options.last("nproc-per-node"), context, launch)
-    group = _group(options, least_hosts, most_hosts)
+    group = _group(options, least_hosts, most_hosts, launch.launcher)
     master = _master(options, group, context, launch)
     launch.group = group
-    _against_the_allocation(group, context, launch)
+    _against_the_allocation(group, per_host or 1, context, launch)
     if per_host is None:
         return
     within_limit(per_host * most_hosts)
@@ -136,14 +137,14 @@ def lay_out(options: Parsed, context: Context, launch: Launch) -> None:
         _give_each_rank_one_gpu(launch, per_host, context)
 
 
-def _group(options: Parsed, least_hosts: int, most_hosts: int) -> Group:
+def _group(options: Parsed, least_hosts: int, most_hosts: int, launcher: str) -> Group:
     static = options.text("rdzv-backend", "static") == "static" and not options.last("standalone")
     node_rank = options.last("node-rank")
     own_index = node_rank.number(least=0) if node_rank and static else 0
     if own_index >= most_hosts:
         raise Refused(
-            f"{node_rank} is past the last of {most_hosts} host(s), so torchrun would wait for host 0 in vain",
-            "number the hosts from 0, or raise --nnodes",
+            f"{node_rank} is past the last of {most_hosts} host(s), so {launcher} would wait for host 0 in vain",
+            f"number the hosts from 0, or raise {host_flags(launcher).host_count.split()[0]}",
             "rendezvous-timeout",
         )
     if options.last("standalone") and least_hosts > 1:
@@ -168,16 +169,15 @@ def host_names(group: Group, context: Context) -> list[str]:
     return names
 
 
-def _against_the_allocation(group: Group, context: Context, launch: Launch) -> None:
+def _against_the_allocation(group: Group, per_host: int, context: Context, launch: Launch) -> None:
     """For a torchrun that is typed by itself. Where srun starts it, the tasks are compared with each other."""
     if context.depth > 1 and "SLURM_PROCID" in context.env and "SLURM_NTASKS" in context.env:
         return
     hosts = len(allocation(context))
     if 0 < hosts < group.least_hosts:
         message = f"{launch.launcher} waits for {group.least_hosts} hosts, and the Slurm job has {hosts}"
-        launch.mistakes.append(
-            Mistake("not-enough-slots", message, f"--nnodes {hosts}", certain="SLURM_STEP_ID" not in context.env)
-        )
+        fix = host_flags(launch.launcher).for_hosts(hosts, per_host)
+        launch.mistakes.append(Mistake("not-enough-slots", message, fix, certain="SLURM_STEP_ID" not in context.env))
     elif group.node_rank and group.meets_on_loopback and "SLURM_STEP_ID" not in context.env:
         message = f"host {group.node_rank} is to find host 0 at {group.master}, which is itself"
         launch.mistakes.append(

@@ -9,7 +9,7 @@ from launchcheck.model.server import Server
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.interpreter import installed_file_has
 from launchcheck.plan.launchers import serving
-from launchcheck.plan.models import LocalModel, find_model
+from launchcheck.plan.models import find_model
 from launchcheck.plan.options import Options, Parsed
 from launchcheck.plan.ray_jobs import may_have_a_cluster
 
@@ -97,22 +97,21 @@ def _lay_out(options: Parsed, replica: int, replicas: int, context: Context, lau
 def _read_the_model(
     words: Sequence[str], options: Parsed, replica: int, replicas: int, context: Context, launch: Launch
 ) -> None:
-    name = words[0] if words and not words[0].startswith("-") else options.text("model")
+    name = options.text("model") if options.last("model") and words[0].startswith("-") else serving.model_name(words)
     model = find_model(name, context, options.text("revision", "main"), options.text("download-dir"))
-    if options.last("hf-overrides", "hf-config-path", "config-format"):
+    if serving.option_like("hf-overrides|hf-config-path|config-format", words, options):
         model = None
     tensor_size = serving.size(options, "tensor-parallel-size")
     launch.mistakes += serving.heads_mistakes(
         model, tensor_size, options.last("tensor-parallel-size"), is_always_tested=True
     )
     # The experts of a mixture are spread over the replicas too.
-    launch.server = _server(name, model, replica * replicas, options, context, launch)
+    shards = replica * (1 if model and not model.has_experts else replicas)
+    shrinks = serving.option_like(serving.MAY_SHRINK_THE_WEIGHTS, words, options)
+    launch.server = _with_fraction(serving.server("vLLM", name, model, shards, shrinks), options, context, launch)
 
 
-def _server(
-    name: str, model: LocalModel | None, shards: int, options: Parsed, context: Context, launch: Launch
-) -> Server:
-    shrinks = options.last("quantization", "cpu-offload-gb", "offload-group-size", "load-format")
+def _with_fraction(server: Server, options: Parsed, context: Context, launch: Launch) -> Server:
     given = options.last("gpu-memory-utilization")
 
     def has(text: bytes) -> bool:
@@ -121,7 +120,7 @@ def _server(
 
     is_only_a_cap = has(b"enable_extensible_kv_cache") and not options.last("disable-extensible-kv-cache")
     return replace(
-        serving.server("vLLM", name, model, shards, shrinks),
+        server,
         memory_fraction=serving.fraction(given) if given else _LEAST_DEFAULT_FRACTION,
         fraction_option="--gpu-memory-utilization",
         needs_fraction_free=not is_only_a_cap,

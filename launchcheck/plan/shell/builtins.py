@@ -8,7 +8,7 @@ from launchcheck.model.plan import UNKNOWN
 from launchcheck.plan.context import Context, output_of_hostname, unknown
 from launchcheck.plan.shell.arithmetic import calculate
 from launchcheck.plan.shell.flow import Flow, Jump, Status
-from launchcheck.plan.shell.state import ARGUMENTS, ARRAY, EXPORTED, FOLDER, FUNCTION, VALUE, Key, any_words
+from launchcheck.plan.shell.state import ARGUMENTS, ARRAY, EXPORTED, FOLDER, FUNCTION, NOUNSET, VALUE, Key, any_words
 from launchcheck.plan.shell.syntax import Node, text_of
 
 _FOLDERS: Key = (ARRAY, "DIRSTACK")
@@ -113,6 +113,8 @@ class Builtins(Flow):
             option = rest.pop(0) if flags.endswith("o") and rest else ""
             if "a" in flags or option == "allexport":
                 self.state.exports_all = flags[0] == "-"
+            if "u" in flags or option == "nounset":
+                self.state.put(NOUNSET, "on" if flags[0] == "-" else None)
         if rest:
             self.state.put(ARGUMENTS, (self.state.arguments[0], *(rest[1:] if rest[0] == "--" else rest)))
         return True
@@ -161,7 +163,7 @@ class Builtins(Flow):
         return None if is_searched_for else operands[0]
 
     def read(self, name: str, words: Sequence[str], given: str | None) -> Status:
-        """Also mapfile, getopts and printf -v. `given` is a here-document's text."""
+        """Also mapfile and printf -v. `given` is a here-document's text."""
         if name == "read" and given is not None and re.fullmatch(r"(-r )?-r?d  (-r )?\w+", " ".join(words)):
             self.state.assign(words[-1], given.strip())
             return False
@@ -171,7 +173,29 @@ class Builtins(Flow):
                 self.state.assign_array(word, [any_words()])
         if words and UNKNOWN in words[-1]:
             self.state.lose_variables()
-        return False if name == "getopts" and len(words) == 2 and not self.state.arguments[1:] else None
+        return None
+
+    def getopts(self, words: Sequence[str]) -> Status:
+        """For options that each stand in a word of their own, or have their value joined to them."""
+        state, index = self.state, self.state.get((VALUE, "OPTIND")) or "1"
+        arguments = words[2:] or state.arguments[1:]
+        if len(words) < 2 or not index.isdecimal() or UNKNOWN in words[0] + "".join(arguments[: int(index)]):
+            return self.read("getopts", [*words, "OPTIND", "OPTARG"], None)
+        word, *rest = [*arguments[max(0, int(index) - 1) :], ""]
+        if word == "--" or not re.match("-.", word):
+            state.assign("OPTIND", str(int(index) + (word == "--")))
+            return False
+        takes_a_value = word[1] + ":" in words[0]
+        if (
+            not word[1].isalnum()
+            or word[1] not in words[0]
+            or (len(rest) < 2 and not word[2:] if takes_a_value else word[2:])
+        ):
+            return self.read("getopts", [*words, "OPTIND", "OPTARG"], None)
+        state.assign(words[1], word[1])
+        state.assign("OPTARG", (word[2:] or rest[0]) if takes_a_value else None)
+        state.assign("OPTIND", str(int(index) + 1 + (takes_a_value and not word[2:])))
+        return True
 
     def let(self, words: Sequence[str]) -> Status:
         for word in words:
@@ -179,12 +203,16 @@ class Builtins(Flow):
         return None
 
     def printed_by(self, name: str, words: Sequence[str]) -> str | None:
-        """The few commands with which scripts find their own folder and host."""
+        """The few commands with which scripts find their own folder and host, and list their GPUs."""
         operands = [word for word in words if word not in ("--", "-f", "-P", "-e")]
         if name == "hostname":
             return output_of_hostname(self.state.context.node.host)
         if name == "echo" and not any(word.startswith("-") for word in words[:1]) and "\\" not in "".join(words):
             return " ".join(words) + "\n"
+        if name == "expr" and re.fullmatch(r"[1-9][0-9]{0,8}( [-+*/] [1-9][0-9]{0,8})+", " ".join(words)):
+            return f"{calculate(' '.join(words), self.state)}\n"
+        if name == "seq" and (span := re.fullmatch(r"-s ?, ([0-9]{1,3}) ([0-9]{1,3})", " ".join(words))):
+            return ",".join(map(str, range(int(span[1]), int(span[2]) + 1))) + "\n"
         if UNKNOWN in "".join([*words, self.state.cwd]) or any(word.startswith("-") for word in operands):
             return None
         return self._printed_path(name, operands, words)

@@ -44,6 +44,9 @@ _HELPER_MODULES = (
     "wandb",
     "torch.utils.collect_env",
 )
+_TENDS_CONTAINERS = re.compile(
+    r"(docker|podman|apptainer|singularity|enroot) (rmi?|images?|pull|import|load|build|stop|kill|ps|login|tag|network|volume|create)"
+)
 _NAMES_A_PROGRAM = re.compile(rf"\.(py|sh)\b|\bpython| -m | --module |{UNKNOWN}\S*$")
 _IMPORTS_A_FRAMEWORK = re.compile(rf"(^|[;:])\s*(from|import) ([\w., ]{{0,200}}, ?)?({'|'.join(GPU_FRAMEWORKS)}|mpi4py)\b", re.MULTILINE)  # fmt: skip
 
@@ -71,6 +74,11 @@ def only_looks(name: str, arguments: Sequence[str]) -> bool:
 
 def is_a_tool(word: str) -> bool:
     return os.path.basename(word) in _ONLY_LOOK | _TOOLS
+
+
+def tends_containers(argv: Sequence[str]) -> bool:
+    """Whether it only fetches, builds, lists or removes them."""
+    return bool(_TENDS_CONTAINERS.fullmatch(" ".join([os.path.basename(argv[0]), *argv[1:2]])))
 
 
 def names_a_launch(words: Sequence[str]) -> bool:

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from launchcheck.model.files import FileInfo
-from launchcheck.model.plan import UNKNOWN
+from launchcheck.model.plan import UNKNOWN, Mistake
 from launchcheck.plan.context import Context
 from launchcheck.plan.shell.builtins import Builtins
 from launchcheck.plan.shell.syntax import Node, line_of
@@ -17,7 +17,9 @@ class Effects(Builtins):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.unknown_commands: list[str] = []  # commands that are not known, any of which could be the job
-        self._name, self._line_shift = "", 0
+        self._name, self._line, self._line_shift = "", 0, 0
+        self.failures: list[Mistake] = []
+        self.assumptions: list[str] = []
         self._left_out, self._unknown_env = context.left_out, context.unknown_env
         self._written = set(context.written)
 
@@ -32,6 +34,22 @@ class Effects(Builtins):
             return "BASH_ENV"
         word = re.search(r"[\w./-]+", os.fsdecode(node.text[:200]))
         return f"line {line_of(node) + self._line_shift} of {self._name}" + (f" ({word[0]} …)" if word else "")
+
+    def fails_for_want_of(self, variable: str) -> None:
+        """Slurm, a prolog or a login file may set any variable, but none of them gives the script an argument."""
+        is_in_a_subshell = not {"tested", "pipe", "background", "subshell"}.isdisjoint(self.around)
+        if variable.isdecimal():
+            is_sure = self.state.context.in_batch_script and not (is_in_a_subshell or self.is_conditional)
+            fix = "give the script that argument" if "call" not in self.around else "give the function that argument"
+            self._fails(f"${variable} is not given", fix, is_sure and not self._left_out)
+        elif not self.state.context.in_task:
+            self._fails(f"{variable} is not set", f"export {variable}, or write ${{{variable}:-DEFAULT}}")
+
+    def _fails(self, reason: str, fix: str, certain: bool = False, path: str | None = None) -> None:
+        """Only the first counts, and only on a line that is reached before the launch."""
+        if not ({"maybe", "unevaluated"} & set(self.around) or self.failures):
+            message = f"{self._name}, line {self._line + self._line_shift}: {reason}"
+            self.failures.append(Mistake("script-failed", message, fix, certain, path=path))
 
     def _leave_out(self, node: Node | None) -> None:
         self._left_out = self._left_out or f"{self._place(node)} was not run"
@@ -55,7 +73,14 @@ class Effects(Builtins):
         path = os.path.join(self.state.cwd, name)  # not normalised: after a link, .. is the parent of its target
         if "waiting" in self.around:  # for another process to make it
             self._write(name)
-        return self.state.files.info(path) if self.sees_files and not self._is_written(os.path.normpath(path)) else None
+        if self._is_written(os.path.normpath(path)):
+            return None
+        if self.sees_files:
+            return self.state.files.info(path)
+        if not self.state.context.may_assume or UNKNOWN in path or self.state.context.container:
+            return None
+        self.assumptions.append(f"the job finds {name} as it is here")
+        return self.state.files.info(path)
 
     def _is_missing(self, name: str) -> bool:
         """Whether this line is sure not to find that file."""

@@ -90,7 +90,7 @@ class Flow(Words):
             case "compound_statement" | "do_group" | "program":
                 return self.block(node.children)
             case "subshell":
-                return self.subshell(lambda: self.block(node.children))
+                return self.subshell(lambda: self.block(node.children), "subshell")
         return self._control_statement(node)
 
     def _control_statement(self, node: Node) -> Status:

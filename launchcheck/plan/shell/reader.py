@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from launchcheck.model.plan import UNKNOWN, ScriptLaunch
+from launchcheck.model.plan import UNKNOWN, Mistake, ScriptLaunch
 from launchcheck.plan.context import Context
 from launchcheck.plan.interpreter import is_python
 from launchcheck.plan.launchers.table import recognise
@@ -20,11 +20,13 @@ from launchcheck.plan.shell.commands import (
     names_a_launch,
     only_looks,
     standard_name,
+    tends_containers,
 )
 from launchcheck.plan.shell.conditions import holds
 from launchcheck.plan.shell.flow import Jump, Status
+from launchcheck.plan.shell.gpu_counts import asks_torch_for_the_count
 from launchcheck.plan.shell.options import flags_are_harmless, shopt_is_harmless
-from launchcheck.plan.shell.state import ARGUMENTS, FUNCTION, VALUE
+from launchcheck.plan.shell.state import ARGUMENTS, FUNCTION, NOUNSET, VALUE
 from launchcheck.plan.shell.statements import Statements
 from launchcheck.plan.shell.syntax import Node, line_of
 from launchcheck.plan.wrappers import unwrap
@@ -44,6 +46,8 @@ class Planned:
     limits: tuple[str, ...]
     in_background: bool
     misread: str | None  # where the parser lost its way before it
+    failures: tuple[Mistake, ...]  # of the lines up to it
+    assumptions: tuple[str, ...]
 
 
 class Reader(Statements):
@@ -65,6 +69,8 @@ class Reader(Statements):
             self._lose_environment("the login files of bash -l")
         if not flags_are_harmless(script.options):
             self._lose_track(f"the shell's {' '.join(script.options)}")
+        if any(re.fullmatch(r"-[a-z]*u[a-z]*|nounset", word) for word in script.options):
+            self.state.put(NOUNSET, "on")
         outer = self._out_of_reach
         self._out_of_reach = outer or (None if script.reads_bash_env else "no plain bash runs that script")
         try:
@@ -117,14 +123,14 @@ class Reader(Statements):
     def _setting_or_external(self, node: Node, argv: Sequence[str], has_own_path: bool) -> Status:
         """The commands that set variables, options or the environment, and then all others."""
         name, words = argv[0], argv[1:]
-        if handler := {"shift": self.shift, "let": self.let, "unset": self.unset}.get(name):
+        if handler := {"shift": self.shift, "let": self.let, "unset": self.unset, "getopts": self.getopts}.get(name):
             return handler(words)
         match name:
             case "set":
                 if not flags_are_harmless(words):
                     self._not_followed(node)
                 return self.set_options(words)
-            case "read" | "mapfile" | "readarray" | "getopts":
+            case "read" | "mapfile" | "readarray":
                 return self.read(name, words, self._input)
             case "printf" if "-v" in words[:1]:
                 return self.read(name, words[1:2], None)
@@ -161,6 +167,10 @@ class Reader(Statements):
         while wrapper := unwrap(inner, context):
             inner, context = inner[wrapper.command_at :], wrapper.context
         name = standard_name(inner[0], context)
+        if asks_torch_for_the_count(inner):
+            number = self.state.context.count_gpus(self.state.env)
+            self.print(None if number is None else f"{number}\n")
+            return None
         self.print(self.printed_by(name, inner[1:]))
         if only_looks(name, inner[1:]):
             return None
@@ -185,7 +195,13 @@ class Reader(Statements):
         if not is_python(name) and names_a_launch(argv[1:]):
             self.unknown_commands.append(self._place(node))
             self.hidden_launches.append(self._place(node))
-        elif not (name.startswith("-") or is_a_tool(name) or is_python(name) or recognise(argv, context)):
+        elif not (
+            name.startswith("-")
+            or is_a_tool(name)
+            or tends_containers(argv)
+            or is_python(name)
+            or recognise(argv, context)
+        ):
             self.unknown_commands.append(self._place(node))
         if self.planned and self.planned.likeness == Likeness.PYTHON:
             # A plain Python line need not be what the script is for, if other work follows it.
@@ -257,4 +273,14 @@ class Reader(Statements):
                 written=frozenset(self._written),
             )
             in_background = "background" in self.around
-            self.planned = Planned(found, tuple(argv), site, context, tuple(self.limits), in_background, self._misread_before)  # fmt: skip
+            self.planned = Planned(
+                found,
+                tuple(argv),
+                site,
+                context,
+                tuple(self.limits),
+                in_background,
+                self._misread_before,
+                tuple(self.failures),
+                tuple(dict.fromkeys(self.assumptions)),
+            )

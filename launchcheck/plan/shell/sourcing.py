@@ -90,6 +90,7 @@ class Sourcing(Effects):
 
     def _source_file(self, words: Sequence[str], node: Node | None) -> Status:
         """A file that is not known as an activation script."""
+        self._note_if_missing(words[0])
         if "/" in words[0] and self._is_missing(words[0]):
             return False
         try:
@@ -103,6 +104,22 @@ class Sourcing(Effects):
         else:
             return self._sourced(words[0], text, words[1:])
         return None
+
+    def _note_if_missing(self, name: str) -> None:
+        """A bare name is also looked for on PATH."""
+        context, path = self.state.context, os.path.normpath(os.path.join(self.state.cwd, name))
+        may_appear = (
+            self._left_out or self._is_written(path) or UNKNOWN in path or context.container or "tested" in self.around
+        )
+        folders = (self.state.lookup("PATH") or "").split(":") if "/" not in name else []
+        if not (
+            may_appear or any(context.files.lexists(os.path.join(each, name)) for each in (self.state.cwd, *folders))
+        ):
+            self._fails(
+                f"{name}, which it sources, does not exist",
+                f"correct the path; it is read from {self.state.cwd}",
+                path=path,
+            )
 
     def _sourced(self, path: str, text: str, words: Sequence[str] = ()) -> Status:
         arguments = self.state.arguments

@@ -12,6 +12,7 @@ VALUE, EXPORTED, ARRAY, FUNCTION = "value", "exported", "array", "function"
 Key = tuple[str, str]
 ARGUMENTS: Key = (ARRAY, "@")  # from $0 on
 FOLDER: Key = (VALUE, ".")
+NOUNSET: Key = (VALUE, "-u")  # "on" under `set -u`
 Changes = dict[Key, list[Any]]  # the value before a branch, and then each new one
 _LONGEST_VALUE = 2**15
 _SET_BY_THE_SHELL = re.compile(r"BASH\w*|S?RANDOM|SECONDS|LINENO|EPOCH\w+|HOSTNAME|OSTYPE|\w*UID|PPID|FUNCNAME|OPT\w+|REPLY|PIPESTATUS|_")  # fmt: skip

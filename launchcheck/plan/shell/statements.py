@@ -9,12 +9,14 @@ from launchcheck.plan.context import Context
 from launchcheck.plan.shell import environments
 from launchcheck.plan.shell.conditions import holds
 from launchcheck.plan.shell.flow import Status
+from launchcheck.plan.shell.gpu_counts import count_of_gpus, is_a_count_of_gpus
 from launchcheck.plan.shell.hook_limits import ends_the_hook
 from launchcheck.plan.shell.sourcing import Sourcing
 from launchcheck.plan.shell.state import VALUE, Key
 from launchcheck.plan.shell.syntax import Node, descendants, line_of, text_of
 
 _CONDAS_HOOK = re.compile(r"""eval\s+"?\$\(\s*'?(\S*?(conda|mamba))'?\s+'?shell[. ]""")
+_TEST_OF_THE_HOST = re.compile(r"""hostname \| grep -q ['"]?(\^?[\w.-]+\$?)['"]?""")
 _EXPRESSIONS = ("binary_expression", "unary_expression", "parenthesized_expression")
 
 
@@ -36,6 +38,7 @@ class Statements(Sourcing):
 
     def _simple(self, node: Node) -> Status:
         self._note_limits_of_reading(node)
+        self._line = line_of(node)
         match node.type:
             case "command":
                 return self._command(node, [])
@@ -49,10 +52,26 @@ class Statements(Sourcing):
                 return self.unset([word for part in node.named_children for word in self.fields(part)])
             case "test_command":
                 has_patterns = node.text.startswith(b"[[")
-                return holds(list(self._operands(node.children[1:-1], has_patterns)), has_patterns, self._look_at)
+                with self.within(*["unevaluated"] * bool(re.search(rb"&&|\|\|", node.text))):  # a side may be skipped
+                    operands = list(self._operands(node.children[1:-1], has_patterns))
+                return holds(operands, has_patterns, self._look_at)
             case "file_redirect":
                 return None
         return self._unknown_statement(node)
+
+    def _pipeline(self, node: Node) -> Status:
+        context, text = self.state.context, " ".join(text_of(node).split())
+        if is_a_count_of_gpus(text):
+            number = count_of_gpus(text, context, self.state.env)
+            if number is not None and context.in_batch_script:
+                self.assumptions.append("the job's hosts show only the GPUs that it asks for")
+            self.print(None if number is None else f"{number}\n")
+            return None
+        wanted = _TEST_OF_THE_HOST.fullmatch(text)
+        if wanted and context.may_assume and not context.in_batch_script:
+            self.assumptions.append(f"the job runs on {context.node.host}")
+            return bool(re.search(wanted[1], context.node.host))
+        return super()._pipeline(node)
 
     def _note_limits_of_reading(self, node: Node) -> None:
         """Notes where the parser has lost its way, and where the hook stops working."""

@@ -9,7 +9,7 @@ from launchcheck.model.plan import UNKNOWN
 from launchcheck.plan.context import unknown
 from launchcheck.plan.shell import patterns
 from launchcheck.plan.shell.arithmetic import calculate
-from launchcheck.plan.shell.state import ARRAY, VALUE, State, any_words
+from launchcheck.plan.shell.state import ARRAY, NOUNSET, VALUE, State, any_words
 from launchcheck.plan.shell.syntax import Node, parse, text_of
 
 # While a word is put together, private-use characters stand for a break between fields, for a pair of quotes, and for
@@ -37,6 +37,9 @@ class Words(abc.ABC):
 
     @abc.abstractmethod
     def output_of(self, node: Node) -> str: ...
+
+    @abc.abstractmethod
+    def fails_for_want_of(self, variable: str) -> None: ...
 
     def fields(self, node: Node) -> list[str]:
         """The words that an argument becomes."""
@@ -149,6 +152,9 @@ class Words(abc.ABC):
         if name in ("@", "*") or index in ("@", "*"):
             return self._all_of(prefix, name, "*" in (name, index), operator, operand)
         value = self.state.lookup(name) if index is None else self._element(name, index)
+        is_demanded = operator in ("?", ":?") or (not operator and index is None and self.state.get(NOUNSET) == "on")
+        if is_demanded and (value is None or (operator == ":?" and not value)):
+            self.fails_for_want_of(name)
         if prefix:
             return _length(name, value or "")
         return self._changed(name, value, operator, operand) if operator else value or ""

@@ -1,12 +1,13 @@
 """sbatch: reads the #SBATCH lines, and makes up the environment that Slurm would give the script."""
 
+import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from launchcheck.model.node import NodeFacts
-from launchcheck.model.plan import Mistake
+from launchcheck.model.plan import UNKNOWN, Mistake
 from launchcheck.plan.context import Context, Launch, unknown
 from launchcheck.plan.hosts import read_launcher_file
 from launchcheck.plan.options import Options, Parsed
@@ -15,6 +16,7 @@ from launchcheck.plan.scripts import Script
 from launchcheck.plan.shell.syntax import heredoc_lines
 from launchcheck.plan.slurm import allocation as slurm
 from launchcheck.plan.slurm.partition import check_request
+from launchcheck.plan.slurm.site_options import note_unknown_options
 
 OPTIONS = Options(
     slurm.SHARED_OPTIONS
@@ -35,7 +37,8 @@ def read_batch(argv: Sequence[str], context: Context, launch: Launch) -> tuple[S
         return None
     directives = _directives(script, launch)
     options = Parsed(directives.given + given.given)  # the command line wins
-    launch.not_understood += directives.unknown + given.unknown
+    note_unknown_options(OPTIONS, given, argv, launch)
+    launch.mistakes += _logs_without_a_folder(options, context)
     asked = slurm.read_resources(options)
     check_request(options, asked, context, launch)
     env = {
@@ -73,7 +76,14 @@ def _read_script(words: Sequence[str], context: Context) -> Script:
         raise Refused(
             f"sbatch refuses {words[0]}, line {line}: it has DOS line ends", f"dos2unix {shlex.quote(words[0])}"
         )
-    return Script(words[0], text, (unknown("$0"), *words[1:]))
+    shell, *flags = [word for word in text[2:].partition("\n")[0].split() if not word.endswith("/env")] or ["sh"]
+    return Script(
+        words[0],
+        text,
+        (unknown("$0"), *words[1:]),
+        shell="zsh" if shell.endswith("zsh") else "sh",
+        options=tuple(flag for flag in flags if re.fullmatch("-[eux]+", flag)),
+    )
 
 
 def _directives(script: Script, launch: Launch) -> Parsed:
@@ -97,7 +107,31 @@ def _directives(script: Script, launch: Launch) -> Parsed:
                 raise Refused(f"{script.name}, line {number}: {error}", "close the quote") from error
     parsed = OPTIONS.parse(words, 0)
     parsed.unknown += words[parsed.end : parsed.end + 1]  # `hetjob`, or a stray word
+    note_unknown_options(OPTIONS, parsed, words, launch)
     return parsed
+
+
+def _logs_without_a_folder(options: Parsed, context: Context) -> Iterator[Mistake]:
+    """Slurm opens them before the script's first line, so a mkdir there comes too late. From 23.02 it makes the folder."""
+    for option in filter(None, (options.last("output"), options.last("error"))):
+        folder = os.path.dirname(option.value)
+        path = os.path.join(context.path(options.text("chdir")), re.sub("[^/]*%.*", "", folder))
+        if (
+            UNKNOWN in path
+            or (context.files.isdir(path) and "%" not in folder)
+            or os.path.normpath(path) in context.written
+        ):
+            continue
+        release = re.search(r"slurm\S* (\d+)\.", context.ask(["sbatch", "--version"])[1])
+        if int(release[1]) >= 23 if release else "%" in folder:
+            return
+        outcome = "Slurm then ends the job at once, with no log" if release else "before 23.02, Slurm then ends the job"
+        message = f"the folder of {option} does not exist; {outcome}"
+        fix = f"mkdir -p {shlex.quote(os.path.join(options.text('chdir'), folder))}"
+        yield Mistake(
+            "script-failed", message, fix if "%" not in folder else "put no % in the folder's name", False, path=path
+        )
+        return
 
 
 def _allocate(asked: slurm.Resources, launch: Launch) -> tuple[int | None, list[int]]:

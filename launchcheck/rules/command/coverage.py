@@ -15,6 +15,8 @@ def checks(case: Case) -> Iterator[Check]:
     plan = case.plan
     if plan.not_understood:
         yield Check("command", CheckStatus.SKIPPED, f"not understood: {listed(plan.not_understood)}", unfinished=True)
+    elif plan.hung_path:
+        yield Check("command", CheckStatus.SKIPPED, "a file system hangs", unfinished=True)
     elif plan.ray and not plan.ranks:
         yield Check("command", CheckStatus.SKIPPED, "its Ray cluster decides the ranks")
     elif not plan.ranks:
@@ -39,6 +41,16 @@ def findings(case: Case) -> Iterator[Diagnosis]:
     if evidence.interrupted and not evidence.job_trial:
         lines = [f"the ranks could not be started: {evidence.interrupted}"]
         yield incomplete("command", lines, "raise --timeout, or try --engine direct")
+    if plan.assumptions:
+        lines = [f"it was assumed that {listed(plan.assumptions, 3)}"]
+        yield diagnosis(
+            "check-incomplete",
+            "command",
+            CERTAIN,
+            lines,
+            _fix_for_a_script(plan) or "check it inside the job",
+            impact=Impact.NONE,
+        )
     if plan.other_launches:
         yield _other_launches(plan)
     if evidence.engine_reason:

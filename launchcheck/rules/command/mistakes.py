@@ -32,9 +32,16 @@ def _diagnose(case: Case, mistake: Mistake) -> Diagnosis:
     found = replace(found, path=mistake.path)
     if mistake.code == "program-not-found" and case.request.level == Level.PLAN:
         return replace(found, impact=Impact.NONE)
-    if mistake.code == "program-not-found" and case.request.inventory:
+    if mistake.code == "script-failed" and _may_be_another_hosts(case, mistake.path):
+        return replace(found, impact=Impact.NONE)
+    if (mistake.code == "program-not-found" and case.request.inventory) or _may_be_another_hosts(case, mistake.path):
         return replace(found, basis=INFERRED)  # it was looked for here, not on the inventory's host
     return found
+
+
+def _may_be_another_hosts(case: Case, path: str | None) -> bool:
+    """With an inventory, only the job's own folder is taken to be as the job will find it."""
+    return bool(path and case.request.inventory and not path.startswith(case.evidence.cwd))
 
 
 def _more_gpus_than_the_inventory_has(case: Case) -> Iterator[Diagnosis]:

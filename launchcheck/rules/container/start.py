@@ -82,16 +82,20 @@ def _failed(case: Case, container: Container, failure: FailedStart, hosts: Seque
     name, where, lines = container.name, host_ranges(hosts), failure.output.strip().splitlines()
 
     def found(facts: Sequence[str], fix: str, doubt: str | None = None, code: str = "container-failed") -> Diagnosis:
-        return diagnosis(code, "container", OBSERVED, facts, fix, doubt=doubt or case.plan.left_out, hosts=hosts)
+        earlier = case.plan.left_out or (
+            "the script's earlier lines were not run" if container.follows_writes else None
+        )
+        return diagnosis(code, "container", OBSERVED, facts, fix, doubt=doubt or earlier, hosts=hosts)
 
-    if refused := _refusal_in(failure.output):
-        refusal, said = refused
-        headline = f"{name} cannot start the job's container on {where}: {refusal.what}"
-        yield found([headline, "| " + said.strip()[:300]], refusal.fix, code=refusal.code)
-        return
     unchecked = incomplete(
         "container", [f"nothing was checked inside the container on {where}"], "run the check again once it is there"
     )
+    if refused := _refusal_in(failure.output):
+        refusal, said = refused
+        headline = f"{name} cannot start the job's container on {where}: {refusal.what}"
+        failed = found([headline, "| " + said.strip()[:300]], refusal.fix, code=refusal.code)
+        yield from [failed, unchecked] if failed.doubt else [failed]
+        return
     last = "".join(lines[-1:])
     if (last.startswith(NO_IMAGE) and _NOT_HERE.search(failure.output)) or _NO_NAME.search(failure.output):
         doubt = f"{name} would try to fetch it, which launchcheck never does" if container.may_pull else None
@@ -103,7 +107,9 @@ def _failed(case: Case, container: Container, failure: FailedStart, hosts: Seque
         source = last.removeprefix(NO_MOUNT).strip()
         doubt = f"{name} would make it, empty, and go on"
         yield found(
-            [f"{source}, which is to be mounted, does not exist on {where}"], "correct the name, or make it", doubt
+            [f"{source}, which the container's mounts need, does not exist on {where}"],
+            "correct the name, or make it",
+            doubt,
         )
         yield unchecked
     elif failure.exit_status is None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from launchcheck.analysis.case import Assignment, Case
+from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import Plan
 from launchcheck.model.words import count, listed
 from launchcheck.rules.devices.phrases import command_with_ranks, predicted_table, variables_showing, visible_setting
@@ -12,7 +13,10 @@ from launchcheck.rules.diagnosis import CERTAIN, Diagnosis, Impact, Line, diagno
 def too_few_gpus(case: Case, assignments: Sequence[Assignment]) -> Diagnosis:
     lacking = [assignment for assignment in assignments if assignment.gpu is None]
     first, plan = lacking[0], case.plan
-    if first.ordinal and _each_task_has_its_own(plan, assignments):
+    if plan.server and len(assignments) <= len(first.visible.gpus):
+        asked = f"the server's options put a worker on cuda:{first.ordinal}"
+        fixes = [f"name only GPUs 0 to {len(first.visible.gpus) - 1}"]
+    elif first.ordinal and _each_task_has_its_own(plan, assignments):
         asked = f"the program asks for cuda:{first.ordinal}, its local rank"
         fixes = [
             "use cuda:0 where each task has its own GPU",
@@ -20,7 +24,7 @@ def too_few_gpus(case: Case, assignments: Sequence[Assignment]) -> Diagnosis:
         ]
     else:
         asked = f"{plan.rank_count.words if plan.rank_count else 'the command'} puts {count(len(assignments), 'rank')} there"
-        fixes = [command_with_ranks(case, len(assignments[0].visible.gpus)), *_more_gpus(plan, assignments)]
+        fixes = [command_with_ranks(case, len(assignments[0].visible.gpus)), *_more_gpus(case, assignments)]
     lines: list[Line | None] = [
         fact("{ranks} {have} no GPU on {hosts}"),
         f"{_what_is_visible(first, plan)}, and {asked}.",
@@ -54,12 +58,21 @@ def _what_is_visible(assignment: Assignment, plan: Plan) -> str:
     return f"{visible_setting(assignment.listed)} shows {len(visible)} of the host's {on_host}"
 
 
-def _more_gpus(plan: Plan, assignments: Sequence[Assignment]) -> Iterator[str]:
+def _gpus_of_the_whole_host(case: Case, node: NodeFacts) -> int:
+    """Slurm may hide those that are not the job's. Few hosts have more than eight."""
+    if case.request.inventory:
+        return len(node.gpus)
+    return max(len(node.gpus), node.nvidia_pci_devices or 8)
+
+
+def _more_gpus(case: Case, assignments: Sequence[Assignment]) -> Iterator[str]:
+    plan = case.plan
     if plan.container_run and plan.container_run.gpus:
         yield f"{plan.container_run.gpu_fix} in place of {plan.container_run.gpu_option}, if the others are yours to use"
         return
     if "SLURM_JOB_ID" in plan.env or plan.gpus_per_host:
-        yield f"ask Slurm for --gpus-per-node={len(assignments)}"
+        if len(assignments) <= _gpus_of_the_whole_host(case, assignments[0].node):
+            yield f"ask Slurm for --gpus-per-node={len(assignments)}"
         return
     node = assignments[0].node
     whole = [gpu for gpu in assignments[0].visible.gpus if gpu.mig is None]

@@ -1,5 +1,6 @@
 """Tables and fixes that several rules on GPUs share."""
 
+import re
 import shlex
 from collections.abc import Sequence
 
@@ -41,7 +42,12 @@ def variables_showing(gpus: Sequence[Gpu], node: NodeFacts) -> str:
 
 
 def command_with_ranks(case: Case, ranks: int) -> str:
-    where = case.plan.rank_count
-    if where is None or where.index >= len(case.plan.argv) or not (where.per_host or len(case.plan.hosts) == 1):
+    """`ranks` are those of one host."""
+    where, hosts = case.plan.rank_count, len(case.plan.hosts)
+    if where is None or not (where.per_host or hosts == 1 or case.plan.traits.forks_its_ranks):
         return f"start at most {count(ranks, 'rank')} there"
+    ranks *= 1 if where.per_host else hosts
+    if where.index >= len(case.plan.argv):
+        words = re.sub(r"[^ =]*$", str(ranks), where.words, count=1)
+        return f"{words}, in {case.plan.script_line}" if case.plan.script_line else words
     return shlex.join([*case.plan.argv[: where.index], f"{where.prefix}{ranks}", *case.plan.argv[where.index + 1 :]])

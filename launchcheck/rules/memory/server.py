@@ -1,5 +1,6 @@
 """An inference server's weights and its share of each GPU, against the memory that is there."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from launchcheck.analysis.case import Assignment, Case
@@ -53,8 +54,9 @@ def _weights(case: Case, server: Server, assignments: Sequence[Assignment]) -> D
         fact("the weights of {model} do not fit on the GPUs of {hosts}", model=server.model),
         f"{size(server.weights_bytes)} on {count(server.shards, 'GPU')} is {size(share)} each. A GPU has {size(total)}{limit}.",
     ]
+    least = math.ceil(server.weights_bytes / (total * 0.8))
     fixes = [
-        f"spread the model over {count(-int(-server.weights_bytes // (total * 0.8)), 'GPU')} or more",
+        f"spread the model over {count(2 ** (least - 1).bit_length(), 'GPU')} or more",  # heads come in powers of two
         "serve a quantized model",
     ]
     is_close = share * (1 - _MAY_BE_SKIPPED) <= total

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from launchcheck.analysis.case import Case
 from launchcheck.model.node import NodeFacts, PathState
-from launchcheck.model.program import Use, UseKind
+from launchcheck.model.program import PATH_KINDS, Use, UseKind
 from launchcheck.model.words import host_ranges
 from launchcheck.rules.diagnosis import CERTAIN, Diagnosis, diagnosis
 from launchcheck.rules.program.source import doubt_of, source_of
@@ -17,6 +17,7 @@ _STATES = {
     PathState.FORBIDDEN: "cannot be read",
     PathState.EMPTY: "is empty",
 }
+_KINDS = (*PATH_KINDS, UseKind.NAMED_PATH)
 _MOST_PATHS = 5
 
 
@@ -25,7 +26,9 @@ def findings(case: Case) -> Iterator[Diagnosis]:
     if program is None:
         return
     paths = program.paths
-    uses = [use for use in program.uses if use.value in paths and use.only_on in (None, case.device)]
+    uses = [
+        use for use in program.uses if use.value in paths and use.kind in _KINDS and use.only_on in (None, case.device)
+    ]
     asked = [node for node, _ in case.hosts if node.paths]
     reported: list[str] = []
     for use in sorted(uses, key=lambda use: not use.certain):

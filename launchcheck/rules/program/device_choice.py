@@ -48,7 +48,9 @@ def _gpu_on_a_cpu_host(case: Case, program: Program) -> Iterator[Diagnosis]:
         yield diagnosis("device-ordinal-out-of-range", "program", INFERRED, facts, _use_another(use), hosts=[node.host])
 
 
-def _use_another(use: Use) -> str:
+def _use_another(use: Use, visible: int = 1) -> str:
+    if use.is_trainers_device and "{}" in use.flag:  # a setting
+        return use.flag.replace("{}", str(visible))
     if use.is_trainers_device:
         return f"give Lightning no more devices than are visible, at {use.place}"
     if not use.flag.startswith("-"):
@@ -86,7 +88,7 @@ def _no_such_gpu(use: Use, lacking: Sequence[Assignment]) -> Diagnosis:
         "program",
         CERTAIN,
         [headline, source_of(use)],
-        _use_another(use),
+        _use_another(use, _gpus_visible_at(use, first)),
         doubt=first.visible.count_doubt if use.certain else doubt_of(use),
         ranks=[assignment.rank.rank for assignment in lacking],
         hosts=[first.node.host],

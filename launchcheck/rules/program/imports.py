@@ -10,6 +10,7 @@ from launchcheck.model.stages import Stage
 from launchcheck.model.trial import Trial
 from launchcheck.model.words import host_ranges, listed
 from launchcheck.rules.diagnosis import CERTAIN, INFERRED, Diagnosis, Impact, certain_if, diagnosis
+from launchcheck.rules.program.environment import about_the_other_python, with_the_other_python
 from launchcheck.rules.stage_check import stage_check
 
 
@@ -88,13 +89,16 @@ def _not_found(case: Case, program: Program, imports: Sequence[Import], hosts: S
     if others:
         lines.append(f"Nor does it find {listed([each.module for each in others])}.")
     python = program.interpreter[0] if program.interpreter else "that Python"
-    lacking = set(hosts)
+    lacking, fixes = set(hosts), [f"install it for {python}, or activate the job's environment"]
+    if (other := program.other_python) and first.module in other.modules:
+        lines.append(about_the_other_python(case.plan, other))
+        fixes.insert(0, with_the_other_python(case.plan, other))
     return diagnosis(
         "import-failed",
         "imports",
         CERTAIN,
         lines,
-        f"install it for {python}, or activate the job's environment",
+        fixes,
         impact=Impact.NONE if _may_be_on_own_path(program, first) else Impact.STOPS,
         doubt=_doubt(case, program, first, hosts),
         ranks=[rank.rank for rank in case.plan.ranks if rank.host in lacking],

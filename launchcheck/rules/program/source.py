@@ -11,11 +11,14 @@ from launchcheck.rules.diagnosis import OBSERVED, Diagnosis, diagnosis, incomple
 
 
 def checks(case: Case) -> Iterator[Check]:
-    program = case.plan.program
+    program, answers = case.plan.program, case.evidence.answers
     if program and program.unread_because:
         yield Check("program", CheckStatus.SKIPPED, f"it was not read: {program.unread_because}", unfinished=True)
+    elif answers and answers.parser:
+        yield Check("program", CheckStatus.PASS, f"read, not run; {answers.parser.library} takes its arguments")
     elif program and program.arguments_unread:
-        yield Check("program", CheckStatus.SKIPPED, f"its arguments were not read: {program.arguments_unread}")
+        more = f", and {answers.why_not_parsed}" if answers and answers.why_not_parsed else ""
+        yield Check("program", CheckStatus.SKIPPED, f"its arguments were not read: {program.arguments_unread}{more}")
     elif program and program.source_read:
         devices, paths = sum(use.kind == UseKind.DEVICE for use in program.uses), len(program.paths)
         yield Check(

@@ -23,14 +23,19 @@ def collective_check(case: Case, stage: Stage, detail: Callable[[Trial], str]) -
     return replace(stage_check(case, actual, detail, unwanted), name=stage.info.check)
 
 
+def _members(trial: Trial) -> str:
+    jax = trial.ranks[0].jax
+    if jax and jax.size < len(trial.ranks):
+        return "within each process, since the program joins none"
+    return count(len(trial.ranks), "rank")
+
+
 def checks(case: Case) -> Iterator[Check]:
     backend = _NAMES.get(collective_stage(case, Stage.ALLREDUCE)) or _NAMES[case.torch_backend]
     yield stage_check(
         case, Stage.KERNEL, lambda _: "matmul, mask, sort and scan agree with the CPU", "the job has no GPUs"
     )
     yield stage_check(case, Stage.EVENTS, lambda _: "record, query, cross-stream wait and synchronize; data verified")
-    yield collective_check(
-        case, Stage.ALLREDUCE, lambda trial: f"{backend}, {count(len(trial.ranks), 'rank')}; values verified"
-    )
+    yield collective_check(case, Stage.ALLREDUCE, lambda trial: f"{backend}, {_members(trial)}; values verified")
     waited_for = "JAX's dispatch and wait" if case.is_a_jax_job else "an asynchronous all-reduce's handle"
     yield collective_check(case, Stage.ASYNC, lambda _: f"{waited_for}; values verified")

@@ -33,7 +33,7 @@ def findings(case: Case) -> Iterator[Diagnosis]:
     if not (case.is_a_jax_job and program):
         return
     on_cpu = [rank for rank in (case.trial.ranks if case.trial else ()) if rank.jax and rank.jax.platform == "cpu"]
-    if on_cpu and case.probe_device == Device.CUDA and case.plan.env.get("JAX_PLATFORMS") != "cpu":
+    if on_cpu and case.probe_device == Device.CUDA and not case.plan.variable(case.plan.ranks[0], "JAX_PLATFORMS"):
         lines: list[Line] = [fact("JAX finds no GPU on {hosts}, and will run on the CPU")]
         fixes = ["install JAX's CUDA plugin in the job's environment: pip install 'jax[cuda12]'", RUN_ON_CPU]
         hosts = dict.fromkeys(rank.host for rank in on_cpu)

@@ -12,11 +12,12 @@ from launchcheck.model.container import ContainerVisit, FailedStart, Unmounted
 from launchcheck.model.errors import ProcessError
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.files import HOST_FILES
-from launchcheck.model.messages import LookUp, ReadFacts
+from launchcheck.model.messages import LookUp, ReadFacts, TryOutputs
 from launchcheck.model.plan import VISIBLE, Plan
 from launchcheck.model.program import ProgramKind
 from launchcheck.plan.command import variables_that_matter
 from launchcheck.plan.context import Inside
+from launchcheck.workflows.steps.answers import ask_about_the_libraries, without_questions
 from launchcheck.workflows.steps.planner import Planner
 from launchcheck.workflows.steps.static import with_busy_port
 
@@ -54,12 +55,19 @@ def _planned_again(engine: InContainers, planner: Planner, evidence: Evidence, v
     count_gpus = functools.partial(planner.count_gpus, node)
     inside = Inside(environment.env, planner.env, environment.cwd, files, node.cpus, count_gpus, *engine.images_command)
     plan = planner.plan(inside)
+    ask = functools.partial(engine.ask_one, host)
+    so_far = replace(evidence, plan=plan, nodes=(node,), visit=visit)
+    answers = ask_about_the_libraries(so_far, environment.env, engine.job.deadline, ask)
+    plan = without_questions(planner.with_composed(answers.values) if answers and answers.values else plan)
     if plan.container_run and plan.container_run.in_each_task:
         plan = replace(
             plan, host_env={name: variables_that_matter(each.env) for name, each in engine.environments.items()}
         )
     paths = dict.fromkeys(plan.program.paths if plan.program else (), False)
     node = replace(node, paths=engine.ask_one(host, LookUp(paths, "")).paths)
+    if plan.program and plan.program.outputs:
+        tried = engine.ask_one(host, TryOutputs(tuple(each.path for each in plan.program.outputs)))
+        node = replace(node, outputs=tried.states)
     if host == outside.host and plan.container_run and not plan.container_run.has_own_network:
         node = with_busy_port(node, plan)
     engine.serve(plan)
@@ -68,6 +76,7 @@ def _planned_again(engine: InContainers, planner: Planner, evidence: Evidence, v
         plan=plan,
         nodes=(node,) if host == outside.host else (replace(outside, paths={}), node),
         cwd=environment.cwd,
+        answers=answers,
         visit=replace(visit, unmounted=tuple(_unmounted(plan, inside, planner.cwd))),
     )
 

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from launchcheck.analysis.gpu_expectation import has_only_other_gpus
@@ -12,6 +12,8 @@ from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan
 from launchcheck.model.program import ProgramKind
 from launchcheck.plan.command import make_plan
 from launchcheck.plan.context import Context, Inside
+from launchcheck.plan.watched_files import FileSystemHangs, WatchedFiles
+from launchcheck.program.given import with_settings
 from launchcheck.program.reader import read_program
 
 Answer = tuple[int, str] | None
@@ -31,15 +33,34 @@ class Planner:
         self.env, self.cwd, self.node = env, cwd, node
         self._argv, self._ask_timeout_s, self._deadline = argv, ask_timeout_s, deadline
         self._answers: dict[tuple[str, ...], Answer] = {}
+        self._files, self._as_read = WatchedFiles(), Plan(())
+        self._inside: Inside | None = None
 
     def plan(self, inside: Inside | None = None) -> Plan:
+        self._inside = inside
+        return self._watched(self._plan)
+
+    def with_composed(self, values: Mapping[str, str]) -> Plan:
+        """The last plan, with the values of the config that Hydra has composed."""
+        return self._watched(lambda: self._completed(values))
+
+    def _watched(self, work: Callable[[], Plan]) -> Plan:
+        try:
+            return self._files.run(work)
+        except FileSystemHangs as error:
+            return Plan(tuple(self._argv), hung_path=error.args[0])
+
+    def _plan(self) -> Plan:
+        inside = self._inside
         plan = make_plan(self._argv, replace(self._context(), inside=inside))
-        if inside:
-            program = read_program(plan, inside.env, inside.cwd, self._deadline, inside.files)
-        else:
-            program = read_program(plan, self.env, self.cwd, self._deadline)
+        env, cwd, files = (inside.env, inside.cwd, inside.files) if inside else (self.env, self.cwd, self._files)
+        self._as_read = replace(plan, program=read_program(plan, env, cwd, self._deadline, files))
+        return self._completed({})
+
+    def _completed(self, composed: Mapping[str, str]) -> Plan:
+        plan = with_settings(self._as_read, self._inside.files if self._inside else self._files, composed)
         # What a script may write is a guess from its commands' words, which could hold a secret.
-        plan = replace(plan, program=program, written=())
+        plan, program = replace(plan, written=()), plan.program
         if plan.ray or (program and (program.ray or program.kind == ProgramKind.MODULE)):
             from launchcheck.plan.ray_jobs import with_ray
 
@@ -51,7 +72,7 @@ class Planner:
 
     def _context(self) -> Context:
         count_gpus, ask = functools.partial(self.count_gpus, self.node), self._ask if self._ask_timeout_s else None
-        return Context(self.env, self.cwd, self.node, count_gpus, ask, deadline=self._deadline)
+        return Context(self.env, self.cwd, self.node, count_gpus, ask, files=self._files, deadline=self._deadline)
 
     def count_gpus(self, node: NodeFacts, variables: Mapping[str, str]) -> int | None:
         if has_only_other_gpus(node):

@@ -10,9 +10,10 @@ from launchcheck.agent.host.paths import path_states
 from launchcheck.model.container import Runtime
 from launchcheck.model.enums import Level
 from launchcheck.model.evidence import Evidence, Request
-from launchcheck.model.node import Gpu, NodeFacts, PathInfo
+from launchcheck.model.node import Gpu, NodeFacts
 from launchcheck.model.plan import Plan
 from launchcheck.model.settings import Settings
+from launchcheck.workflows.steps.answers import ask_about_the_libraries, without_questions
 from launchcheck.workflows.steps.planner import Planner
 
 
@@ -35,18 +36,38 @@ def static_evidence(
 
         inventory = load_inventory(settings.inventory or "")
         planner = Planner(argv, env, cwd, inventory[0], None, deadline)
-        plan = planner.plan()
         request = replace(request, inventory=True, level=Level.PLAN if settings.level == Level.PLAN else Level.STATIC)
-        paths = _paths(plan)
-        nodes = (replace(_with_containers_gpus(node, plan), paths=paths) for node in nodes_for(plan, inventory))
-        return Evidence(plan, tuple(nodes), request, cwd=cwd), planner
-    node = read_facts(env, nvml)
-    planner = Planner(argv, env, cwd, node, None if settings.level == Level.PLAN else settings.timeout_s(), deadline)
-    plan = planner.plan()
-    if settings.level != Level.PLAN and not plan.container:
-        node = with_busy_port(node, plan)
-    node = replace(_with_containers_gpus(node, plan), paths=_paths(plan))
-    return Evidence(plan, (node, *_hosts_to_come(plan, node.host)), request, cwd=cwd), planner
+        plan = planner.plan()
+        nodes = tuple(_with_containers_gpus(node, plan) for node in nodes_for(plan, inventory))
+    else:
+        node = read_facts(env, nvml)
+        planner = Planner(
+            argv, env, cwd, node, None if settings.level == Level.PLAN else settings.timeout_s(), deadline
+        )
+        plan = planner.plan()
+        if settings.level != Level.PLAN and not plan.container:
+            node = with_busy_port(node, plan)
+        nodes = (_with_containers_gpus(node, plan), *_hosts_to_come(plan, node.host))
+    evidence = Evidence(plan, nodes, request, cwd=cwd)
+    answers = ask_about_the_libraries(evidence, env, deadline)
+    if answers and answers.values:
+        plan = planner.with_composed(answers.values)
+    return _with_the_jobs_files(replace(evidence, plan=without_questions(plan), answers=answers)), planner
+
+
+def _with_the_jobs_files(evidence: Evidence) -> Evidence:
+    """An inventory has no files, so this host's stand for those of all."""
+    program, request = evidence.plan.program, evidence.request
+    if program is None or not (program.paths or program.outputs):
+        return evidence
+    paths, outputs = path_states(dict.fromkeys(program.paths, False)), {}
+    if program.outputs:
+        from launchcheck.agent.host.storage import output_states
+
+        outputs = output_states([each.path for each in program.outputs], may_write=request.level != Level.PLAN)
+    number = len(evidence.nodes) if request.inventory else 1
+    looked_at = [replace(node, paths=paths, outputs=outputs) for node in evidence.nodes[:number]]
+    return replace(evidence, nodes=(*looked_at, *evidence.nodes[number:]))
 
 
 def with_busy_port(node: NodeFacts, plan: Plan) -> NodeFacts:
@@ -70,7 +91,3 @@ def _hosts_to_come(plan: Plan, here: str) -> list[NodeFacts]:
         return []
     granted = tuple(Gpu(index) for index in range(plan.gpus_per_host))
     return [NodeFacts(host, gpus=granted) for host in plan.hosts if host != here]
-
-
-def _paths(plan: Plan) -> dict[str, PathInfo]:
-    return path_states(dict.fromkeys(plan.program.paths, False)) if plan.program and plan.program.paths else {}

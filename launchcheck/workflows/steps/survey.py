@@ -25,6 +25,7 @@ from launchcheck.model.network import MasterCall, NetworkSurvey, Rate
 from launchcheck.model.node import is_loopback
 from launchcheck.model.plan import Master
 from launchcheck.model.program import ProgramKind
+from launchcheck.workflows.steps.storage import survey_storage
 
 _RATE_ROUNDS = 3
 _LONGEST_CALLS_S = 20.0
@@ -41,7 +42,8 @@ def survey_hosts(engine: Engine, evidence: Evidence) -> Evidence:
     }
     others = engine.ask(questions, _ANSWER_S)
     nodes = (here, *(replace(others[host], host=host) for host in plan.hosts if host in others))
-    return survey_network(engine, replace(evidence, nodes=nodes), _paths_to_compare(evidence), plan.master)
+    evidence = survey_storage(engine, replace(evidence, nodes=nodes))
+    return survey_network(engine, evidence, _paths_to_compare(evidence), plan.master)
 
 
 def _paths_to_compare(evidence: Evidence) -> dict[str, bool]:

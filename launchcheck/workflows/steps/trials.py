@@ -52,7 +52,7 @@ def add_trials(
         if specs[0].members and job.left_s() < _SHORTEST_ROUND_S:
             break
         run = functools.partial(_run_round, specs)
-        if specs[0].purpose == Purpose.INSPECT and len(engines.engine.environments) == 1:
+        if specs[0].purpose == Purpose.INSPECT and len(engines.engine.environments) == 1 and job.agent is None:
             with WithFallback(InProcess(job)) as local:  # at once, while the engine may still be starting
                 evidence = local.attempt(run, evidence)
         else:

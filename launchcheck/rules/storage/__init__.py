@@ -1,0 +1,1 @@
+"""Rules for where the job writes, and for what it expects to find in a cache."""

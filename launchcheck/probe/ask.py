@@ -67,7 +67,9 @@ def _parse(questions: Dict[str, Any]) -> Dict[str, Any]:
         if questions["hydra"]:
             from . import ask_hydra
 
-            return ask_hydra.compose(questions["hydra"], questions["arguments"], questions["wanted_settings"])
+            return ask_hydra.compose(
+                questions["hydra"], questions["arguments"], questions["wanted_settings"], questions["own_folders"]
+            )
     except Skip as reason:
         return {"why_not_parsed": str(reason)}
     except (Exception, SystemExit) as error:

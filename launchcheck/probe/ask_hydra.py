@@ -2,8 +2,10 @@
 
 import contextlib
 import difflib
+import glob
 import os
 import re
+import sys
 from typing import Any, Dict, Iterator, List, Tuple
 
 import hydra
@@ -20,7 +22,7 @@ _CANNOT_PARSE = ("OverrideParseException", "ScannerError", "ParserError")
 _DEEPEST = 8
 
 
-def compose(app: Dict[str, Any], words: List[str], wanted: str) -> Dict[str, Any]:
+def compose(app: Dict[str, Any], words: List[str], wanted: str, own_folders: List[str]) -> Dict[str, Any]:
     given, left_over = get_args_parser().parse_known_args([re.sub(f"{UNKNOWN}.*", _STAND_IN, word) for word in words])
     if given.multirun or given.config_dir or any("=" not in word and _STAND_IN in word for word in given.overrides):
         raise Skip("a sweep, a second config folder or an unknown word is among them")
@@ -28,6 +30,8 @@ def compose(app: Dict[str, Any], words: List[str], wanted: str) -> Dict[str, Any
     folder = os.path.normpath(os.path.join(app["script_folder"], path or "."))
     if path is None or not os.path.isdir(folder):
         raise Skip("its config folder was not found")
+    if _may_search_elsewhere(folder, words, [app["script_folder"], *own_folders, *sys.path]):
+        raise Skip("the job's own package or plug-in adds to Hydra's search path")
     answer = {"library": f"Hydra {hydra.__version__}", "place": app["place"], "doubt": app["doubt"]}
     if left_over:
         return {
@@ -40,8 +44,36 @@ def compose(app: Dict[str, Any], words: List[str], wanted: str) -> Dict[str, Any
         try:
             config = hydra.compose(name, given.overrides)
         except Exception as error:
-            return {"parser": dict(answer, **_refusal(error, name, given, folder)), "why_not_parsed": None}
+            refusal = _refusal(error, name, given, folder)
+            refusal["nearest"].update(_further_corrections(refusal["nearest"], name, given, folder))
+            return {"parser": dict(answer, **refusal), "why_not_parsed": None}
     return {"parser": answer, "values": dict(_values(config, wanted)), "why_not_parsed": None}
+
+
+def _may_search_elsewhere(folder: str, words: List[str], import_path: List[str]) -> bool:
+    """Hydra would load a plug-in of the job's past the guard against that, and finds no package that the guard hides."""
+    texts = words[:]
+    for path in glob.glob(os.path.join(glob.escape(folder), "*.y*ml")):
+        with open(path, encoding="utf-8", errors="replace") as file:
+            texts.append(file.read(2**18))
+    has_a_plug_in = any(
+        os.path.isdir(os.path.join(each, "hydra_plugins")) for each in import_path if "-packages" not in each
+    )
+    return has_a_plug_in or any("pkg://" in text for text in texts)
+
+
+def _further_corrections(nearest: Dict[str, str], name: str, given: Any, folder: str) -> Dict[str, str]:
+    """Hydra names one mistake at a time."""
+    found = dict(nearest)
+    for _ in range(4):
+        given.overrides = ["=".join(found.get(part, part) for part in word.split("=", 1)) for word in given.overrides]
+        try:
+            hydra.compose(name, given.overrides)
+            break
+        except Exception as error:
+            with contextlib.suppress(Skip):
+                found.update(_refusal(error, name, given, folder)["nearest"])
+    return found
 
 
 def _refusal(error: Exception, name: str, given: Any, folder: str) -> Dict[str, Any]:
@@ -59,7 +91,12 @@ def _refusal(error: Exception, name: str, given: Any, folder: str) -> Dict[str, 
             missing,
             getattr(error, "options", None) or [each.rpartition(".")[0] for each in os.listdir(folder)],
         )
-    nearest = dict(zip([wrong], difflib.get_close_matches(wrong, known, 1, 0.7)))
+    nearest = dict(zip([wrong], difflib.get_close_matches(wrong, known, 1, 0.7))) if wrong else {}
+    is_there = re.search(r"An item is already at '([^']+)'", text)
+    if is_there:
+        nearest = {"+" + is_there.group(1): is_there.group(1)}
+    elif key and not nearest:
+        nearest = {wrong: "+" + wrong}
     lines = text.splitlines()
     return {"refusal": " ".join(lines if type(error).__name__ in _CANNOT_PARSE[1:] else lines[:1]), "nearest": nearest}
 

@@ -32,10 +32,19 @@ def _field(described: Dict[str, Any]) -> Tuple[str, Any, Any]:
     return described["name"], kind, dataclasses.field(default=described["is_true"] or False, metadata=metadata)
 
 
-def _class(described: Dict[str, Any]) -> Any:
+def _bases(described: Dict[str, Any]) -> Tuple[Any, ...]:
     module, _, name = (described["base"] or "").rpartition(".")
-    bases = (getattr(importlib.import_module(module), name),) if module else ()
-    return dataclasses.make_dataclass("Arguments", map(_field, described["fields"]), bases=bases)
+    return (getattr(importlib.import_module(module), name),) if module else ()
+
+
+def _class(described: Dict[str, Any]) -> Any:
+    return dataclasses.make_dataclass("Arguments", map(_field, described["fields"]), bases=_bases(described))
+
+
+def _required(described: Dict[str, Any]) -> List[str]:
+    """A field that is declared again keeps its base's default."""
+    names = [field["name"] for field in described["fields"] if field["is_required"]]
+    return [name for name in names if not any(hasattr(base, name) for base in _bases(described))]
 
 
 def _accept_unknown_values(action: argparse.Action, words: List[str]) -> None:
@@ -53,7 +62,7 @@ def parse(described: Dict[str, Any], words: List[str]) -> Dict[str, Any]:
     for flag in described["other_flags"]:
         parser.add_argument(flag, nargs="*")
     has_unknown_words = UNKNOWN in "".join(words)
-    required = {field["name"] for each in described["classes"] for field in each["fields"] if field["is_required"]}
+    required = {name for each in described["classes"] for name in _required(each)}
     for action in parser._actions:
         action.required = (action.required or action.dest in required) and not has_unknown_words
         if has_unknown_words:

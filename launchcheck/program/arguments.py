@@ -40,8 +40,8 @@ class Parsed(NamedTuple):
 
 class Refusal(NamedTuple):
     message: str
-    flag: str = ""  # one that the parser does not know
-    nearest: str | None = None
+    flag: str = ""  # those that the parser does not know, with blanks between them
+    nearest: str | None = None  # for each of them
 
 
 class _Choices(list[Any]):
@@ -212,10 +212,11 @@ class Parser:
         least = _SURELY_A_TYPO if self.has_more_flags else _LIKE_ENOUGH
         known = list(self._real._option_string_actions)
         nearest = [(flag, close) for flag in flags[:20] for close in difflib.get_close_matches(flag, known, 1, least)]
+        wrong, right = (" ".join(pair[side] for pair in nearest) for side in (0, 1))
         if self.has_more_flags:
-            return Refusal(f"unrecognized arguments: {nearest[0][0]}", *nearest[0]) if nearest else None
+            return Refusal(f"unrecognized arguments: {wrong}", wrong, right) if nearest else None
         message = f"unrecognized arguments: {' '.join(word for word in left_over if not word.startswith(UNKNOWN))}"
-        return Refusal(message, *(nearest[0] if nearest else ())) if flags or is_exact else None
+        return Refusal(message, wrong, right or None) if flags or is_exact else None
 
     def parse(self, words: Sequence[str], rank_flags: Sequence[str], local_rank: Known | ByRank) -> Parsed:
         """The values of the arguments that it knows, even if a required one is missing or others are left over."""

@@ -7,6 +7,7 @@ import ast
 import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from launchcheck.model.questions import Dataclass, DataclassField
@@ -34,7 +35,20 @@ def describe(value: Any) -> Dataclass:
         raise NotFollowed
     base = describe(External(value.external_bases[0])).base if value.external_bases else None
     fields = {each.name: each for kind in reversed(value.lineage) for each in _fields(kind)}
-    return Dataclass(tuple(fields.values()), base)
+    # dataclasses takes a default from the class's attribute, which a base or another line may have set.
+    bodies = [node for kind in value.lineage if kind.node for node in kind.node.body]
+    assigned = {name for node in bodies for name in _names_assigned(node)}
+    own = [replace(each, is_required=False) if name in assigned else each for name, each in fields.items()]
+    return Dataclass(tuple(own), base)
+
+
+def _names_assigned(node: ast.stmt) -> list[str]:
+    if isinstance(node, ast.AnnAssign) and node.value:
+        is_a_bare_field = isinstance(node.value, ast.Call) and re.fullmatch(r"(dataclasses\.)?field", ast.unparse(node.value.func)) and not any((each.arg or "").startswith("default") for each in node.value.keywords)  # fmt: skip
+        return [] if is_a_bare_field else [ast.unparse(node.target)]
+    if isinstance(node, ast.Assign):
+        return list(map(ast.unparse, node.targets))
+    return [node.name] if isinstance(node, ast.FunctionDef) else []
 
 
 def _fields(kind: Class) -> Iterator[DataclassField]:
@@ -100,7 +114,8 @@ class DataclassesParser(Parser):
             for name in installed_fields or training_arguments.of_some_release():
                 self._add_field(DataclassField(name, is_true=True))
         for field in (field for each in self.classes for field in each.fields):
-            self._add_field(field)
+            is_inherited = any(each.base for each in self.classes) and self.has_flag("--" + field.name)
+            self._add_field(replace(field, is_required=False) if is_inherited else field)
 
     def _add_field(self, field: DataclassField) -> None:
         metadata, one_value = ast.literal_eval(field.metadata), _ONE_VALUE.fullmatch(field.annotation)

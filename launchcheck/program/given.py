@@ -1,12 +1,15 @@
 """Adds to a program what follows from its settings. Hydra's answer may bring more of them, so this can run twice."""
 
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
 from launchcheck.model.files import Files
 from launchcheck.model.plan import Plan
-from launchcheck.model.program import ProgramKind, UseKind
+from launchcheck.model.program import Program, ProgramKind, UseKind
 from launchcheck.model.questions import Questions
+from launchcheck.model.storage import HubItem
 from launchcheck.program import places
 from launchcheck.program.libraries import deepspeeds_operators
 from launchcheck.program.lightning import with_trainers_settings
@@ -34,8 +37,17 @@ def with_settings(plan: Plan, files: Files, composed: Mapping[str, str]) -> Plan
         program,
         uses=(*program.uses, *deepspeeds_operators(program, Sources(float("inf"), files))),
         outputs=places.outputs(program, env),
-        hub_items=() if plan.script_because else places.hub_items(program, env),
+        hub_items=() if plan.script_because else _hub_items(program, env, files),
     )
     if any(use.kind == UseKind.COMPILES for use in program.uses):
         program = replace(program, questions=replace(program.questions or Questions(), needs_toolchain=True))
     return replace(plan, program=program)
+
+
+def _hub_items(program: Program, env: Mapping[str, str], files: Files) -> tuple[HubItem, ...]:
+    """None for a script that picks a cache of its own, and not what it saves itself."""
+    items = places.hub_items(program, env)
+    source = os.fsdecode(files.beginning(os.path.join(program.cwd, program.name), 2**20)) if items else ""
+    if re.search(r"""HF_HOME|(HF_\w+|TRANSFORMERS)_CACHE|cache_dir ?= ?f?['"]""", source):
+        return ()
+    return tuple(each for each in items if not re.search(rf"save\w*\(.{re.escape(each.name)}\b", source))

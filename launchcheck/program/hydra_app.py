@@ -38,7 +38,8 @@ def unknown_overrides(app: HydraApp, words: Sequence[str], files: Files) -> Iter
     """Those with a part that is no key of any file in the config folder, and no group. Only Hydra knows of the rest."""
     keys = [match[1] for match in map(_OVERRIDE.fullmatch, words) if match]
     has_another_folder = any(re.match(rf"-c[pd]|--config-[pd]|.*hydra\.searchpath|{UNKNOWN}", word) for word in words)
-    if not keys or app.config_path is None or has_another_folder:
+    has_a_plug_in = any(files.isdir(os.path.join(app.script_folder, up, "hydra_plugins")) for up in (".", ".."))
+    if not keys or app.config_path is None or has_another_folder or has_a_plug_in:
         return
     known = _names_in(os.path.normpath(os.path.join(app.script_folder, app.config_path)), files)
     if not known or "searchpath" in known:

@@ -12,9 +12,7 @@ from launchcheck.model.plan import UNKNOWN
 from launchcheck.model.program import Use, UseKind
 from launchcheck.model.questions import Setting
 
-OUTPUTS = (
-    r"((paths|job|training|trainer)\.)?((output|out|save|work|default_root|default_local)_(dir|path)|save|dump_folder)"
-)
+OUTPUTS = r"((paths|job|training|trainer)\.)?((output|out|save|work|default_root|default_local)_(dir|path)|save|dump_folder)|hydra\.run\.dir"
 CACHES = r"(data(set)?_)?cache_(dir|path)"
 MODELS, DATA_SETS = r"(pretrained_)?model_name_or_path|base_model", r"dataset_name"
 _SIZES = (
@@ -100,6 +98,9 @@ def _may_be_read_otherwise(named: Setting, content: bytes) -> bool:
     """A template is filled in first. DeepSpeed itself reads Hjson, with comments and no commas; transformers does not."""
     is_balanced = content.count(b"{") == content.count(b"}")
     is_hjson = named.name != "deepspeed" and named.value.endswith(".json") and is_balanced
+    is_hjson &= bool(
+        _DEEPSPEED_FILE.fullmatch(named.name) or re.search(rb"zero_optimization|(^|\s)(//|/\*|#)", content)
+    )
     return is_hjson or bool(re.search(rb"\{%|\{\{ ?\w", content))
 
 

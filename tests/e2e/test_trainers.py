@@ -100,7 +100,7 @@ def test_the_library_refuses_an_argument(job, command, words):
     assert words in static(job, command).only("bad-argument")["message"]
 
 
-@pytest.mark.parametrize("command", [f"{TRAIN} --learing_rate=1e-3", "python fit.py model.widht=3 trainer.devices=1"])
+@pytest.mark.parametrize("command", [f"{TRAIN} --learing_rate=1e-3", "python fit.py model.widht=3 trainer.devicse=1"])
 def test_a_misspelt_name_and_the_fix(job, command):
     found = static(job, command).only("bad-argument")
     assert job.plan(command).only("bad-argument", "warning")["fix"] == found["fix"]
@@ -123,6 +123,30 @@ def test_hydras_values_feed_the_other_checks(job):
     static(job, f"python fit.py {found['fix']}").passes()
     result = job.plan("srun -N1 --ntasks-per-node=2 python fit.py trainer.devices=4")
     assert "devices=4" in result.only("not-enough-slots", "warning")["message"]
+
+
+def test_a_config_from_the_jobs_own_package_or_plug_in(job):
+    job.write("own/model/other.yaml", "width: 4\n").with_name("__init__.py").touch()
+    static(job, "python fit.py hydra.searchpath=[pkg://own] model=other").passes()
+    job.write("hydra_plugins/own/__init__.py", "open('ran', 'w')\n")
+    static(job, "python fit.py model=other", PYTHONPATH=str(job.folder)).passes()
+    assert not (job.folder / "ran").exists()
+
+
+def test_a_field_that_is_declared_again_keeps_its_default(job):
+    source = """
+        import dataclasses, transformers
+        @dataclasses.dataclass
+        class Base(transformers.TrainingArguments):
+            rows: int = 1
+        @dataclasses.dataclass
+        class Own(Base):
+            rows: int
+            learning_rate: float
+        transformers.HfArgumentParser(Own).parse_args_into_dataclasses()
+    """
+    job.write("train.py", source)
+    static(job, "python train.py --output_dir out").passes()
 
 
 def test_none_of_the_jobs_code_runs_for_the_answer(job):

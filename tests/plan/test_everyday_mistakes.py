@@ -265,3 +265,20 @@ def test_a_fix_speaks_the_users_launcher_and_works(job, header, launch, wrong, c
     fix = submitted(wrong).only(code)["fix"]
     assert "--gpus-per-node=16" not in fix
     submitted(re.search(r"--[^,\n]*", fix)[0]).passes()
+
+
+@pytest.mark.parametrize(
+    "lines",
+    ["cat <<END\n$1\nEND", '( : "${1:?}" ) || echo none', "echo $TMPDIR $MACHTYPE", "exec {fd}>/dev/null; echo $fd"],
+)
+def test_lines_that_a_batch_script_survives(job, lines):
+    job.write("job.sh", f"#!/bin/bash\nset -u\n{lines}\npython train.py\n")
+    result = job.plan("sbatch job.sh")
+    assert (result.findings, result.report["plan"]["world_size"]) == ([], 1)
+
+
+def test_the_fix_mends_every_flag_and_then_a_choice(job):
+    flags = "parser.add_argument('--batch_size'); parser.add_argument('--epochs'); parser.add_argument('--opt', choices=['adamw'])"
+    job.write("train.py", f"import argparse\nparser = argparse.ArgumentParser()\n{flags}\nparser.parse_args()\n")
+    for wrong in ("--batch-size 1 --epohcs 2", "--opt adamW"):
+        job.plan(job.plan(f"python train.py {wrong}").only("bad-argument", "warning")["fix"]).passes()

@@ -38,6 +38,8 @@ class Effects(Builtins):
     def fails_for_want_of(self, variable: str) -> None:
         """Slurm, a prolog or a login file may set any variable, but none of them gives the script an argument."""
         is_in_a_subshell = not {"tested", "pipe", "background", "subshell"}.isdisjoint(self.around)
+        if "here-document" in self.around or ("tested" in self.around and {"pipe", "subshell"} & set(self.around)):
+            return  # only that command fails
         if variable.isdecimal():
             is_sure = self.state.context.in_batch_script and not (is_in_a_subshell or self.is_conditional)
             fix = "give the script that argument" if "call" not in self.around else "give the function that argument"

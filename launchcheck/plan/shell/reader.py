@@ -110,6 +110,8 @@ class Reader(Statements):
                 return self._source(words, node)
             case "eval":
                 return self._evaluate(node, " ".join(words))
+            case "exec" if words and re.fullmatch(r"\{\w+\}", words[0]):  # the name for a new descriptor
+                return self.read("read", [words[0][1:-1]], None)
             case "exec" if words:
                 self._external(node, argv, has_own_path)
                 raise Jump("exit")

@@ -15,7 +15,7 @@ FOLDER: Key = (VALUE, ".")
 NOUNSET: Key = (VALUE, "-u")  # "on" under `set -u`
 Changes = dict[Key, list[Any]]  # the value before a branch, and then each new one
 _LONGEST_VALUE = 2**15
-_SET_BY_THE_SHELL = re.compile(r"BASH\w*|S?RANDOM|SECONDS|LINENO|EPOCH\w+|HOSTNAME|OSTYPE|\w*UID|PPID|FUNCNAME|OPT\w+|REPLY|PIPESTATUS|_")  # fmt: skip
+_SET_BY_THE_SHELL = re.compile(r"BASH\w*|S?RANDOM|SECONDS|LINENO|EPOCH\w+|HOSTNAME|(OS|HOST|MACH)TYPE|GROUPS|SHELL(OPTS)?|SHLVL|TERM|IFS|PS4|DIRSTACK|\w*UID|PPID|FUNCNAME|OPT\w+|REPLY|PIPESTATUS|_")  # fmt: skip
 _SET_BY_A_LAUNCHER = re.compile(r"(SLURMD?|OMPI|PMIX?|MPI|HOROVOD|TORCHELASTIC|MASTER|LOCAL|GROUP|ROLE)_\w+|CUDA_VISIBLE_DEVICES")  # fmt: skip
 
 
@@ -70,7 +70,8 @@ class State:
         context = self.context
         is_a_launchers = context.in_task or (context.in_batch_script and name.startswith("SLURM"))
         by_others = _SET_BY_THE_SHELL.fullmatch(name) or (is_a_launchers and _SET_BY_A_LAUNCHER.fullmatch(name))
-        return bool(self.any_may_be_set or by_others or not name.isidentifier())
+        by_slurm = context.in_batch_script and name == "TMPDIR"
+        return bool(self.any_may_be_set or by_others or by_slurm or not name.isidentifier())
 
     def assign(self, name: str, value: str | None, exports: bool = False) -> None:
         self.put((VALUE, name), value if value is None or len(value) < _LONGEST_VALUE else unknown(name))

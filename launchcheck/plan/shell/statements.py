@@ -150,7 +150,8 @@ class Statements(Sourcing):
         text = text_of(body) if body else ""
         if start is None or re.search(r"""["'\\]""", text_of(start)):
             return text
-        return self.in_quotes(text if "$(" in text else text.replace('"', '\\"'))
+        with self.within("here-document"):
+            return self.in_quotes(text if "$(" in text else text.replace('"', '\\"'))
 
     def _command(self, node: Node, more_words: Sequence[Node]) -> Status:
         parts = [each for each in node.named_children if "redirect" not in each.type]

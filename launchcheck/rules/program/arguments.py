@@ -25,11 +25,13 @@ def findings(case: Case) -> Iterator[Diagnosis]:
         doubt = answer.doubt or plan.left_out or ("its environment may be another" if case.request.inventory else None)
         found = _local_rank(plan, program, answer.refusal, answer.place, INFERRED if doubt else OBSERVED)
         lines = [f"{answer.library} refuses the arguments of {answer.place}", f"| error: {answer.refusal}"]
-        yield found or diagnosis("bad-argument", "program", OBSERVED, lines, _fix(plan, answer.nearest), doubt=doubt)
+        yield found or diagnosis(
+            "bad-argument", "program", OBSERVED, lines, _fix(plan, answer.nearest, answer.refusal), doubt=doubt
+        )
     elif use and not answer:  # the library's own answer replaces the reading
         found = _local_rank(plan, program, use.value, use.place, certain_if(use.certain))
         lines = [f"the parser at {use.place} refuses the arguments", f"| error: {use.value}"]
-        fix = _fix(plan, {use.flag: use.nearest} if use.nearest else {})
+        fix = _fix(plan, dict(zip((use.flag or "").split(), (use.nearest or "").split(), strict=False)), use.value)
         yield found or diagnosis("bad-argument", "program", INFERRED, lines, fix)
 
 
@@ -45,8 +47,13 @@ def _local_rank(plan: Plan, program: Program, refusal: str, place: str, basis: B
     return None
 
 
-def _fix(plan: Plan, nearest: Mapping[str, str]) -> str:
+def _fix(plan: Plan, nearest: Mapping[str, str], refusal: str) -> str:
     """The whole command, where the wrong words stand in it."""
+    if choice := re.search(r"invalid choice: '([^']+)' \(choose from (.*)\)", refusal):
+        import difflib
+
+        close = difflib.get_close_matches(choice[1], re.findall(r"[^', ]+", choice[2]), 1, 0.7)
+        nearest = {**nearest, **dict(zip([choice[1]], close, strict=False))}
 
     def corrected(word: str) -> str:
         return "=".join(nearest.get(part, part) for part in word.split("=", 1))

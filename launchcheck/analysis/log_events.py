@@ -1,14 +1,22 @@
 """Which ranks and hosts the events of a log point to, and where in the program."""
 
 import re
+import signal
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from launchcheck.catalog.signatures import EventKind
-from launchcheck.logs.scan import Event
+from launchcheck.logs.events import Event
 
 _LIBRARY = re.compile(r"-packages[/\\]|/lib/python\d|<frozen|/bin/")
 _MOST_TRACEBACKS = 8
+_FAILURES = (EventKind.CAUSE, EventKind.PROGRAM, EventKind.SYMPTOM, EventKind.EXCEPTION, EventKind.ENDING, EventKind.COMPLAINT)  # fmt: skip
+_SIGNAL_NUMBER = re.compile(r"(?:exitcode ?:|return code =|exit code:?) -(\d\d?)\b|[Ss]ignal:? (\d\d?)\b|exit (?:code|status):? (1[345]\d)\b")  # fmt: skip
+_SIGNALS_IN_WORDS = {
+    "Segmentation fault": "SIGSEGV", "Segfault": "SIGSEGV", "Floating point exception": "SIGFPE", "Aborted": "SIGABRT",
+    "Terminated": "SIGTERM", "SIGHUP": "SIGHUP", "SIGSEGV": "SIGSEGV", "SIGABRT": "SIGABRT",
+}  # fmt: skip
 
 
 class Origin(NamedTuple):
@@ -40,3 +48,40 @@ def last_program_frame(first: Event, alike: Sequence[Event]) -> str | None:
     frames = [line.strip() for line in lines if 'File "' in line and not _LIBRARY.search(line)]
     frames = [frame for frame in frames if any(frame in line for line in first.traceback)] or frames
     return frames[-1] if frames else None
+
+
+def signal_in(events: Sequence[Event]) -> str | None:
+    """The first that ended a process. A launcher sends SIGTERM to the other ranks, so that one counts last."""
+    names = []
+    for event in events:
+        if event.kind in (EventKind.ENDING, EventKind.EXCEPTION, EventKind.COMPLAINT):
+            names += [name for words, name in _SIGNALS_IN_WORDS.items() if words in event.text]
+            for negative, plain, from_a_shell in _SIGNAL_NUMBER.findall(event.text):
+                number = int(negative or plain or int(from_a_shell) - 128)
+                names += [signal.Signals(number).name] if 0 < number < 32 else []
+    return min(names, key=lambda name: name == "SIGTERM", default=None)
+
+
+def weighed_by_the_ending(events: Sequence[Event]) -> list[Event]:
+    """An error that the job outlived is only a hint, and nothing at all where its cause is unknown."""
+    weighed = []
+    for file in dict.fromkeys(event.file for event in events):
+        own = [event for event in events if event.file == file]
+        finished_at = max((event.line for event in own if event.kind == EventKind.FINISHED), default=0)
+        # What a dead process had buffered, or the script's next line, may still follow its death.
+        restarted_at = max((event.line for event in own if event.kind == EventKind.RESTART), default=0)
+        if any(_is_a_death(event) and restarted_at < event.line < finished_at for event in own):
+            finished_at = 0
+        for event in own:
+            if event.line >= finished_at or event.kind not in _FAILURES:
+                weighed.append(event)
+            elif event.code:
+                weighed.append(replace(event, kind=EventKind.HINT))
+    return weighed
+
+
+def _is_a_death(event: Event) -> bool:
+    frames = [line for line in event.traceback if 'File "' in line]
+    is_uncaught = frames and re.search(r"in (<module>|_run_module_as_main)$", frames[0])
+    is_a_kill = event.kind == EventKind.SYMPTOM or event.code in ("host-out-of-memory", "cpu-instruction-unsupported", "script-failed", "program-not-found")  # fmt: skip
+    return bool(is_uncaught or is_a_kill or event.own_report or event.kind == EventKind.ENDING)

@@ -331,6 +331,12 @@ CODES: dict[str, Code] = {
         "The same ranks work over sockets, with another GID index, or without one of the adapters.",
         "NCCL_IB_DISABLE=1 works around it; have the fabric examined with ibstat and ib_write_bw",
     ),
+    "nccl-topology": Code(
+        "network",
+        "NCCL cannot find its way between the GPUs and the network adapters.",
+        "The topology that it reads is wrong, as in some virtual machines, or that release of NCCL mishandles it.",
+        "try a newer NCCL, and check NCCL_TOPO_FILE; naming the adapters in NCCL_IB_HCA may work around it",
+    ),
     "collective-timeout": Code(
         "network",
         "A collective did not finish.",
@@ -407,6 +413,49 @@ CODES: dict[str, Code] = {
         "An operator is given a type that it does not take.",
         "Often float labels where class indices are needed.",
         "convert the tensor, for labels with .long()",
+    ),
+    "device-mismatch": Code(
+        "program",
+        "An operator or a collective is given tensors on different devices.",
+        "A tensor was left on the CPU or on cuda:0, or a model that device_map has spread is trained with data parallelism.",
+        "move every tensor to the rank's own device; under a launcher, leave out device_map='auto'",
+    ),
+    "unused-parameters": Code(
+        "program",
+        "DistributedDataParallel did not get exactly one gradient for each parameter.",
+        "A parameter took no part in the loss, or reentrant activation checkpointing used one twice.",
+        "freeze the unused parameters or pass find_unused_parameters=True; with checkpointing, pass use_reentrant=False",
+    ),
+    "cuda-after-fork": Code(
+        "program",
+        "A forked process uses CUDA, which its parent had started.",
+        "CUDA does not survive a fork. A data loader's workers and vLLM's are forked by default.",
+        "start them with 'spawn' (for vLLM: VLLM_WORKER_MULTIPROC_METHOD=spawn), or keep CUDA out of them",
+    ),
+    "rank-stuck": Code(
+        "running job",
+        "A rank has not come to the collective in which the others wait.",
+        "It is stopped or stuck, often in its data loader, on a file system or on the network.",
+        "start from the line where that rank stands",
+    ),
+    "collective-mismatch": Code(
+        "running job",
+        "The ranks are not in the same collective.",
+        "One has skipped a collective, taken another branch, had fewer batches, or passed a tensor of another shape.",
+        "have every rank make the same calls in the same order; TORCH_DISTRIBUTED_DEBUG=DETAIL names the first that differs",
+    ),
+    "slow-rank": Code(
+        "running job",
+        "The other ranks keep waiting for one.",
+        "It has more to do in each step, or a slower disk, CPU or GPU.",
+        "even out the work on that line; if every rank does the same there, try another host",
+        Priority.SPEED,
+    ),
+    "preempted": Code(
+        "running job",
+        "The job was ended from outside.",
+        "The scheduler gave its hosts to another job or requeued it, or somebody cancelled it.",
+        "resume from a checkpoint; sacct shows who ended a Slurm job",
     ),
     "check-incomplete": Code(
         "launchcheck",

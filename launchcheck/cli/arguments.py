@@ -6,8 +6,12 @@ from dataclasses import dataclass, field
 from launchcheck.model.errors import InputError
 from launchcheck.model.settings import FLAGS, Option
 
-COMMANDS = ("check", "plan", "snapshot", "explain", "prolog", "report", "codes", "completion", "schema")
+COMMANDS = ("check", "plan", "snapshot", "explain", "diagnose", "prolog", "report", "codes", "completion", "schema")
 _TAKES_A_JOB = (None, "check", "plan")
+_OWN_FLAGS = {
+    "codes": {"--markdown": Option("print the manual's page")},
+    "diagnose": {"--slurm-job": Option("look at this job's ranks", "ID")},
+}
 _USAGE = """\
 Checks that a multi-GPU launch will start and communicate, then starts it.
 
@@ -16,6 +20,7 @@ usage: launchcheck [OPTIONS] [--] COMMAND...    check, then become COMMAND (125 
        launchcheck plan [OPTIONS] -- COMMAND...   show ranks, GPUs and variables; start nothing
        launchcheck snapshot [--output FILE]       write this host's facts as JSON, for --inventory
        launchcheck explain LOG...                 find the first cause in a failed job's output (- is stdin)
+       launchcheck diagnose PID | --slurm-job ID  name the rank that holds up a running job
        launchcheck prolog [OPTIONS]               check a node for Slurm (69 if the node is at fault)
        launchcheck report [OPTIONS] FILE          judge and show a saved JSON report again
        launchcheck codes [CODE]                   list the finding codes, or explain one
@@ -91,7 +96,7 @@ def _read_option(word: str, rest: list[str], invocation: Invocation) -> None:
 
 
 def _option_of(flag: str, command: str | None) -> Option:
-    known = FLAGS | {"--markdown": Option("print the manual's page")} if command == "codes" else FLAGS
+    known = FLAGS | _OWN_FLAGS.get(command or "", {})
     if flag in known:
         return known[flag]
     import difflib

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import signal
 import sys
@@ -14,9 +15,18 @@ from launchcheck.cli.bugs import describe_bug
 from launchcheck.cli.handover import original_environment
 from launchcheck.cli.job import check_words
 from launchcheck.cli.main import guarded
-from launchcheck.cli.outcome import is_disabled, tell
+from launchcheck.cli.outcome import is_disabled, start_after, tell
 from launchcheck.cli.streams import say
-from launchcheck.hook.files import HOOK, STOP, HookFile, Origin, needs_a_signal, open_reports
+from launchcheck.hook.files import (
+    FOR_LAUNCHCHECKS_PYTHON,
+    HOOK,
+    STOP,
+    WATCH,
+    HookFile,
+    Origin,
+    needs_a_signal,
+    open_reports,
+)
 from launchcheck.hook.launches import is_a_helper, is_the_planned_one, layout_of
 from launchcheck.hook.scripts import script_run_by
 from launchcheck.model.enums import Level, Verdict
@@ -81,6 +91,8 @@ def _check(file: HookFile, origin: Origin, argv: list[str], env: Mapping[str, st
     def unless_passed_before(evidence: Evidence) -> Evidence:
         layouts.append(layout_of(evidence))
         passed_before = layouts[0] in file.notes("passed") and not settings.rehearse
+        # Copies inside a job agree on their watcher as they meet for the probe.
+        passed_before &= not (settings.watch and own_task(env))
         return replace(evidence, request=replace(evidence.request, passed_before=passed_before))
 
     report = check_words(argv, env, settings, unless_passed_before)
@@ -88,7 +100,11 @@ def _check(file: HookFile, origin: Origin, argv: list[str], env: Mapping[str, st
     if was_probed and report.verdict in (Verdict.PASS, Verdict.WARN):
         file.note("passed", layouts[0])
     if tell(report, settings, "job" if is_the_job else "launch"):
-        return 0
+        brief = start_after(argv, report, settings, env).brief
+        if brief:
+            loader = {name: env[name] for name in FOR_LAUNCHCHECKS_PYTHON if name in env}
+            file.note(f"watch-{os.getppid()}", json.dumps({"brief": brief, "loader": loader}))
+        return WATCH if brief else 0
     if is_the_job:
         _end_the_script(file, origin)
     return STOP

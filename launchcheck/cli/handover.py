@@ -23,9 +23,9 @@ def command_exists(word: str) -> bool:
     return bool(word) and shutil.which(word) is not None
 
 
-def become(argv: Sequence[str], added: Mapping[str, str] | None = None) -> int:
+def become(argv: Sequence[str], added: Mapping[str, str] | None = None, env: Mapping[str, str] | None = None) -> int:
     """Returns only when the command cannot be run, with the status that a shell gives."""
-    env = {**original_environment(), **(added or {})}
+    env = {**(original_environment() if env is None else env), **(added or {})}
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these two, and that would outlive exec
         signal.signal(number, signal.SIG_DFL)
     try:

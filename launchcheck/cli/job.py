@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from launchcheck.agent.watch.variables import is_watched, without_the_hook
 from launchcheck.cli.arguments import Invocation
 from launchcheck.cli.handover import original_environment
 from launchcheck.cli.progress import showing_progress
@@ -30,5 +31,7 @@ def check_words(
 ) -> Report:
     if settings.rehearse and settings.level.starts_ranks and not settings.inventory:
         say("--rehearse runs the real program: what it writes, downloads or sends in its first steps is real")
+    if is_watched(env):
+        env = without_the_hook(env)
     with showing_progress() as progress:
         return check_launch(argv, env, working_directory(), settings, progress, reconsider)

@@ -1,15 +1,31 @@
 """Whether a checked job starts, and the report's last line that says so."""
 
 import sys
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from launchcheck.cli.streams import wants_colour, write
+from launchcheck.cli.streams import say, wants_colour, write
 from launchcheck.model.enums import Severity, Verdict
 
 if TYPE_CHECKING:
     from launchcheck.model.report import Report
     from launchcheck.model.settings import Settings
+
+
+class Start(NamedTuple):
+    added: Mapping[str, str] | None = None  # variables
+    brief: object = None  # for the watcher
+
+
+def start_after(argv: Sequence[str], report: "Report", settings: "Settings", env: Mapping[str, str]) -> Start:
+    if not settings.watch:
+        return Start()
+    from launchcheck.workflows.steps.watchable import brief_for, why_not_watched
+
+    if reason := why_not_watched(report.evidence.plan, list(argv), env):
+        say(f"the job is not watched: {reason}")
+        return Start()
+    return Start(brief=brief_for(report, settings, env))
 
 
 def is_on(value: object) -> bool:

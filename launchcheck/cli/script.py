@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from launchcheck.cli.arguments import Invocation
 from launchcheck.cli.job import check_words
-from launchcheck.cli.outcome import tell
+from launchcheck.cli.outcome import Start, tell
 from launchcheck.cli.output import save
 from launchcheck.cli.streams import say
 from launchcheck.hook.files import HookFile, install
@@ -19,8 +19,8 @@ from launchcheck.plan.tasks import own_task
 _MOST_NAMED = 10
 
 
-def prepare(invocation: Invocation, settings: Settings, script: ScriptRun, env: Mapping[str, str]) -> dict[str, str] | None:  # fmt: skip
-    """The variables to add for the shell. None if the script is not to start."""
+def prepare(invocation: Invocation, settings: Settings, script: ScriptRun, env: Mapping[str, str]) -> Start | None:
+    """None if the script is not to start."""
     hook = _install_hook(invocation, script, env)
     missed = [each for each in script.launches if each.out_of_reach or hook is None]
     cannot_step_in = hook is None or (bool(missed) and missed[0] is script.launches[0])
@@ -35,7 +35,9 @@ def prepare(invocation: Invocation, settings: Settings, script: ScriptRun, env: 
     _name_unchecked_launches(missed)
     if script.unknown_commands and not was_reported:
         say(f"if the job is on {listed(script.unknown_commands)}, it may go unchecked: that command is not known")
-    return {"BASH_ENV": hook.path} if hook else {}
+    if settings.watch and (missed or hook is None):
+        say("a launch that is not checked as it starts is not watched either")
+    return Start({"BASH_ENV": hook.path} if hook else {})
 
 
 def _name_unchecked_launches(launches: Sequence[ScriptLaunch]) -> None:

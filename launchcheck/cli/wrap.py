@@ -7,7 +7,7 @@ import time
 
 from launchcheck.cli.arguments import Invocation, help_text
 from launchcheck.cli.handover import become, command_exists, original_environment
-from launchcheck.cli.outcome import is_disabled, tell
+from launchcheck.cli.outcome import Start, is_disabled, start_after, tell
 from launchcheck.cli.streams import say, write
 from launchcheck.model.errors import InputError
 from launchcheck.plan.tasks import own_task
@@ -25,8 +25,14 @@ def run(invocation: Invocation) -> int:
         if _may_have_peers(invocation.words):
             _prepare(invocation)  # the other copies must learn of it, or they would start
         return become(invocation.words)
-    added = _prepare(invocation)
-    return _STOPPED if added is None else become(invocation.words, added)
+    start = _prepare(invocation)
+    if start is None:
+        return _STOPPED
+    if start.brief:
+        from launchcheck.cli.watch import run_watched
+
+        return run_watched(invocation.words, start.brief, original_environment())
+    return become(invocation.words, start.added)
 
 
 def _may_have_peers(words: list[str]) -> bool:
@@ -34,8 +40,8 @@ def _may_have_peers(words: list[str]) -> bool:
     return bool(task and task.size > 1) or any(re.match("--(nnodes|num.machines)", word) for word in words)
 
 
-def _prepare(invocation: Invocation) -> dict[str, str] | None:
-    """The variables to add for the job. None if it is not to start."""
+def _prepare(invocation: Invocation) -> Start | None:
+    """None if the job is not to start."""
     strict = bool(invocation.options.get("strict") and not invocation.options.get("warn_only"))
     try:
         if invocation.mistake:
@@ -55,7 +61,8 @@ def _prepare(invocation: Invocation) -> dict[str, str] | None:
             from launchcheck.cli.script import prepare
 
             return prepare(invocation, settings, script, env)
-        return {} if tell(check_job(invocation, settings), settings) else None
+        report = check_job(invocation, settings)
+        return start_after(invocation.words, report, settings, env) if tell(report, settings) else None
     except InputError as error:
         from launchcheck.store.config import says_warn_only
 
@@ -63,11 +70,11 @@ def _prepare(invocation: Invocation) -> dict[str, str] | None:
             raise
         stop = "" if str(error).endswith("?") else "."
         say(f"{error}{stop} Starting the job unchecked, because of --warn-only.")
-        return {}
+        return Start()
     except Exception as error:
         from launchcheck.cli.bugs import describe_bug
 
         say(
             f"{describe_bug(error)}. {'Job not started, because of --strict' if strict else 'Starting the job anyway'}."
         )
-        return None if strict else {}
+        return None if strict else Start()

@@ -22,11 +22,11 @@ from launchcheck.plan import wrappers
 from launchcheck.plan.launchers import table as launchers
 
 # How the check tells the gate what to do. Any other status starts the launch.
-STOP, HOOK = 71, 72
+STOP, HOOK, WATCH = 71, 72, 73
 _PYTHONS = ("python", "python3", *(f"python3.{minor}" for minor in range(6, 17)))
 _NAMES = (*_PYTHONS, *sorted(launchers.COMMAND_NAMES), *sorted(wrappers.COMMAND_NAMES), "bash")
 _FIRST_DESCRIPTOR = 831  # far from those that scripts pick for themselves
-_FOR_LAUNCHCHECKS_PYTHON = ("LD_LIBRARY_PATH", "LD_PRELOAD")
+FOR_LAUNCHCHECKS_PYTHON = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _text(file: HookFile, reports: int, script: ScriptRun, env: Mapping[str, str
 
     own = env.get("BASH_ENV")
     quoted = shlex.quote(own or "")
-    loader = [f"{name}={shlex.quote(env.get(name, ''))}" for name in _FOR_LAUNCHCHECKS_PYTHON]
+    loader = [f"{name}={shlex.quote(env.get(name, ''))}" for name in FOR_LAUNCHCHECKS_PYTHON]
     launch_words = ["*python*", "*.py\\ *", "*.sh\\ *", "*\\ bash\\ *", *(f"*[\\ /]{name}\\ *" for name in launchers.COMMAND_NAMES)]  # fmt: skip
     words = {
         "FILE": str(file.descriptor),
@@ -135,6 +135,8 @@ def _text(file: HookFile, reports: int, script: ScriptRun, env: Mapping[str, str
         "CHECK": " ".join([*loader, shlex.join([*own_python("launchcheck.cli.gate"), str(file.descriptor)])]),
         "STOP": str(STOP),
         "HOOK": str(HOOK),
+        "WATCH": str(WATCH),
+        "KEEP": " ".join([*loader, shlex.join([*own_python("launchcheck.cli.watch"), str(file.descriptor)])]),
     }
     with open(os.path.join(os.path.dirname(__file__), "hook.bash"), encoding="utf-8") as template:
         return re.sub(r"@([A-Z_]+)@", lambda match: words[match[1]], template.read())

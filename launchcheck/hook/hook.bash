@@ -168,7 +168,7 @@ lc_reads_bash_env() {
   [[ $# -gt 0 || ! -t 0 ]]
 }
 
-lc_hooks=
+lc_hooks= lc_watches=
 if [[ $lc_name == bash ]]; then
   [[ ${BASH_ENV-} == @OWN_BASH_ENV@ || ${BASH_ENV-} == /proc/self/fd/@FILE@ ]] && lc_reads_bash_env "$@" && lc_hooks=1
 elif lc_wants_check "$@"; then
@@ -177,7 +177,7 @@ elif lc_wants_check "$@"; then
   lc_status=$?
   echo "#end $$" >&@FILE@
   # Any other status, as after a crash of the check's, starts the launch.
-  case $lc_status in @STOP@) exit 125 ;; @HOOK@) lc_hooks=1 ;; esac
+  case $lc_status in @STOP@) exit 125 ;; @HOOK@) lc_hooks=1 ;; @WATCH@) lc_watches=1 ;; esac
 fi
 
 # env starts the job, since it can restore every variable. But it keeps argv[0] only by searching PATH itself, and it
@@ -215,6 +215,8 @@ while IFS= read -r -d '' lc_entry; do
 done </proc/$$/environ
 if [[ -n $lc_hooks ]]; then
   exec /usr/bin/env "${lc_unset[@]}" "${lc_set[@]}" BASH_ENV=/proc/self/fd/@FILE@ "$@"
+elif [[ -n $lc_watches ]]; then
+  exec /usr/bin/env "${lc_unset[@]}" "${lc_set[@]}" @KEEP@ "$@"
 fi
 exec /usr/bin/env "${lc_unset[@]}" "${lc_set[@]}" "$@" @FILE@>&- @REPORTS@>&-
 exit

@@ -42,6 +42,11 @@ def known_fault(text: str, in_program: bool = False) -> KnownFault | None:
     return None
 
 
+def is_a_warning(line: str) -> bool:
+    """By the level that torch has given it."""
+    return bool(re.match(r"\[?W(\d{4})? ", line))
+
+
 def ranks_blamed_in(output: str) -> list[int]:
     """Those that Open MPI names when it ends a job."""
     return [int(rank) for rank in re.findall(r"noticed that process rank (\d+)", output)]

@@ -4,11 +4,14 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from launchcheck.catalog.signatures import BARE_ENDINGS, FAILURE, SIGNATURES, EventKind, Signature
-from launchcheck.logs.classify import is_chatter, signature_of
+from launchcheck.catalog.codes import CODES
+from launchcheck.catalog.signatures import BARE_ENDINGS, FAILURE, RESTART, SETTINGS, SIGNATURES, EventKind, Signature
+from launchcheck.logs.classify import is_a_warning, is_chatter, signature_of
+from launchcheck.logs.ending import ending_of
+from launchcheck.logs.events import COLLECTIVE, Event, collective_in
 from launchcheck.logs.prefixes import Speaker, speaker_of, split_prefix
 from launchcheck.model.redaction import end_of, shortened
 
@@ -20,7 +23,12 @@ _RAISED = re.compile(r"(?:[A-Za-z_][\w.]*)?(?:Error|Exception|Interrupt)(?::|$)"
 _LOCATION = (
     r"NCCL INFO (?:ncclCommInitRank\w* )?comm 0x[0-9a-f]+ rank (\d{1,9}) nranks|\brank +: (\d{1,9}) \(local_rank"
 )
+_OWN_FINDING = r"(error|warning|note)\[([a-z0-9-]+)\]: "
 _PATTERNS = (
+    _OWN_FINDING,
+    COLLECTIVE,
+    RESTART,
+    *SETTINGS.values(),
     *(signature.pattern for signature in SIGNATURES),
     re.escape(_TRACEBACK),
     r"(Error|Exception): ",
@@ -33,18 +41,6 @@ _HALF_LINE_BYTES = 600
 _MARGIN_BYTES = 2000  # beyond a cut, in which a secret's name or the end of its URL is looked for
 _MOST_HITS = 400  # of one pattern; after that it is looked for no more, so that a flood costs no time
 _MOST_TRACEBACK_LINES = 200
-
-
-@dataclass(frozen=True)
-class Event:
-    kind: EventKind
-    code: str | None
-    file: str
-    line: int
-    text: str
-    speaker: Speaker
-    traceback: tuple[str, ...] = ()  # the lines that lead up to it
-    in_summary: bool = False  # it is worded like an entry in a launcher's closing list of failed ranks
 
 
 class _Line(NamedTuple):
@@ -89,13 +85,22 @@ class Scanner:
                 start, position = _line_around(text, match.start())
                 line, counted = line + text.count(b"\n", counted, match.start()), match.start()
                 words = _quoted(text, start, match.start(), position)
+                yield from self._settings_in(file, words)
                 self._count(words)
                 if event := _read_line(_Line(file, line, words, text, start, position)):
                     yield event
+            if piece is None:
+                yield from ending_of(file, text[-_CONTEXT_BYTES:], line + text.count(b"\n", counted))
             position = max(position, limit)
             kept = max(0, limit - _CONTEXT_BYTES)
             line, counted = line + text.count(b"\n", counted, kept), max(counted, kept) - kept
             text, position = text[kept:], position - kept
+
+    def _settings_in(self, file: str, words: str) -> Iterator[Event]:
+        for name, pattern in SETTINGS.items():
+            if pattern in self._live and self._live[pattern].search(words):
+                self._hits[pattern] = _MOST_HITS
+                yield Event(EventKind.SETTING, None, file, 0, name, Speaker())
 
     def _count(self, words: str) -> None:
         matching = [pattern for pattern, compiled in self._live.items() if compiled.search(words)]
@@ -163,11 +168,20 @@ def _read_line(line: _Line) -> Event | None:
     words = words.strip()
     if location := re.search(_LOCATION, words):
         return _location(line, words, location)
-    if is_chatter(words) or words.startswith(_QUOTED_SOURCE):
+    if is_chatter(words) or words.startswith(_QUOTED_SOURCE) or _is_in_an_own_finding(line, prefix):
         return None
+    if (own := re.match(_OWN_FINDING, words)) and own[2] in CODES:
+        return _own_finding(line, prefix, words, own[2]) if own[1] == "error" else None
     if signature := signature_of(words):
         kind = EventKind.HINT if _was_survived(signature, line.whole, words) else signature.kind
         return _error(line, prefix, words, kind, signature.code)
+    if re.search(RESTART, words):
+        return _event(line, words, EventKind.RESTART)
+    if re.search(COLLECTIVE, words):
+        return _event(line, words, EventKind.COLLECTIVE)
+    if words.endswith("Last error:"):  # NCCL says on the next line what its error was
+        following = next(_traceback_after(line, prefix), "")
+        return _event(line, f"{words} {following}", EventKind.ENDING)
     if bare := BARE_ENDINGS.get(words):
         return _event(line, words, bare.kind, bare.code, _traceback_before(line, prefix))
     if _TRACEBACK in words:
@@ -179,7 +193,28 @@ def _read_line(line: _Line) -> Event | None:
 
 def _event(line: _Line, text: str, kind: EventKind, code: str | None = None, traceback: tuple[str, ...] = ()) -> Event:
     in_summary = text.startswith(_SUMMARY_ENTRY)
-    return Event(kind, code, line.file, line.number, text, speaker_of(line.whole), traceback, in_summary)
+    return Event(
+        kind, code, line.file, line.number, text, speaker_of(line.whole), traceback, in_summary, collective_in(text)
+    )
+
+
+def _is_in_an_own_finding(line: _Line, prefix: Speaker) -> bool:
+    """The indented lines of launchcheck's own report quote errors that the job may never have met."""
+    if not split_prefix(line.whole)[1].startswith("  "):
+        return False
+    before = _own_lines(line.buffer[max(0, line.start - 4000) : line.start], prefix, backwards=True)
+    heading = next((words for words in before if not words.startswith("  ")), "")
+    return bool(re.match(_OWN_FINDING + "|launchcheck  ", heading))
+
+
+def _own_finding(line: _Line, prefix: Speaker, words: str, code: str) -> Event:
+    """It is the cause if launchcheck stopped the job for it, or saw it happen to the job."""
+    after = line.buffer[line.end : line.end + _CONTEXT_BYTES]
+    outcome = re.search(rb"not started|ending the job|Starting the (job|launch)|the job has gone on", after)
+    went_on = outcome and outcome[0].startswith((b"Starting", b"the job"))
+    body = itertools.takewhile(lambda each: each.startswith("  "), _own_lines(after, prefix, backwards=False))
+    event = _event(line, words, EventKind.HINT if went_on else EventKind.CAUSE, code)
+    return replace(event, own_report=tuple(each[2:] for each in itertools.islice(body, 20)) or ("",))
 
 
 def _error(line: _Line, prefix: Speaker, words: str, kind: EventKind, code: str | None = None) -> Event | None:
@@ -200,7 +235,9 @@ def _location(line: _Line, words: str, match: re.Match[str]) -> Event:
 
 def _was_survived(signature: Signature, whole: str, words: str) -> bool:
     """Whether the program caught the error, logged it and went on."""
-    if signature.code in ("import-failed", "data-path-missing"):
+    if is_a_warning(words) and signature.kind == EventKind.SYMPTOM:
+        return True
+    if signature.code in ("import-failed", "data-path-missing", "model-not-cached", "jit-build-failed"):
         return bool(re.search(r"\bW(ARN|arn)|\bINFO\b|\bDEBUG\b", whole))
     if signature.code.endswith("out-of-memory"):
         return bool(re.search("(?i)retry|falling back|skipping|recover", words))

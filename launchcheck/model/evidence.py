@@ -14,6 +14,7 @@ from launchcheck.model.plan import Plan
 from launchcheck.model.questions import Answers
 from launchcheck.model.ray_job import RayCluster
 from launchcheck.model.trial import RankResult, Trial
+from launchcheck.model.watch import Watch
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Evidence:
     cluster: Optional[RayCluster] = None  # where launchcheck has tried to join the job's Ray
     visit: Optional[ContainerVisit] = None  # where launchcheck has tried to enter the job's container
     answers: Optional[Answers] = None  # where the job's Python was asked about its libraries
+    watch: Optional[Watch] = None  # what was seen once the job had started
 
     def node(self, host: str) -> Optional[NodeFacts]:
         return self._nodes_by_host.get(host)

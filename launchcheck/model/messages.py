@@ -15,6 +15,7 @@ from launchcheck.model.ray_job import RayCluster, RayJob
 from launchcheck.model.stages import Stage
 from launchcheck.model.storage import OutputState
 from launchcheck.model.trial import Progress, RankEnvironment, Store, Trial, TrialSpec
+from launchcheck.model.watch import Door
 
 Reply = TypeVar("Reply", covariant=True)
 
@@ -362,6 +363,7 @@ class PrepareShare(Message[Done]):
 @dataclass(frozen=True)
 class Conclusion:
     verdict: Verdict
+    door: Optional[Door] = None  # under --watch
 
 
 Packed = Dict[str, Any]

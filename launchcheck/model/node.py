@@ -191,6 +191,11 @@ class NodeFacts:
         return self.paths[path].state if path in self.paths else None
 
     @property
+    def reachable_as(self) -> Tuple[str, ...]:
+        """The names and addresses by which another host may reach it."""
+        return (self.host, *(name for name in self.names if name[0].isdigit() and not name.startswith("127.")))
+
+    @property
     def gpus_known(self) -> bool:
         """False when NVML's silence says nothing about what CUDA will find."""
         if self.nvml_error == NvmlError.NO_LIBRARY:

@@ -7,6 +7,7 @@ from launchcheck.model.codec import encode
 from launchcheck.model.enums import Basis, CheckStatus, Device, PairStatus, Severity, Verdict
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.stages import Stage
+from launchcheck.model.watch import Door
 
 SCHEMA = 1
 _MOST_HOSTS_IN_FULL = 8
@@ -90,6 +91,7 @@ class Report:
     told_by_peer: bool = False  # inside a job: another copy has the whole report, and this one its verdict
     pairs: Tuple[Pair, ...] = ()
     rehearsal: Tuple[RehearsedRank, ...] = ()
+    door: Optional[Door] = None  # inside a job: to the watcher that its copies share. It is never stored
 
     def to_dict(self) -> Dict[str, Any]:
         """The JSON report."""

@@ -59,6 +59,9 @@ class Settings:
     # It runs the user's program, so only the command line may ask for it.
     rehearse: bool = _option(False, "also run the real program for a few optimizer steps", is_flag_only=True)
     rehearse_steps: int = _option(3, "how many (default: 3)", "N", values.whole_number)
+    watch: bool = _option(False, "stay beside the job, and name the rank behind a hang or a failure")
+    stall: float = _option(300.0, "how long ranks may wait for another (default: 300)", "SECONDS", values.seconds)
+    on_stall: str = _choice("report", ("report", "stop"), "stop also ends the job, with status 124")
     ignore: Tuple[str, ...] = _option(
         (), "make that finding a note; repeatable", "CODE", values.words, takes_codes=True
     )

@@ -17,6 +17,7 @@ from launchcheck.model.measurements import (
     TorchBuild,
     Trap,
 )
+from launchcheck.model.watch import Beat
 
 
 class Stage(StrEnum):
@@ -99,7 +100,7 @@ TORCH_GROUP_STAGES = tuple(stage for stage in Stage if stage.info.needs_torch_gr
 # The lines of a report from top to bottom: the stages' checks, among those that need no stage.
 CHECK_ORDER = (
     "command", "container", "cluster", "model", "program", "sizes", "storage", "workers", "hosts", "network", "ranks", "imports", "devices", "health", "software", "kernels",
-    "memory", "events", "allreduce", "async", "bandwidth", "pairs", "horovod", "mpi", "jax", "rehearsal",
+    "memory", "events", "allreduce", "async", "bandwidth", "pairs", "horovod", "mpi", "jax", "rehearsal", "watch",
 )  # fmt: skip
 
 
@@ -123,5 +124,6 @@ class Measurements:
     horovod: Optional[Membership] = None  # horovod
     mpi: Optional[Membership] = None  # mpi
     jax: Optional[Membership] = None  # jax
-    rehearsed: Optional[Rehearsed] = None  # a rehearsal, as is the next
+    rehearsed: Optional[Rehearsed] = None  # a rehearsal, as are the next two
+    beat: Optional[Beat] = None
     sightings: Tuple[Sighting, ...] = ()

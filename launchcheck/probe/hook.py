@@ -1,4 +1,4 @@
-"""A rehearsal's `sitecustomize`: starts the rehearsal, then imports the job's own `sitecustomize`, which it hides."""
+"""The `sitecustomize` of a job that is rehearsed or watched: starts that, then imports the job's own `sitecustomize`, which it hides."""
 
 import contextlib
 import importlib
@@ -12,8 +12,9 @@ def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if entry != folder]
     sys.path.append(scratch)
     try:
-        with contextlib.suppress(OSError):  # the rehearsal is over
-            importlib.import_module("launchcheck_probe.rehearse").begin(scratch)
+        name = "watched" if os.path.exists(os.path.join(scratch, "door.json")) else "rehearse"
+        with contextlib.suppress(OSError, ImportError):  # it is over, and the folder is going
+            importlib.import_module("launchcheck_probe." + name).begin(scratch)
     finally:
         sys.path.remove(scratch)
     ours = sys.modules.pop("sitecustomize")

@@ -13,6 +13,7 @@ import time
 import traceback
 from typing import Any, Callable, Dict, List, NoReturn, Optional
 
+from .eyes import Eyes
 from .journal import Journal, register_external_rank, truncate
 from .ranks import RANK_VARIABLES
 
@@ -45,6 +46,7 @@ class Rehearsal:
         self._step_ends: Dict[int, List[float]] = {}  # by optimizer
         self._sightings: List[Dict[str, Any]] = []
         self._depth = 0
+        self._eyes: Optional[Eyes] = None
         self._watches_operators = False
 
     @property
@@ -91,6 +93,8 @@ class Rehearsal:
 
         self._watches_operators = operators.watch(torch, self.report)
         operators.watch_loaders(torch, self.report)
+        if self.is_a_rank:
+            self._open_eyes()
         create = torch.optim.Optimizer.__init__
 
         @functools.wraps(create)
@@ -100,6 +104,16 @@ class Rehearsal:
                 type(optimizer).step = self._counted(type(optimizer).step, torch)
 
         torch.optim.Optimizer.__init__ = create_and_count
+
+    def _open_eyes(self) -> None:
+        journal = self._journal()
+
+        def note(beat: Dict[str, Any]) -> None:
+            if self._steps < self._wanted_steps and "state" not in beat:
+                journal.measure("beat", beat)
+
+        self._eyes = Eyes(threading.main_thread().ident or 0, note)
+        self._eyes.open()
 
     def _counted(self, step: Callable[..., Any], torch: Any) -> Callable[..., Any]:
         @functools.wraps(step)
@@ -136,7 +150,11 @@ class Rehearsal:
             journal.measure("device", identity)
             seen.update(memory, device=f"cuda:{identity['ordinal']}")
         journal.measure("rehearsed", seen)
+        if self._eyes and self._steps == 1:  # what a rank does once, before its first step, does not make it slow
+            self._eyes.start_counting()
         if self._steps >= self._wanted_steps:
+            if self._eyes:
+                journal.measure("beat", self._eyes.beat())
             journal.write("finish")
             while True:  # an exception would run the program's clean-up, which may save over a checkpoint
                 self.end_with_the_rehearsal()

@@ -68,8 +68,12 @@ def _diagnose(case: Case) -> list[Diagnosis]:
         found = [each if each.code == "container-failed" else _doubted(each, doubt) for each in found]
     if left_out := case.plan.left_out:
         found = [_doubted(each, left_out) if each.code in _MAY_BE_TEMPORARY else each for each in found]
-    merged = without_duplicates(across_hosts(found))
-    return most_severe_first(sorted(merged, key=lambda each: CODES[each.code].priority))
+    merged = sorted(without_duplicates(across_hosts(found)), key=lambda each: CODES[each.code].priority)
+    if watch := case.evidence.watch:  # no doubt about the plan touches what the job itself was seen to do
+        from launchcheck.rules.watch.outcome import findings
+
+        merged = [*findings(watch, case.placements), *merged]
+    return most_severe_first(merged)
 
 
 def _doubted(found: Diagnosis, doubt: str) -> Diagnosis:

@@ -36,6 +36,7 @@ from launchcheck.rules.software import (
     toolchain,
 )
 from launchcheck.rules.storage import hangs, hub, outputs
+from launchcheck.rules.watch import watched
 
 # What is wrong. Findings are sorted by severity, then by their code's priority in the catalog, and then as here.
 FINDING_RULES: tuple[Callable[[Case], Iterable[Diagnosis]], ...] = (
@@ -110,4 +111,5 @@ CHECK_RULES: tuple[Callable[[Case], Iterable[Check]], ...] = (
     server.checks,
     ray_cluster.checks,
     any_command.checks,
+    watched.checks,
 )

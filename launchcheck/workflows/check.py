@@ -41,13 +41,15 @@ def check_launch(
     runs_elsewhere = (
         is_live and (evidence.plan.container_run or evidence.plan.ray) and not evidence.request.passed_before
     )
+    door = None
     if runs_elsewhere or needs_agents(evidence, is_a_task=own_task(env) is not None):
         from launchcheck.workflows.steps.history import with_history
         from launchcheck.workflows.steps.live import check_live
 
         report = check_live(evidence, planner, settings, deadline, show)
+        door = report.door
         report = with_history(report, env) if settings.history else report
     else:
         report = judge(evidence)
     report = report_without_secrets(report, env)
-    return replace(report, evidence=replace(report.evidence, seconds=time.monotonic() - started))
+    return replace(report, door=door, evidence=replace(report.evidence, seconds=time.monotonic() - started))

@@ -44,6 +44,23 @@ CAREFUL_LOOP = """
         print(int(sys.argv[1]) / slowest.item() / 1e9)
     dist.destroy_process_group()
 """
+TIMED_STEPS = """
+    import json, os, pathlib, re, time, torch, torch.distributed as dist
+    torch.set_num_threads(1)
+    threads = [each for each in pathlib.Path("/proc/self/task").iterdir() if each.name != str(os.getpid())]
+    dist.init_process_group("gloo")
+    model, batch = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(256, 256)), torch.ones(64, 256)
+    def cpu_s():
+        return sum(int((each / "schedstat").read_text().split()[0]) for each in threads) / 1e9
+    for steps in (300, 6000):  # the first round warms up
+        began, before = time.perf_counter(), cpu_s()
+        for _ in range(steps):
+            model(batch).sum().backward()
+        taken = time.perf_counter() - began
+    beside = [each for each in pathlib.Path("/proc").glob("[0-9]*") if re.search(rb"watch.keeper|cli.watcher", (each / "cmdline").read_bytes())]
+    pss_kb = sum(int(re.search(r"Pss: +(\\d+)", (each / "smaps_rollup").read_text())[1]) for each in beside)
+    print(json.dumps({"step_ms": taken / steps * 1000, "others": (cpu_s() - before) / taken, "beside_mb": pss_kb / 1000}))
+"""
 LOG_LINES = (
     "[1,{0}]<stdout>:epoch 3 step {1} loss 0.{1} lr 0.0003 grad_norm 1.{0}\n",
     "gpu{0}:4242:4242 [{0}] NCCL INFO Channel 0{0}/0 : 0[0] -> 1[1] via P2P/CUMEM\n",
@@ -170,6 +187,25 @@ def explain(job):
         row("the same, memory", peak_pss_mb(job, job.command("explain log"), 0.1), None, "MB", most=100)
 
 
+def watch(job):
+    job.using("torch").write("train.py", TIMED_STEPS)
+    watched = job.command(["--level", "static", "--watch", *torchrun(1)])
+    runs = [
+        [json.loads(subprocess.run(argv, cwd=job.folder, env=job.env, capture_output=True).stdout) for argv in (watched, torchrun(1))]
+        for _ in range(5)
+    ]  # fmt: skip
+    ours, plain = zip(*runs, strict=True)
+    row("`--watch`, a step", *(min(each["step_ms"] for each in side) for side in (ours, plain)), "ms", most=1.01)
+    row(
+        "the same, CPU time of its thread in a rank",
+        statistics.median(each["others"] for each in ours) * 100,
+        None,
+        "%",
+        most=1,
+    )
+    row("the same, memory beside the job", max(each["beside_mb"] for each in ours), None, "MB", most=50)
+
+
 def gpu(job):
     if not shutil.which("nvidia-smi"):
         return
@@ -189,7 +225,7 @@ def gpu(job):
 
 
 def main():
-    parts = (start_up, checks, sixteen, horovod, containers, bandwidth, large, isolation, explain, gpu)
+    parts = (start_up, checks, sixteen, horovod, containers, bandwidth, large, isolation, explain, watch, gpu)
     sections = {each.__name__: each for each in parts}
     if unknown := set(sys.argv[1:]) - set(sections):
         sys.exit(f"bench: no section is called {unknown.pop()}; there are {', '.join(sections)}")

@@ -1,4 +1,7 @@
 import gzip
+import json
+import os
+import pickle
 import re
 import subprocess
 
@@ -176,3 +179,106 @@ def test_a_rank_that_left_is_named_and_not_the_one_that_missed_it():
 
 def test_a_job_that_recovered():
     assert explained("WARNING: CUDA out of memory; retrying with batch size 32\ndone")[0] == "warn"
+
+
+STEPS = "".join(f"step {number} loss 0.{number}\n" for number in range(9))
+UNCAUGHT = (
+    'Traceback (most recent call last):\n  File "train.py", line 3, in <module>\nRuntimeError: CUDA out of memory.\n'
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        ("RuntimeError: CUDA out of memory.\n" + STEPS, "warn"),
+        ("ValueError: a bad row\nTraining completed.", "pass"),
+        (STEPS + "W1226 11:47:03.1 9 x.py:1] The node has failed to shutdown the rendezvous: RendezvousConnectionError.", "warn"),
+        (UNCAUGHT + "Worker group FAILED. 2/3 attempts left; will restart worker group\n" + STEPS, "warn"),
+        (UNCAUGHT + STEPS + "training done", "fail"),
+        (STEPS + "RuntimeError: CUDA out of memory.", "fail"),
+        (STEPS + "gpu1:1:1 [0] x.cc:1 NCCL WARN something new", "inconclusive"),
+        (STEPS + "ERROR: the data set has no such split", "inconclusive"),
+        ("ERROR: one row was dropped\n" + STEPS, "pass"),
+    ],
+)  # fmt: skip
+def test_how_the_log_ends(text, verdict):
+    assert explained(text)[0] == verdict
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("DistBackendError: NCCL error in: x.cpp:1\nncclInternalError: Internal check failed.\nLast error:\nAn odd one", "An odd one"),
+        ("E1225 api.py:869] failed (exitcode: -11) local_rank: 1 (pid: 7)", "SIGSEGV"),
+        ("srun: error: gpu1: task 0: Exited with exit code 136", "SIGFPE"),
+    ],
+)  # fmt: skip
+def test_what_is_said_of_an_unknown_failure(text, said):
+    verdict, [found] = explained(text)
+    assert verdict == "inconclusive" and said in found.message
+
+
+def timed_out(rank, call="ALLREDUCE"):
+    return f"[rank{rank}]:[Rank {rank}] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=8, OpType={call}, NumelIn=4)\n"
+
+
+def dumped(rank, begun):
+    return f"[rank{rank}]:[PG ID 0 PG GUID 0(default_pg) Rank {rank}] Last enqueued NCCL work: {begun}, last completed NCCL work: 7.\n"
+
+
+def stood(rank, line):
+    return f'[rank{rank}]:   File "train.py", line {line}, in f\n[rank{rank}]: RuntimeError: Timed out waiting 9ms for recv\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "ranks"),
+    [
+        (timed_out(0) + dumped(0, 8) + dumped(1, 7), "rank-stuck", (1,)),
+        (timed_out(0) + timed_out(1, "BROADCAST") + timed_out(2), "collective-mismatch", (1,)),
+        (stood(0, 5) + stood(1, 5) + stood(2, 9), "collective-mismatch", (2,)),
+        (timed_out(0) + timed_out(2) + timed_out(3), "collective-timeout", (1,)),
+        (timed_out(0) + timed_out(1) + dumped(0, 8) + dumped(1, 8), "collective-timeout", (0, 1)),
+    ],
+)
+def test_the_rank_that_the_others_waited_for(text, code, ranks):
+    assert [(found.code, found.ranks) for found in explained(text)[1]] == [(code, ranks)]
+
+
+@pytest.mark.parametrize(
+    ("text", "said", "unsaid"),
+    [
+        ("RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:81] Timed out waiting 9ms for recv", "--watch", "NCCL"),
+        ("srun: error: Unable to create step for job 4: More processors requested than permitted", "Slurm", "mpirun"),
+        ('  File "/env/bin/torchrun", line 8\nDistNetworkError: address already in use\nsrun: error: gpu1: tasks 1-7: Exited', "--ntasks-per-node=1", "another port"),
+    ],
+)  # fmt: skip
+def test_the_fix_fits_the_job(text, said, unsaid):
+    fix = explained(text)[1][0].fix
+    assert said in fix and unsaid not in fix
+
+
+def test_launchchecks_own_report(job):
+    job.with_gpus(2).write(
+        "log",
+        job.run("torchrun --nproc-per-node 4 train.py", PATH=f"{job.write('bin/torchrun', '', True).parent}").stderr,
+    )
+    assert "--nproc-per-node 2" in job.run("explain --json log").only("device-ordinal-out-of-range")["fix"]
+    assert explained("warning[bad-argument]: it may\n  | error: unrecognized arguments: -x\n\nStarting the job.") == (
+        "pass",
+        [],
+    )
+
+
+def test_flight_recorder_dumps(job):
+    frames = [{"filename": "train.py", "line": 7, "name": "step"}]
+    entries = [
+        {"process_group": ("0", "default_pg"), "collective_seq_id": number, "profiling_name": "nccl:all_reduce", "retired": number < 6, "frames": frames}
+        for number in range(1, 7)
+    ]  # fmt: skip
+    (job.folder / "trace_0").write_bytes(pickle.dumps({"entries": entries}, 2))
+    job.write("trace_1.json", json.dumps({"entries": entries[:5]}))
+    found = job.run("explain --json trace_0 trace_1.json").only("rank-stuck")
+    assert found["ranks"] == [1] and "line 7" in found["message"]
+    (job.folder / "trace_2").write_bytes(pickle.dumps({"entries": os.getcwd}, 2))
+    result = job.run("explain trace_2")
+    assert (result.status, "plain values" in result.stderr) == (2, True)

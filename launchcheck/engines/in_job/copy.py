@@ -14,7 +14,7 @@ from launchcheck.agent.agent import Agent
 from launchcheck.engines.engine import Job
 from launchcheck.engines.in_job.rendezvous import LOOPBACK, Leader
 from launchcheck.model import messages
-from launchcheck.model.enums import Purpose, Verdict
+from launchcheck.model.enums import Purpose
 from launchcheck.model.errors import InputError, ProcessError
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.messages import Conclusion, Done, Failed, Hello, Message, Prepare, PrepareShare, pack, unpack
@@ -95,14 +95,14 @@ def _known_variables(variables: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in variables.items() if name in _VARIABLES}
 
 
-def follow(leader: Leader, hello: Hello, agent: CopyAgent, deadline: float) -> Verdict | None:
+def follow(leader: Leader, hello: Hello, agent: CopyAgent, deadline: float) -> Conclusion | None:
     """Answers the leader until it tells the verdict. None if it went away."""
     with contextlib.closing(leader.channel) as channel, contextlib.suppress(ProcessError, InputError):
         channel.send(pack(hello))
         while packed := channel.receive(max(0, deadline - time.monotonic()) + _PATIENCE_S):
             message = unpack(packed)
             if isinstance(message, Conclusion):
-                return message.verdict
+                return message
             if isinstance(message, messages.SetDeadline):
                 deadline = time.monotonic() + min(message.seconds, _LONGEST_WAIT_S)
                 channel.send(pack(Done()))

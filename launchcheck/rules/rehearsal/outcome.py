@@ -9,7 +9,7 @@ from launchcheck.model.enums import CheckStatus
 from launchcheck.model.report import Check, RehearsedRank
 from launchcheck.model.words import count
 from launchcheck.rules.diagnosis import Diagnosis, incomplete
-from launchcheck.rules.rehearsal import bad_inputs, failure, resources
+from launchcheck.rules.rehearsal import bad_inputs, failure, progress, resources
 
 _MOST_RANKS_SHOWN = 8
 
@@ -43,7 +43,13 @@ def findings(case: Case) -> Iterator[Diagnosis]:
     rows = measured(case)
     yield from bad_inputs.survived(case, trial, trained_nothing=not rows and trial.exit_status == 0)
     if trial.timed_out and not any(rank.finished for rank in trial.ranks):
-        yield incomplete("rehearsal", [f"time ran out in the rehearsal, after {_steps(rows)}", *tail(trial.output, 3)])
+        stuck = list(progress.stuck(case, trial))
+        yield from stuck
+        lines = [f"time ran out in the rehearsal, after {_steps(rows)}", *tail(trial.output, 3)]
+        yield incomplete(
+            "rehearsal", lines, "look at that line first; if it only takes long, allow more time" if stuck else None
+        )
+    yield from progress.slow(case, trial)
     yield from resources.misused(case, rows)
 
 

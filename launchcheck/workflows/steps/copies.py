@@ -11,18 +11,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from launchcheck.agent.channel import Channel
+from launchcheck.agent.watch.folder import new_door
 from launchcheck.engines.engine import Job
 from launchcheck.engines.fallback import WithFallback
 from launchcheck.engines.in_job.copy import CopyAgent, follow
 from launchcheck.engines.in_job.engine import Copy, InJob
 from launchcheck.engines.in_job.merge import merge_evidence
 from launchcheck.engines.in_job.peers import Peers
-from launchcheck.engines.in_job.rendezvous import Follower, hear_from, lead_or_call, leading, let_in
+from launchcheck.engines.in_job.rendezvous import LOOPBACK, Follower, hear_from, lead_or_call, leading, let_in
 from launchcheck.engines.in_process import InProcess
 from launchcheck.model.errors import ProcessError
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.messages import Conclusion, Hello, pack
-from launchcheck.model.node import NodeFacts
 from launchcheck.model.report import Report
 from launchcheck.model.secrets import without_secrets
 from launchcheck.model.settings import Settings
@@ -41,7 +41,7 @@ def check_with_copies(evidence: Evidence, peers: Peers, settings: Settings, job:
     patience_s = max(_LEAST_PATIENCE_S, settings.timeout_s() / 12) if peers.launcher else job.left_s()
     found = lead_or_call(peers, env, min(job.deadline, time.monotonic() + patience_s))
     if isinstance(found, socket.socket):
-        with leading(found, peers, _names(evidence.nodes[0]), env), contextlib.ExitStack() as channels:
+        with leading(found, peers, evidence.nodes[0].reachable_as, env), contextlib.ExitStack() as channels:
             callers = let_in(found, peers, patience_s, job.deadline)
             for channel in callers:
                 channels.callback(channel.close)
@@ -54,10 +54,11 @@ def check_with_copies(evidence: Evidence, peers: Peers, settings: Settings, job:
         reason = f"the first copy never answered at {', '.join(peers.addresses) or 'any address'}"
         return judge(replace(hello.evidence, absent=reason))
     with contextlib.closing(CopyAgent(own, job, found.address)) as agent:
-        verdict = follow(found, hello, agent, job.deadline)
-    if verdict is None:
+        told = follow(found, hello, agent, job.deadline)
+    if told is None:
         return judge(replace(hello.evidence, absent="the first copy went away"))
-    return replace(judge(hello.evidence), verdict=verdict, findings=(), told_by_peer=True)
+    door = told.door and replace(told.door, addresses=(found.address,), is_own=False)
+    return replace(judge(hello.evidence), verdict=told.verdict, findings=(), told_by_peer=True, door=door)
 
 
 def _inspect(evidence: Evidence, peers: Peers, job: Job) -> tuple[Evidence, Hello]:
@@ -87,10 +88,11 @@ def _lead(
     else:
         evidence = replace(evidence, absent=_name_the_absent(peers, hellos))
     report = judge(without_secrets(evidence, job.environment.env))
+    door = new_door([LOOPBACK] * (not peers.one_host)) if settings.watch else None
     for follower in followers:
         with contextlib.suppress(ProcessError):
-            follower.channel.send(pack(Conclusion(report.verdict)))
-    return report
+            follower.channel.send(pack(Conclusion(report.verdict, door)))
+    return replace(report, door=door)
 
 
 def _gather(engine: InJob, evidence: Evidence) -> Evidence:
@@ -106,8 +108,3 @@ def _name_the_absent(peers: Peers, present: Sequence[Hello]) -> str:
         return f"only {len(present)} of {peers.size} hosts arrived"
     absent = set(range(peers.size)) - {each.index for each in present if each.index is not None}
     return f"{numbered('task' if peers.launcher else 'node rank', absent)} never arrived"
-
-
-def _names(node: NodeFacts) -> list[str]:
-    """Those by which another host may reach it."""
-    return [node.host, *(name for name in node.names if name[0].isdigit() and not name.startswith("127."))]

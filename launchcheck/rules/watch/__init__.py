@@ -1,0 +1,1 @@
+"""A job that is running, or that has just failed."""

@@ -156,8 +156,7 @@ RESTART = r"attempts left; will restart worker group"
 # Each is looked for until it is first seen.
 SETTINGS = {
     "slurm": r"srun: |slurmstepd|slurm_script",
-    "mpirun": r"mpirun|mpiexec|prterun",
-    "torchrun": r"distributed[./]elastic|bin/torchrun",
+    "torch elastic": r"distributed[./]elastic|bin/torchrun",
     "gloo": r"[Gg]loo",
     "nccl": r"NCCL|nccl",
     "horovod": r"[Hh]orovod",

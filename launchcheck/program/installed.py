@@ -13,7 +13,7 @@ from launchcheck.program.import_path import ImportPath, site_packages
 from launchcheck.program.sources import Sources
 
 _MOST_NAMES = 50
-_MAKES_NAMES = re.compile(rb"(?m)^from \S+ import \*|globals\(\)\[")
+_MAKES_NAMES = re.compile(rb"(?m)^from \S+ import \*|globals\(\)\[.*\] *=")
 
 
 def names_not_found(names: Sequence[ImportedName], path: ImportPath, sources: Sources) -> Iterator[ImportedName]:

@@ -21,6 +21,7 @@ _SIZES = (
     r"|trainer\.(devices|gpus|num_nodes|accelerator)"
     r"|deepspeed\.(optimizer\.(type|params\.torch_adam)|zero_optimization\.offload_optimizer\.device)"
 )
+_TRAINERS_FLAG = "deepspeed"
 _DEEPSPEED_FILE = re.compile(r"deepspeed(_config)?|ds_config")
 _OTHER_FILE = re.compile(r"(job\.)?(config|cfg)(_file)?|fsdp_config|recipe|")  # the last is an argument with no flag
 WANTED = re.compile("|".join([OUTPUTS, CACHES, MODELS, DATA_SETS, _SIZES, _DEEPSPEED_FILE.pattern]))
@@ -97,7 +98,8 @@ class ConfigFiles:
 def _may_be_read_otherwise(named: Setting, content: bytes) -> bool:
     """A template is filled in first. DeepSpeed itself reads Hjson, with comments and no commas; transformers does not."""
     is_balanced = content.count(b"{") == content.count(b"}")
-    is_hjson = named.name != "deepspeed" and named.value.endswith(".json") and is_balanced
+    is_for_a_trainer = named.name == _TRAINERS_FLAG
+    is_hjson = not is_for_a_trainer and named.value.endswith(".json") and is_balanced
     is_hjson &= bool(
         _DEEPSPEED_FILE.fullmatch(named.name) or re.search(rb"zero_optimization|(^|\s)(//|/\*|#)", content)
     )

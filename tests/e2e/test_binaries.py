@@ -61,6 +61,7 @@ def test_the_probe_on_the_oldest_and_the_newest_stack(job, environment):
 
 def test_the_agent_runs_on_python_3_7(job):
     paths = [path for folder in ("model", "agent") for path in (ROOT / "launchcheck" / folder).rglob("*.py")]
+    paths.remove(ROOT / "launchcheck/agent/ray/driver.py")  # it runs only in a Python that has Ray
     code = "".join(f"import {'.'.join(path.relative_to(ROOT).with_suffix('').parts)}\n" for path in paths)
     code += "import os; from launchcheck.agent.host import facts, nvml_reading\n"
     code += "from launchcheck.model.enums import Device; assert str(Device.CPU) == f'{Device.CPU}' == 'cpu'\n"
@@ -109,7 +110,8 @@ def test_avx512_on_a_broadwell(job):
     qemu = f"{need_program('qemu-x86_64')} -cpu Broadwell -E LD_PRELOAD={aligner}"
     job.write("bin/python", f'#!/bin/sh\nexec {qemu} {sys.executable} "$@"', executable=True)
     job.write("train.py", "import fastops")
-    finding = job.check("bin/python train.py", "--level static").only("cpu-instruction-unsupported")
+    # Behind a script in Python's place, which may run another program, nothing is more than a warning.
+    finding = job.check("bin/python train.py", "--level static").only("cpu-instruction-unsupported", "warning")
     assert "fastops.so holds an instruction of AVX-512" in finding["message"]
 
 

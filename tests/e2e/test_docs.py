@@ -221,7 +221,7 @@ def test_the_examples(job, request, scene):
 def test_every_example_is_in_a_scene():
     listed = [line for block in BLOCKS if block.language == "sh" for line in block.text.splitlines()]
     assert {line.partition("#")[0].strip() for line in listed} <= NOT_RUN
-    examples = [block for block in BLOCKS if block.language != "sh"]
+    examples = [block for block in BLOCKS if block.language not in ("sh", "text")]  # text is a command's form
     assert all(block.file or block.language == "console" for block in examples)
     assert {block.section for block in examples} == {section for sections in SCENES.values() for section in sections}
 

@@ -163,7 +163,10 @@ def test_a_hang_on_the_other_host(job, cluster):
 
 
 def test_srun_as_the_command(job, cluster):
-    job.with_any_torch().write("train.py", MARK)
+    job.with_any_torch().write(
+        "train.py",
+        MARK + "\nimport torch.distributed as dist\nif 'JOIN' in os.environ: dist.init_process_group('gloo')",
+    )
     outside = cluster.shell(
         job,
         f"jobs=$(scontrol show job | grep -c ^JobId); {LAUNCHCHECK} check -- srun -n2 python train.py; echo $(($(scontrol show job | grep -c ^JobId) - jobs))",

@@ -138,7 +138,7 @@ def test_a_wrong_token_address_or_version_is_named(ray_cluster, job, command, ho
 
 def test_a_program_that_sets_its_own_token_is_not_stopped(ray_cluster, job):
     job.write("own.py", "import os, ray\nos.environ['RAY_AUTH_TOKEN'] = 'a' * 64\nray.init('node1:6379')\n")
-    assert check(ray_cluster, job, "python own.py", host="node1", RAY_AUTH_TOKEN="b" * 64).status == 0
+    check(ray_cluster, job, "python own.py", host="node1", RAY_AUTH_TOKEN="b" * 64).only("ray-failed", "warning")
 
 
 def test_no_torch_check_passes_for_a_job_without_torch(ray_cluster, job):

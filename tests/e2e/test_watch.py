@@ -159,10 +159,17 @@ def test_the_watcher_takes_nothing_from_a_stranger(job):
         assert "--watch" not in process.stderr.read()
 
 
+ASKS = """
+    import sys, time
+    print("got", input("name? "), sys.stdout.isatty())
+    while True:  # input() would miss a Ctrl-C that comes just after its prompt
+        print("more? ")
+        time.sleep(0.2)
+"""
+
+
 def test_on_a_terminal(job):
-    job.with_any_torch().write(
-        "train.py", "import sys\nprint('got', input('name? '), sys.stdout.isatty())\ninput('more? ')"
-    )
+    job.with_any_torch().write("train.py", ASKS)
     pid, terminal = pty.fork()
     if pid == 0:
         os.chdir(job.folder)

@@ -135,7 +135,7 @@ def test_a_batch_script_against_an_inventory(job):
 @pytest.mark.parametrize(
     "line",
     [
-        "torchrun --nproc-per-node $(nvidia-smi -L | wc -l) train.py",
+        "torchrun --nproc-per-node $(site-gpus | wc -l) train.py",
         "for n in $(cat sizes); do torchrun --nproc-per-node $n train.py; done",
     ],
 )

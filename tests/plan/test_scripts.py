@@ -104,7 +104,7 @@ def test_a_tilde_in_path(job):
         (f"git pull\n{RUN} 3 train.py", "warn"),
         (f"hostname | grep -q big || exit 0\n{RUN} 3 train.py", "warn"),
         (f"{RUN} 3 train.py || {RUN} 2 train.py", "warn"),
-        (f"n=3\nhostname | grep -q small && n=2\n{RUN} $n train.py", "inconclusive"),
+        (f"n=3\nsite-name | grep -q small && n=2\n{RUN} $n train.py", "inconclusive"),
         (f"n=3\nsource $(site-file)\n{RUN} $n train.py", "inconclusive"),
         (f'n=3\neval "$(settings)"\n{RUN} $n train.py', "inconclusive"),
         (f"n=3\nwhile read -r line; do n=$line; done < sizes\n{RUN} $n train.py", "inconclusive"),
@@ -125,7 +125,6 @@ def test_a_tilde_in_path(job):
         ("python train.py\npython plot.py", "pass"),
         ("evaluate-all --gpus 2\npython plot.py", "inconclusive"),
         ("srun -n1 $(extra) python train.py", "inconclusive"),
-        ("srun -n1 site-wrapper python train.py", "inconclusive"),
         (f"python plot.py -- {RUN} 2 train.py", "inconclusive"),
         ("python -m vllm.entrypoints.openai.api_server", "pass"),
     ],
@@ -190,3 +189,13 @@ def test_memory_grows_in_proportion_to_the_script(job):
 def test_reading_ends_at_the_deadline():
     plan = make_plan(["bash", "-c", "python a.py"], Context({}, "/", node(), lambda _: 0, deadline=0))
     assert plan.not_understood == ("bash -c, for which the time ran out",)
+
+
+@pytest.mark.parametrize(
+    "script", ["srun -n1 site-wrapper python train.py", f"n=3\nhostname | grep -q small && n=2\n{RUN} $n train.py"]
+)
+def test_an_assumption_is_named_and_stops_no_job(job, script):
+    job.using("torch").with_gpus(2).write("train.py", BY_RANK)
+    job.write("job.sh", script + "\n")
+    result = job.run("plan -- bash job.sh")
+    assert (result.status, "what was assumed" in result.stdout.splitlines()[-1]) == (0, True)

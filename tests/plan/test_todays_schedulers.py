@@ -118,7 +118,7 @@ def test_a_sites_option_is_handed_on_once_slurm_has_answered():
     rows = "".join(f"launchcheck {task} {task} 0 node1 node1 unset\n" for task in range(2))
     answered, refused = (asking("srun --site-scratch=2G python train.py", JOB, each) for each in ((0, rows), (1, "")))
     assert (answered.not_understood, "--site-scratch=2G" in answered.launcher_argv) == ((), True)
-    assert refused.not_understood == ("--site-scratch",)
+    assert (answered.assumptions, "--site-scratch" in refused.assumptions[0]) == ((), True)
 
 
 def test_tasks_that_a_site_fences_in_unasked():

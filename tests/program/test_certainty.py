@@ -178,7 +178,8 @@ def test_arguments_that_were_not_read_are_no_pass(job):
 
 def test_workers_that_were_not_probed_are_no_pass(job):
     job.using("torch").write("train.py", "import ray\nray.init()")
-    assert job.plan("python train.py").report["verdict"] == "inconclusive"
+    assert job.plan("python train.py").statuses["workers"] == "skipped"
+    assert "but for its workers" in job.run("plan -- python train.py").stdout.splitlines()[-1]
 
 
 def test_reading_ends_at_the_deadline(job):

@@ -3,6 +3,7 @@
 Ray itself would retry a dead port for half a minute, and crash on a host that is none of its nodes.
 """
 
+import contextlib
 import os
 import socket
 import sys
@@ -34,5 +35,9 @@ def _has_a_node_here(address: str) -> bool:
     """A driver talks to its node through a socket file."""
     from ray._raylet import GcsClient  # type: ignore[attr-defined]  # it is compiled
 
+    with contextlib.suppress(ImportError):  # with no token, the client would end this process without a word
+        from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+
+        ensure_token_if_auth_enabled(None, create_token_if_missing=False)
     nodes = GcsClient(address=address).get_all_node_info(timeout=_CONNECT_S).values()
     return any(os.path.exists(node.raylet_socket_name) for node in nodes)

@@ -66,4 +66,4 @@ def _settings(events: Sequence[Event]) -> set[str]:
     if "nccl" not in found:
         found |= {f"only {name}" for name in found}
     several_tasks = any(re.search(r"srun: error: \S+: tasks \d", event.text) for event in events)
-    return found | ({"several torchruns"} if several_tasks and "torchrun" in found else set())
+    return found | ({"several torchruns"} if several_tasks and "torch elastic" in found else set())

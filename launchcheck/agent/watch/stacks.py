@@ -85,7 +85,8 @@ def ranks_beside(pid: int) -> Dict[int, int]:
     if not os.access(f"/proc/{pid}/environ", os.R_OK):
         raise InputError(f"process {pid} is another user's; run this as that user, or as root")
     found, own = _ranks_among(_below(pid, parents), parents), _rank(pid)
-    if len(found) == 1 and (group := _group_of(*found)):
+    group = _group_of(*found) if len(found) == 1 else None
+    if group:
         return _ranks_among([each for each in parents if _group_of(each) == group], parents)
     while len(found) == 1 and own is not None and parents.get(pid, 0) > 1 and _rank(pid) == own:
         pid = parents[pid]

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from tests.support.traces import wait_for
+from tests.support.watched import HEALTHY
 
 TORCHRUN = "python -m torch.distributed.run --nproc_per_node 2 train.py"
 COMMANDS = (TORCHRUN, "horovodrun -np 2 python train.py", "mpirun -np 2 --oversubscribe python train.py")
@@ -33,6 +34,16 @@ def outcome(process):
 def test_healthy_checks_in_a_row(job, traces):
     for number in range(CHECKS):
         assert (number, *outcome(check(job, number)), traces.left()) == (number, "pass", [], set())
+
+
+@pytest.mark.parametrize("number", range(int(os.environ.get("SOAK_WATCHED", 1))))
+def test_a_watched_job_with_sends_uneven_steps_and_a_long_save(job, number):
+    job.using(("torch", "horovod-gloo")[number % 2]).write("train.py", HEALTHY)
+    options = "--level static --engine direct --watch --stall 3 --on-stall stop --output report.json"
+    done = job.run(f"{options} torchrun --standalone --nproc_per_node 3 train.py")
+    report = json.loads((job.folder / "report.json").read_text())
+    assert (done.status, done.stdout.count("done"), "error[" in done.stderr) == (0, 3, False), done.stderr
+    assert report["evidence"]["watch"]["ranks_seen"] == 3 and report["verdict"] != "fail"
 
 
 @pytest.mark.alone

@@ -16,7 +16,7 @@ import pytest
 
 from tests.support.needs import LAUNCHCHECK
 from tests.support.traces import descendants, wait_for
-from tests.support.watched import FAULTS, HEALTHY, line_of, write_program
+from tests.support.watched import FAULTS, line_of, write_program
 
 QUICKLY = "--level static --engine direct"
 WATCH = "--watch --stall 4 --output report.json"
@@ -72,14 +72,6 @@ def test_on_two_hosts_under_slurm(job, cluster, fault, line):
     assert found and (found["code"], done.returncode) == (FAULTS[fault].code, 124), done.stderr
     assert (found["ranks"], len(found["hosts"])) == ([1], 1) and "train.py:" in found["message"]
     assert not list(job.folder.glob("cache/launchcheck/launchcheck-watch-*"))
-
-
-def test_a_healthy_job_with_sends_uneven_steps_and_a_long_save(job):
-    job.using("torch").write("train.py", HEALTHY)
-    done = job.run(f"{QUICKLY} --watch --stall 3 --on-stall stop --output report.json {TORCHRUN}")
-    report = json.loads((job.folder / "report.json").read_text())
-    assert (done.status, done.stdout.count("done"), "error[" in done.stderr) == (0, 3, False), done.stderr
-    assert report["evidence"]["watch"]["ranks_seen"] == 3 and report["verdict"] != "fail"
 
 
 def test_a_hang_that_ends_is_taken_back(job):

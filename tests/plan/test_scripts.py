@@ -192,7 +192,13 @@ def test_reading_ends_at_the_deadline():
 
 
 @pytest.mark.parametrize(
-    "script", ["srun -n1 site-wrapper python train.py", f"n=3\nhostname | grep -q small && n=2\n{RUN} $n train.py"]
+    "script",
+    [
+        "srun -n1 site-wrapper python train.py",
+        f"n=3\nhostname | grep -q small && n=2\n{RUN} $n train.py",
+        f"n=3\ngrep -q '^import' train.py && n=2\n{RUN} $n train.py",
+        f"which python\n{RUN} $((2 + $?)) train.py",
+    ],
 )
 def test_an_assumption_is_named_and_stops_no_job(job, script):
     job.using("torch").with_gpus(2).write("train.py", BY_RANK)

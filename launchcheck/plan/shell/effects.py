@@ -1,5 +1,6 @@
 """What the lines before a launch may have done to files and to the environment."""
 
+import contextlib
 import os
 import re
 from dataclasses import replace
@@ -10,7 +11,7 @@ from launchcheck.plan.context import Context
 from launchcheck.plan.shell.builtins import Builtins
 from launchcheck.plan.shell.syntax import Node, line_of
 
-_MOST_WRITTEN = 200
+_MOST_WRITTEN, _LARGEST_FILE_BYTES = 200, 2**16
 
 
 class Effects(Builtins):
@@ -83,6 +84,35 @@ class Effects(Builtins):
             return None
         self.assumptions.append(f"the job finds {name} as it is here")
         return self.state.files.info(path)
+
+    def _has_the_command(self, name: str) -> bool | None:
+        """One that is missing here may be a function, or come with a module."""
+        if not (self.state.context.may_assume and self._which(name)):
+            return None
+        self.assumptions.append(f"the job finds {name} as it is here")
+        return True
+
+    def _file_has(self, pattern: str, is_extended: bool, name: str) -> bool | None:
+        """For the patterns that mean the same to grep and to RE2."""
+        is_plain = re.fullmatch(r"([\w :=,^$./-]\*?|\\[s.]\*?)+", pattern) or (
+            is_extended and re.fullmatch(r"[\w |]+", pattern)
+        )
+        if not (self.state.context.may_assume and is_plain and self._look_at(name)):
+            return None
+        import re2
+
+        content = self.state.files.beginning(os.path.join(self.state.cwd, name), _LARGEST_FILE_BYTES)
+        self.assumptions.append(f"the job finds {name} as it is here")
+        with contextlib.suppress(re2.error):
+            search = re2.compile(pattern.encode()).search
+            return any(map(search, content.splitlines())) if len(content) < _LARGEST_FILE_BYTES else None
+        return None
+
+    def last_status(self) -> str | None:
+        if not (self.state.context.may_assume and self.status):
+            return None
+        self.assumptions.append("the commands before the launch succeed")
+        return "0"
 
     def _is_missing(self, name: str) -> bool:
         """Whether this line is sure not to find that file."""

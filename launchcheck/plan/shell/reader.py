@@ -117,7 +117,9 @@ class Reader(Statements):
                 raise Jump("exit")
             case "command" | "which" | "type" if len(words) == (1 if name == "which" else 2):
                 self.print(self._which(words[-1]) if words[0] in ("-v", "-P", words[-1]) else None)
-                return None
+                return self._has_the_command(words[-1])
+            case "grep" if len(words) == 3 and re.fullmatch("-(qE?|Eq)", words[0]):
+                return self._file_has(words[1], "E" in words[0], words[2])
             case "exec" | "command":
                 return None
         return self._setting_or_external(node, argv, has_own_path)

@@ -41,6 +41,9 @@ class Words(abc.ABC):
     @abc.abstractmethod
     def fails_for_want_of(self, variable: str) -> None: ...
 
+    @abc.abstractmethod
+    def last_status(self) -> str | None: ...
+
     def fields(self, node: Node) -> list[str]:
         """The words that an argument becomes."""
         pieces = [piece for text in _braces(self._expand(node, quoted=False)) for piece in text.split(_BREAK) if piece]
@@ -143,6 +146,8 @@ class Words(abc.ABC):
         return text if is_a_list else _QUOTES + text
 
     def _parameter(self, text: str) -> str:
+        if text == "$?" and (status := self.last_status()):
+            return status
         match = _PARAMETER.fullmatch(text[2:-1] if text.startswith("${") else text[1:])
         if match is None or match[1] == "!" or (match[5] and not match[4]):
             return unknown(text)

@@ -6,7 +6,7 @@ from launchcheck.analysis.case import Case
 from launchcheck.analysis.group import torch_group_doubt, variables_doubt
 from launchcheck.model.enums import Device, Purpose
 from launchcheck.model.plan import VISIBLE
-from launchcheck.model.program import Program, ProgramKind
+from launchcheck.model.program import TORCH_USERS, Program, ProgramKind
 from launchcheck.model.stages import Stage
 from launchcheck.model.trial import Trial
 
@@ -41,6 +41,8 @@ def _doubt_about_its_use(case: Case, program: Program, trial: Trial, stage: Stag
     info = stage.info
     if trial.purpose == Purpose.SPAWN and (info.needs_peers or 0 not in ranks):
         return "the command starts one process, and launchcheck tried the workers that the program may start"
+    if stage == Stage.IMPORT:
+        return _doubt_about_torch(program, trial)
     if info.needs_torch_group:
         return torch_group_doubt(case.plan, case.probe_device)
     if stage == Stage.JAX:
@@ -51,3 +53,17 @@ def _doubt_about_its_use(case: Case, program: Program, trial: Trial, stage: Stag
     if info.on_own_gpu and (VISIBLE in program.variables or _has_another_gpu(case, trial, ranks)):
         return case.mapping_doubt
     return None
+
+
+def _doubt_about_torch(program: Program, trial: Trial) -> str | None:
+    first = next((each for each in program.imports if each.module in TORCH_USERS), None)
+    if first and first.is_prepared:
+        return f"the program changes its variables or its import path before {first.place}"
+    lacks_groups = any(
+        rank.failure and "No module named 'torch.distributed'" in rank.failure.message for rank in trial.ranks
+    )
+    return (
+        "the job is not seen to import torch.distributed"
+        if lacks_groups and not program.imports_any(("torch.distributed",))
+        else None
+    )

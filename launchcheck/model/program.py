@@ -44,6 +44,7 @@ class Import:
     file: Optional[str] = None  # set for a compiled module that lies beside the program
     place: str = ""  # train.py:12
     after: Optional[str] = None  # what comes before it and was not followed: that may supply it, or end the program
+    is_prepared: bool = False  # the program has changed its import path, or a variable that the probe does not
 
 
 @dataclass(frozen=True)

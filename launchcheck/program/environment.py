@@ -109,6 +109,10 @@ class Environment:
         text = text_of(value)
         return text if text is not None and value.certain and not self._visible_is_lost else UNKNOWN
 
+    @property
+    def differs_from_the_probes(self) -> bool:
+        return not all(map(FOR_THE_PROBE.fullmatch, self._changed))
+
     def changes(self) -> dict[str, str | None]:
         """Of the variables that the probe needs."""
         found: dict[str, str | None] = {}

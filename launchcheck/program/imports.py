@@ -160,7 +160,9 @@ class Imports(Functions):
                 continue
             if name not in self.imports or (self.always_runs and not self.imports[name].certain):
                 after = self.files_gap or self.import_gap or self._supplier_of(parts[0])
-                self.imports[name] = Import(name, self.always_runs, file, self.place(), after)
+                self.imports[name] = Import(
+                    name, self.always_runs, file, self.place(), after, self.observer.has_prepared()
+                )
 
     def _supplier_of(self, module: str) -> str | None:
         for package in self.known_packages:

@@ -143,6 +143,10 @@ class Observer:
     def has_variable(self, key: Any) -> Any:
         return self.env.has(key)
 
+    def has_prepared(self) -> bool:
+        """Whether an import here finds another path, or other variables, than the probe's does."""
+        return self.changes_import_path or self.env.differs_from_the_probes
+
     def lose_variables(self) -> None:
         self.env.lose()
 

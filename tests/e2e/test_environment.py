@@ -46,3 +46,22 @@ def test_a_job_that_compiles_as_it_starts(job, torchs_cuda, tools, words):
         "srun python train.py", PATH=f"{job.folder}/bin", PYTHONPATH="site-packages", CUDA_HOME=str(home)
     )
     assert words in result.only("jit-build-failed", "warning")["message"] if words else result.passes()
+
+
+@pytest.mark.parametrize(
+    ("broken", "program"),
+    [
+        ("raise ImportError('broken')", "import sys; sys.path.remove(sys.path[1])"),
+        ("import os; os.environ['SITE']", "import os; os.environ['SITE'] = '1'"),
+        ("", ""),
+    ],
+)
+def test_a_torch_that_loads_only_as_the_program_loads_it(job, broken, program):
+    job.with_any_torch().write("other/torch/__init__.py", broken)
+    job.write("train.py", f"{program}\nimport torch\nprint('ran')")
+    assert job.run("--level static --engine direct python train.py", PYTHONPATH="other").stdout == "ran\n"
+
+
+def test_a_script_that_dash_reads_otherwise_than_bash(job):
+    job.with_any_torch().write("job.sh", "[ a == a ] && name=absent.py || name=train.py\npython $name\necho ran")
+    assert job.run("--level static --engine direct dash job.sh").stdout == "ran\n"

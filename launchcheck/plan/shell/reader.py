@@ -32,6 +32,8 @@ from launchcheck.plan.shell.syntax import Node, line_of
 from launchcheck.plan.wrappers import unwrap
 
 _LOADS_A_MODULE = re.compile(r"(module|ml|workon|deactivate)( |$)|(conda|mamba|micromamba|pyenv) (de)?activate|spack (load|env)")  # fmt: skip
+# dash complains of these and goes on, or takes them for something else.
+_ONLY_IN_BASH = re.compile(r"\[\[| == |&>|\(\(.*[<>]|\w\+=|\$'|\{\w*(,|\.\.)|\b(source|let|declare|pushd|popd|shopt|mapfile) |echo -e|\$\{?(BASH|RANDOM|UID|HOSTNAME)")  # fmt: skip
 _MAKE_THEIR_OPERANDS = ("mkdir", "touch", "tee")
 
 
@@ -64,6 +66,8 @@ class Reader(Statements):
         """A new shell runs it."""
         self.state.put(ARGUMENTS, script.arguments)
         if script.shell in ("zsh", "ksh") and re.search(r"[$*?=]", script.text):
+            self.other_shell = script.shell
+        if script.shell in ("sh", "dash", "ash") and _ONLY_IN_BASH.search(script.text):
             self.other_shell = script.shell
         if script.login:
             self._lose_environment("the login files of bash -l")

@@ -70,7 +70,9 @@ def weighed_by_the_ending(events: Sequence[Event]) -> list[Event]:
         finished_at = max((event.line for event in own if event.kind == EventKind.FINISHED), default=0)
         # What a dead process had buffered, or the script's next line, may still follow its death.
         restarted_at = max((event.line for event in own if event.kind == EventKind.RESTART), default=0)
-        if any(_is_a_death(event) and restarted_at < event.line < finished_at for event in own):
+        is_sure = any(event.text for event in own if event.kind == EventKind.FINISHED)  # a framework says so
+        is_sure |= any(event.traceback and event.line > finished_at > 0 for event in own)  # it lived to fail later
+        if any(_is_a_death(event, is_sure) and restarted_at < event.line < finished_at for event in own):
             finished_at = 0
         for event in own:
             if event.line >= finished_at or event.kind not in _FAILURES:
@@ -80,8 +82,10 @@ def weighed_by_the_ending(events: Sequence[Event]) -> list[Event]:
     return weighed
 
 
-def _is_a_death(event: Event) -> bool:
+def _is_a_death(event: Event, has_finished: bool) -> bool:
+    """A traceback that was caught at the top of a module looks like one that was not."""
     frames = [line for line in event.traceback if 'File "' in line]
-    is_uncaught = frames and re.search(r"in (<module>|_run_module_as_main)$", frames[0])
+    is_uncaught = frames and not has_finished and re.search(r"in (<module>|_run_module_as_main)$", frames[0])
     is_a_kill = event.kind == EventKind.SYMPTOM or event.code in ("host-out-of-memory", "cpu-instruction-unsupported", "script-failed", "program-not-found")  # fmt: skip
-    return bool(is_uncaught or is_a_kill or event.own_report or event.kind == EventKind.ENDING)
+    is_an_ending = event.kind == EventKind.ENDING and "command not found" not in event.text  # the shell goes on
+    return bool(is_uncaught or is_a_kill or event.own_report or is_an_ending)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from launchcheck.model.watch import Beat, Fold, RankState, Stall, Straggler
 
 _GONE = (RankState.ENDED, RankState.LOST)
-_SAVES = re.compile(r"(?i)save|checkpoint|serialization")
+_SAVES = re.compile(r"(?i)sav(e|ing)|(write|dump)_?(checkpoint|ckpt)")
 _LEAST_SAMPLES, _LEAST_MARGIN = 10, 0.15
 
 
@@ -80,7 +80,8 @@ def odd_folds(stall: Stall) -> list[Fold]:
     for fold in stall.folds:
         places[(fold.spot.call, *fold.spot.stack[:1])] += len(fold.ranks)
     if len(places) == 1:
-        return [fold for fold in stall.folds if fold.is_behind]
+        is_one_sided = stall.folds[0].spot.call in ("send", "recv")  # all send, and nobody receives
+        return [fold for fold in stall.folds if fold.is_behind or is_one_sided]
     (usual, most), (_, second) = places.most_common(2)
     return [fold for fold in stall.folds if most == second or (fold.spot.call, *fold.spot.stack[:1]) != usual]
 
@@ -95,7 +96,7 @@ def straggler_among(ranks: Sequence[Beat], earlier: Mapping[int | None, Beat]) -
     shares, fewest = {}, 10**9
     for index, each in enumerate(ranks):
         before = earlier.get(each.rank, Beat())
-        if (samples := each.samples - before.samples) >= _LEAST_SAMPLES:
+        if (samples := each.samples - before.samples) >= _LEAST_SAMPLES and each.collectives != before.collectives:
             shares[index], fewest = (each.waiting_samples - before.waiting_samples) / samples, min(fewest, samples)
     if len(shares) < 2:
         return None

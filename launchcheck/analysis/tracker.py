@@ -40,7 +40,8 @@ class Tracker:
 
     def hear(self, who: Hashable, beat: Beat) -> None:
         process = self._live.get(who)
-        if beat.has_group and beat.rank in self._ended and not (process and process.beat.has_group):
+        is_joining = (beat.has_group or beat.spot.is_a_collective) and not (process and process.beat.has_group)
+        if is_joining and beat.rank in self._ended:
             self._ended, self.gone = {}, []  # the launcher has started the ranks again
         written_bytes = process.written_bytes if process else beat.written_bytes
         if _progress(beat) != _progress(process.beat if process else Beat()):

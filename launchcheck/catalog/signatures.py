@@ -150,7 +150,7 @@ FAILURE = (
     r"|MPI_ABORT was invoked|Fatal error in P?MPI|FATAL\b"
     r"|NCCL (failure|error)|Test (NCCL|CUDA) failure|nccl\w+ failed: |nccl[A-Z]\w+Error: |Killing subprocess|command not found"
     r"|Segfault encountered|Floating point exception|ChildFailedError|died unexpectedly|Engine core initialization failed"
-    r"|Job '\S+' failed|Error executing job with overrides|HYDRA_FULL_ERROR=1 for|death signal|Last error:"
+    r"|Job '\S+' failed|Error executing job with overrides|HYDRA_FULL_ERROR=1 for|death signal|peer process has unexpectedly disconnected|Last error:"
 )
 RESTART = r"attempts left; will restart worker group"
 # Each is looked for until it is first seen.

@@ -16,7 +16,7 @@ from launchcheck.logs.prefixes import Speaker, speaker_of, split_prefix
 from launchcheck.model.redaction import end_of, shortened
 
 _TRACEBACK = "Traceback (most recent call last)"
-_IGNORED = "Exception ignored"
+_IGNORED = ("Exception ignored", "--- Logging error ---")
 _SUMMARY_ENTRY = "rank "  # as in torchrun's "rank : 3 (local_rank: 1)"
 _QUOTED_SOURCE = ("raise ", "except ", "assert ", "print(", "# ")
 _RAISED = re.compile(r"(?:[A-Za-z_][\w.]*)?(?:Error|Exception|Interrupt)(?::|$)")
@@ -141,8 +141,8 @@ def _traceback_before(line: _Line, prefix: Speaker) -> tuple[str, ...]:
     before = line.buffer[max(0, line.start - _CONTEXT_BYTES) : line.start]
     lines: list[str] = []
     for words in itertools.islice(_own_lines(before, prefix, backwards=True), _MOST_TRACEBACK_LINES):
-        is_part_of_one = words.startswith((" ", 'File "', _IGNORED)) or _TRACEBACK in words
-        is_past_its_start = lines and _TRACEBACK in lines[-1] and "ignored" not in words
+        is_part_of_one = words.startswith((" ", 'File "', *_IGNORED)) or _TRACEBACK in words
+        is_past_its_start = lines and _TRACEBACK in lines[-1] and not words.startswith(_IGNORED)
         if is_past_its_start or not is_part_of_one:
             break
         lines.append(words)
@@ -159,8 +159,8 @@ def _traceback_after(line: _Line, prefix: Speaker) -> Iterator[str]:
 
 
 def _is_ignored(traceback: Iterable[str]) -> bool:
-    """Python prints an exception in `__del__` or at exit, and goes on."""
-    return any(_IGNORED in line for line in traceback)
+    """Python prints an exception in `__del__`, in logging or at exit, and goes on."""
+    return any(line.startswith(_IGNORED) for line in traceback)
 
 
 def _read_line(line: _Line) -> Event | None:
@@ -238,7 +238,11 @@ def _was_survived(signature: Signature, whole: str, words: str) -> bool:
     if is_a_warning(words) and signature.kind == EventKind.SYMPTOM:
         return True
     if signature.code in ("import-failed", "data-path-missing", "model-not-cached", "jit-build-failed"):
-        return bool(re.search(r"\bW(ARN|arn)|\bINFO\b|\bDEBUG\b", whole))
+        return bool(
+            re.search(
+                r"\bW(ARN|arn)|\bINFO\b|\bDEBUG\b|(?i:fall(ing)? ?back|skipping|rebuilding|continuing|instead\b)", whole
+            )
+        )
     if signature.code.endswith("out-of-memory"):
         return bool(re.search("(?i)retry|falling back|skipping|recover", words))
     return False
@@ -247,6 +251,6 @@ def _was_survived(signature: Signature, whole: str, words: str) -> bool:
 def _unusual_exception(line: _Line, prefix: Speaker, words: str) -> Event | None:
     """Follows a traceback from its first line. A usual last line is left for the patterns to find."""
     *traceback, last = words, *_traceback_after(line, prefix)
-    if _is_ignored(_traceback_before(line, prefix)) or _RAISED.match(last) or signature_of(last):
+    if _is_ignored(_traceback_before(line, prefix)) or re.search("(Error|Exception): ", last) or signature_of(last):
         return None
     return _event(line, last, EventKind.EXCEPTION, traceback=tuple(traceback))

@@ -25,6 +25,7 @@ _RANK_AND_SIZE = (
 )  # fmt: skip
 _LAUNCHERS = ("/distributed/run.py", "/distributed/launch.py", "/horovod/runner/", "/accelerate/commands/", "/deepspeed/launcher/")  # fmt: skip
 _PAUSES_S = (0.07, 0.13, 0.11, 0.08, 0.12, 0.09)  # uneven, so that they do not fall in with the job's steps
+_JOINS = ("join", "_wait_for_tstate_lock", "_shutdown")
 _DEEPEST, _MOST_GROUPS = 200, 32
 
 Stack = Tuple[Frame, ...]
@@ -60,6 +61,9 @@ class Eyes:
             time.sleep(pause_s)
             with contextlib.suppress(Exception):  # whatever goes wrong here must not show in the job
                 self._sample()
+                if not self._group:  # the watcher learns of the group at once, since a job may fail in its first step
+                    self._read_torch()
+                    told_at = 0.0 if self._group else told_at
                 # The watcher hears at most about a thousand beats a second.
                 if time.monotonic() - told_at > max(0.9, self._group.get("size", 0) / 1000):
                     told_at = time.monotonic()
@@ -67,7 +71,7 @@ class Eyes:
                     self._tell(self.beat())
 
     def _sample(self) -> None:
-        stack = tuple(_frames(sys._current_frames().get(self._main_thread)))
+        stack = self._stack_at_work()
         if _spot(stack).get("stack") != _spot(self._stack).get("stack"):
             self._moved_at = time.monotonic()
         self._stack = stack
@@ -78,6 +82,16 @@ class Eyes:
             self._busy.append(stack)
         if self._horovods_waits is None and "horovod.torch.mpi_ops" in sys.modules:
             self._share_horovods_wait(sys.modules["horovod.torch.mpi_ops"].mpi_lib)
+
+    def _stack_at_work(self) -> Stack:
+        """The main thread's, unless that has left the work to another and joins it."""
+        threads = sys._current_frames()
+        main = tuple(_frames(threads.pop(self._main_thread, None)))
+        if not (main and main[0][0].endswith("/threading.py") and main[0][2] in _JOINS):
+            return main
+        others = [tuple(_frames(frame)) for thread, frame in threads.items() if thread != _thread.get_ident()]
+        at_work = [each for each in others if not each[0][0].endswith(("/threading.py", "/selectors.py"))]
+        return max(at_work, key=lambda each: bool(_spot(each).get("call")), default=main)
 
     def _share_horovods_wait(self, library: Any) -> None:
         """Horovod polls in C++ and keeps the interpreter's lock, so this thread would never run. The same loop in Python lets it."""

@@ -9,8 +9,8 @@ from .journal import truncate
 
 Frame = Tuple[str, int, str]  # the file, the line and the function
 
-_OWN = re.compile(r"launchcheck_probe")
-_FRAMEWORK = re.compile(r"^<frozen|/lib(64)?/python[\d.]+t?/(?!\w+-packages)|/(torch|horovod)/")
+_ONLY_PASSES_ON = re.compile(r"launchcheck_probe|/torch/(_ops|_compile|_library/\w+|_dynamo/eval_frame)\.py")
+_FRAMEWORK = re.compile(r"^<frozen|/lib(64)?/python[\d.]+t?/(?!\w+-packages)|/(torch|horovod|torchinductor_\w+)/")
 _INSTALLED = re.compile(r"-packages/")
 _COLLECTIVES = re.compile(r"/torch/distributed/distributed_c10d\.py|/horovod/(torch/mpi_ops|common/basics)\.py")
 _NEVER_WAITS = re.compile(r"_|get_|is_|rank$|size$|local_|cross_|poll$")
@@ -24,7 +24,7 @@ _MOST_FRAMES = 6
 
 def spot_of(frames: Sequence[Frame]) -> Dict[str, Any]:
     """`frames` has the innermost first. The result has the fields of the model's `Spot`."""
-    frames = [frame for frame in frames if not _OWN.search(frame[0])]
+    frames = [frame for frame in frames if not _ONLY_PASSES_ON.search(frame[0])]
     outside = [frame for frame in frames if not _FRAMEWORK.search(frame[0])]
     own = [frame for frame in outside if not _INSTALLED.search(frame[0])] or outside or frames
     if not own:
@@ -44,6 +44,8 @@ def _call_in(framework: List[Frame], innermost: Frame) -> Tuple[str, bool]:
     names = [name for file, _, name in framework if _COLLECTIVES.search(file) and not _NEVER_WAITS.match(name)]
     if names:
         return names[-1], True
+    if innermost[2] == "wait_tensor" or ".wait_tensor" in _source(innermost):  # DTensor's, also once compiled
+        return "wait_tensor", True
     if _MAY_WAIT.search(innermost[0]):
         return ("backward" if "/autograd/" in innermost[0] else innermost[2]), False
     match = _WAITS_IN_C.search(_source(innermost))

@@ -272,3 +272,21 @@ def test_explain_reads_torchs_own_dumps(job):
     subprocess.run(TORCHRUN.replace("3", "2").split(), cwd=job.folder, env=job.env, capture_output=True)
     for names in ("trace_0 trace_1", "trace_0.json trace_1.json"):
         assert job.run(f"explain --json {names}").only("rank-stuck")["ranks"] == [1]
+
+
+def test_a_dtensor_in_a_thread(job):
+    source = """
+        import threading, time, torch, torch.distributed as dist
+        from torch.distributed.tensor import DTensor, Partial, init_device_mesh
+        def train(mesh):
+            for step in range(9):
+                if (step, dist.get_rank()) == (3, 1):
+                    time.sleep(999)
+                DTensor.from_local(torch.ones(2), mesh, [Partial()]).full_tensor().sum()
+        threading.Thread(target=train, args=[init_device_mesh("cpu", (2,))]).start()
+    """
+    job.using("torch").write("train.py", source)
+    done = job.run(f"{QUICKLY} {WATCH} --on-stall stop {TORCHRUN.replace('3', '2')}")
+    assert (done.status, first_finding(job)["ranks"], "train.py:6 in train" in done.stderr) == (124, [1], True), (
+        done.stderr
+    )

@@ -198,6 +198,10 @@ UNCAUGHT = (
         (STEPS + "RuntimeError: CUDA out of memory.", "fail"),
         (STEPS + "gpu1:1:1 [0] x.cc:1 NCCL WARN something new", "inconclusive"),
         (STEPS + "ERROR: the data set has no such split", "inconclusive"),
+        (UNCAUGHT.replace("RuntimeError: CUDA out of memory.", "KeyboardInterrupt"), "inconclusive"),
+        (UNCAUGHT + "{'train_runtime': 4.1}", "warn"),
+        (UNCAUGHT + STEPS + UNCAUGHT.replace("CUDA out of memory", "an odd one"), "inconclusive"),
+        ("job.sh: line 1: module: command not found\n" + STEPS, "pass"),
         ("ERROR: one row was dropped\n" + STEPS, "pass"),
     ],
 )  # fmt: skip

@@ -38,6 +38,8 @@ def after_ten_seconds(beats_at):
         ([(BARRIER, 6), (SAVING, 5), (BARRIER, 6)], ("rank-stuck", (1,), False)),
         ([(BACKWARD, 6), (BARRIER, 6), (BACKWARD, 6)], ("collective-mismatch", (1,), True)),
         ([(REDUCING, 6)] * 3, ("collective-timeout", (), True)),
+        ([(replace(REDUCING, call="send"), 6)] * 3, ("collective-mismatch", (0, 1, 2), True)),
+        ([(BARRIER, 6), (Spot(("train.py:2 in load_checkpoint",)), 5), (BARRIER, 6)], ("rank-stuck", (1,), True)),
         ([(REDUCING, 6)] * 2, ("rank-stuck", (2,), False)),
         ([(LOADING, 5), (LOADING, 8), (SAVING, 5)], None),
         ([(BACKWARD, 6)] * 3, None),
@@ -67,3 +69,9 @@ def test_without_sequence_numbers_it_says_so_and_blames_nobody():
     beats, tracker = [replace(beat(rank, REDUCING, 0), collectives={}) for rank in range(3)], Tracker(5)
     tracker.hear(0, beats[0])
     assert not after_ten_seconds(lambda _: beats) and "hangs are not watched" in tracker.limits()[0]
+
+
+def test_ranks_that_hang_as_they_start_again():
+    ended = [beat(rank, LOADING, 5, 2, state=RankState.ENDED) for rank in range(2)]
+    again = [Beat("node1", 200 + rank, rank, 2, spot=replace(BARRIER, call="init_process_group")) for rank in range(2)]
+    assert after_ten_seconds(lambda now: again if now else ended) == ("rendezvous-timeout", (), True)

@@ -119,7 +119,9 @@ def spot_from_outside(py_spy: str, pid: int) -> Optional[Spot]:
             )
         threads = json.loads(done.stdout)
         main = next((each for each in threads if each.get("thread_name") == "MainThread"), threads[-1])
-        frames = [(_path(pid, each["filename"]), each["line"], each["name"]) for each in main["frames"]]
+        frames = [
+            (_path(pid, each["filename"]), each["line"], each["name"].rpartition(".")[2]) for each in main["frames"]
+        ]
         return decode(Spot, spot_of(frames))
     return None
 

@@ -22,10 +22,14 @@ def first_cause(ending: Ending, placements: Sequence[Placement]) -> Diagnosis:
         return _raised(own[0], placements)
     needed_it = [each for each in ranks if each.error]
     launcher = " ".join(each.error for each in ending.gone if each.rank is None)
-    if quiet and (quiet[0].state == RankState.LOST or needed_it):
+    if quiet:
         return _went_quietly(quiet[0], needed_it, launcher, placements)
     if needed_it:
-        return _raised(needed_it[0], placements)
+        lines = [
+            f"{_named(needed_it[0], placements)} lost a peer, whose own end was not seen",
+            line_of(needed_it[0].spot),
+        ]
+        return diagnosis("rank-crashed", "watch", INFERRED, lines, "give the job's output to launchcheck explain")
     lines = [f"the job {how_it_ended(ending.exit_status)}, and no rank ended with an exception"]
     return diagnosis("rank-crashed", "watch", INFERRED, lines, "give its output to launchcheck explain")
 
@@ -47,14 +51,17 @@ def _went_quietly(beat: Beat, others: Sequence[Beat], launcher: str, placements:
     """`launcher` is torchrun's own exception, which has each failed rank's process id and status."""
     status = re.search(rf"exitcode *: (-?\d+) \(pid: {beat.pid}\)", launcher)
     how = how_it_ended(int(status[1])) if status else "was killed" if beat.state == RankState.LOST else "ended"
+    if "SIGTERM" in how and others:  # the launcher ended it only after the others had lost it
+        how = "left the group"
     code, fix = "rank-crashed", "read the last lines that it printed"
     if "SIGKILL" in how:
         code, fix = "host-out-of-memory", "unless somebody killed it, ask for more memory, or start fewer data-loader workers"  # fmt: skip
-    elif how == "ended" and Counts([beat, *others]).is_behind(beat):
+    elif how == "ended" and others and Counts([beat, *others]).is_behind(beat):
         code, fix = "collective-mismatch", "unless it printed an error, find the collective that it skipped"
     lines = [
-        f"{_named(beat, placements)} {how} first, with no exception",
+        f"{_named(beat, placements)} {how} first, with no uncaught exception",
         f"It was last seen at {line_of(beat.spot)}",
         *(f"Rank {each.rank} still needed it at {line_of(each.spot)}" for each in others[:1]),
     ]
-    return diagnosis(code, "watch", OBSERVED, lines, fix, ranks=[beat.rank or 0], hosts=[beat.host])
+    doubt = None if status or others or beat.state == RankState.LOST else "it may have ended well"
+    return diagnosis(code, "watch", OBSERVED, lines, fix, doubt=doubt, ranks=[beat.rank or 0], hosts=[beat.host])

@@ -35,7 +35,7 @@ def stalled(stall: Stall, check: str, placements: Sequence[Placement], doubt: st
             f"{they} {have} waited in another collective than the rest for {how_long}",
         )
         if len(culprits) == len(stall.folds):
-            headline = f"{they} have waited in different collectives for {how_long}"
+            headline = f"{they} have waited for {how_long}, in calls that do not match"
     else:
         call = stall.folds[0].spot.call
         code = "rendezvous-timeout" if call in _FORMS_A_GROUP else "collective-timeout"

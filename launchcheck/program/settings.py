@@ -66,7 +66,7 @@ class ConfigFiles:
             path = os.path.normpath(os.path.join(self._cwd, each.value))
             is_deepspeeds = bool(_DEEPSPEED_FILE.fullmatch(each.name))
             endings = (".json", ".yaml", ".yml", ".toml") if each.name else (".yaml", ".yml")
-            if not ((is_deepspeeds or _OTHER_FILE.fullmatch(each.name)) and each.value.endswith(endings)):
+            if not ((is_deepspeeds or _OTHER_FILE.fullmatch(each.name)) and each.value.lower().endswith(endings)):
                 continue
             if re.search(rf"{UNKNOWN}|://|[\0*,~]", path + each.value) or path in (*self._written, *self._read):
                 continue
@@ -99,7 +99,7 @@ def _may_be_read_otherwise(named: Setting, content: bytes) -> bool:
     """A template is filled in first. DeepSpeed itself reads Hjson, with comments and no commas; transformers does not."""
     is_balanced = content.count(b"{") == content.count(b"}")
     is_for_a_trainer = named.name == _TRAINERS_FLAG
-    is_hjson = not is_for_a_trainer and named.value.endswith(".json") and is_balanced
+    is_hjson = not is_for_a_trainer and named.value.lower().endswith(".json") and is_balanced
     is_hjson &= bool(
         _DEEPSPEED_FILE.fullmatch(named.name) or re.search(rb"zero_optimization|(^|\s)(//|/\*|#)", content)
     )
@@ -108,9 +108,9 @@ def _may_be_read_otherwise(named: Setting, content: bytes) -> bool:
 
 def _parsed(path: str, content: bytes) -> Any:
     try:
-        if path.endswith(".json"):
+        if path.lower().endswith(".json"):
             return json.loads(content)
-        return _toml(content) if path.endswith(".toml") else _yaml(content)
+        return _toml(content) if path.lower().endswith(".toml") else _yaml(content)
     except json.JSONDecodeError as error:
         raise _Malformed(error.lineno, error.msg) from error
     except (ValueError, RecursionError):

@@ -129,7 +129,7 @@ def spot_from_outside(py_spy: str, pid: int) -> Optional[Spot]:
 def look_at(ranks: Dict[int, int]) -> HostLook:
     py_spy, host = find_py_spy(), os.uname().nodename
     if py_spy is None:
-        raise InputError("diagnose needs py-spy: pip install 'launchcheck[diagnose]'")
+        raise InputError(f"diagnose needs py-spy: {sys.executable} -m pip install py-spy")
     beats = []
     with ThreadPoolExecutor(8) as pool:
         for look in range(_LOOKS if ranks else 0):

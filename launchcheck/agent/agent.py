@@ -9,6 +9,7 @@ from typing import Any, Callable, Dict, Optional
 from launchcheck.agent.host.network import resolve
 from launchcheck.agent.host.paths import path_states
 from launchcheck.agent.process.supervised import Supervised, current_limits, read_tail
+from launchcheck.agent.trial.burn import RunningBurn
 from launchcheck.agent.trial.rehearsal import RunningRehearsal
 from launchcheck.agent.trial.running import RunningTrial
 from launchcheck.model import messages
@@ -18,7 +19,8 @@ from launchcheck.model.files import HOST_FILES
 from launchcheck.model.messages import Done, Failed, Message, Packed, pack, unpack
 from launchcheck.model.node import NodeFacts
 
-_POLL_S = 0.1
+_LONGEST_POLL_S = 5.0
+_KINDS_OF_TRIAL = {Purpose.REHEARSAL: RunningRehearsal, Purpose.BURN: RunningBurn}
 
 
 class Agent:
@@ -53,7 +55,7 @@ class Agent:
             messages.FindFreePort: lambda _: _free_port(),
             messages.Prepare: self._prepare,
             messages.Start: lambda _: self._running().start(),
-            messages.Poll: lambda _: self._running().poll(_POLL_S),
+            messages.Poll: lambda message: self._running().poll(min(message.wait_s, _LONGEST_POLL_S)),
             messages.Collect: lambda message: self._running().result(message.timed_out),
             messages.End: lambda _: self._end_trial(),
         }
@@ -105,7 +107,7 @@ class Agent:
 
     def _prepare(self, message: messages.Prepare) -> None:
         self._end_trial()
-        kind = RunningRehearsal if message.spec.purpose == Purpose.REHEARSAL else RunningTrial
+        kind = _KINDS_OF_TRIAL.get(message.spec.purpose, RunningTrial)
         self._trial = kind(message.spec, message.environment, message.scratch_name)
 
     def _running(self) -> RunningTrial:

@@ -15,12 +15,14 @@ from launchcheck.catalog.links import (
     SOCKET_SHARE_THAT_WARNS,
     expected_busbw_gbps,
 )
-from launchcheck.model.enums import Device
+from launchcheck.model.enums import Collective, Device
+from launchcheck.model.measurements import Timing
 from launchcheck.model.report import Bandwidth
 from launchcheck.model.stages import Stage
 from launchcheck.model.words import size
 
 _UNEVEN_SHARE = 1 / 5  # a stream this far below the better ones is worth trying pairs for
+_STALL_IN_CALLS = 5
 
 
 class Shortfall(NamedTuple):
@@ -40,10 +42,33 @@ def measured(case: Case) -> list[Bandwidth]:
         return []
     first = case.trial.ranks[0]
     members = first.jax.all_devices if first.jax else len(case.trial.ranks)  # one of JAX's may drive several GPUs
-    return [
-        Bandwidth("allreduce", timing.size_bytes, timing.seconds * 1e6, timing.algbw_gbps, timing.busbw_gbps(members))
-        for timing in (first.timings if members > 1 else ())
-    ]
+    return [_row(Collective.ALLREDUCE, timing, members) for timing in (first.timings if members > 1 else ())]
+
+
+def other_collectives(case: Case) -> list[Bandwidth]:
+    if case.trial is None:
+        return []
+    timings, members = case.trial.ranks[0].collective_timings, len(case.trial.ranks)
+    return [_row(each, timing, members) for each in Collective for timing in timings.get(each, ())]
+
+
+def _row(collective: Collective, timing: Timing, ranks: int) -> Bandwidth:
+    return Bandwidth(
+        collective.value,
+        timing.size_bytes,
+        timing.seconds * 1e6,
+        timing.algbw_gbps,
+        timing.algbw_gbps * collective.bus_factor(ranks),
+        timing.shortest_s and timing.shortest_s * 1e6,
+        timing.longest_s and timing.longest_s * 1e6,
+        timing.stall_s,
+    )
+
+
+def worst_stall(rows: list[Bandwidth], least_s: float) -> Bandwidth | None:
+    """On a slow link, a call that takes a few times as long as usual is no stall."""
+    stalls = [row for row in rows if row.stall_s >= max(least_s, _STALL_IN_CALLS * row.latency_us / 1e6)]
+    return max(stalls, key=lambda row: row.stall_s, default=None)
 
 
 def best_of(rows: list[Bandwidth]) -> Bandwidth:

@@ -125,14 +125,14 @@ class Case:
     @cached_property
     def placements(self) -> list[Placement]:
         """What a rank saw for itself takes the place of the prediction."""
-        placed = {place.rank: place for place in self._confirmed_placements()}
+        placed = {place.rank: place for place in self.confirmed_placements()}
         for assignments in self.assignments.values():
             for assignment in assignments:
                 if assignment.rank.rank not in placed:
                     placed[assignment.rank.rank] = assignment.placement()
         return [placed[rank] for rank in sorted(placed)]
 
-    def _confirmed_placements(self) -> Iterator[Placement]:
+    def confirmed_placements(self) -> Iterator[Placement]:
         if self.trial is None:
             return
         for result in self.trial.ranks:

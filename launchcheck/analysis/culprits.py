@@ -1,6 +1,7 @@
 """Whose fault a broken rank is, which ranks only followed, and how to show one."""
 
 from launchcheck.logs.classify import KnownFault, is_follow_on, is_from_jobs_stack, known_fault
+from launchcheck.model.enums import Collective
 from launchcheck.model.stages import GROUP_STAGES, Stage
 from launchcheck.model.trial import FailureKind, ProcessState, RankResult, Trial
 
@@ -41,11 +42,22 @@ def _first_to_break(broken: list[RankResult]) -> list[RankResult]:
     candidates = [rank for rank in broken if not is_follow_on(exception_text(rank) or rank.output)] or broken
     # A killed rank has no time stamp. It counts as first, since an exception on one rank does not kill another.
     first = min(candidates, key=lambda rank: (not is_jobs_fault(rank), rank.failure.time if rank.failure else 0))
-    return [rank for rank in candidates if _how_it_broke(rank) == _how_it_broke(first)]
+    return [rank for rank in candidates if how_it_broke(rank) == how_it_broke(first)]
 
 
-def _how_it_broke(rank: RankResult) -> object:
+def how_it_broke(rank: RankResult) -> object:
     return (rank.stage, rank.failure.kind, rank.failure.type) if rank.failure else (rank.stage, rank.exit_status)
+
+
+def collective_under_way(trial: Trial) -> Collective | None:
+    """Where a trial that did not get through the collectives stage stood: the first that some rank did not leave."""
+    begun = {rank.collective for rank in trial.ranks if rank.stage == Stage.COLLECTIVES}
+    return next((each for each in Collective if each in begun), None)
+
+
+def in_words(trial: Trial, stage: Stage) -> str:
+    collective = collective_under_way(trial) if stage == Stage.COLLECTIVES else None
+    return f"stage {stage} ({collective.words})" if collective else f"stage {stage}"
 
 
 def frames(rank: RankResult) -> list[str]:

@@ -13,6 +13,8 @@ from launchcheck.model.words import listed, size
 
 MEMLOCK = "the limit on locked memory"
 MTU = "the MTU"
+GPU_COUNT = "the number of GPUs"
+GPU_MODEL = "the GPU model"
 
 
 class Difference(NamedTuple):
@@ -47,7 +49,7 @@ def _outliers(subject: str, values: dict[str, str]) -> dict[str, Difference]:
 def _values_by_subject(case: Case) -> dict[str, dict[str, str]]:
     """For each subject, its value on each host where that is known."""
     software = _software(case)
-    has_equal_shares = len({len(ranks) for _, ranks in case.hosts}) == 1
+    has_equal_shares = len({len(ranks) for _, ranks in case.hosts}) == 1 or bool(case.plan.cluster_hosts)
     found: dict[str, dict[str, str]] = {}
     for node, ranks in case.hosts:
         properties = (
@@ -102,8 +104,8 @@ def _gpus(case: Case, node: NodeFacts, has_equal_shares: bool) -> dict[str, str 
         return {}
     return {
         "the driver": node.driver,
-        "the GPU model": listed(sorted({gpu.name for gpu in node.gpus if gpu.name})),
-        "the number of GPUs": str(len(node.gpus)) if has_equal_shares else None,
+        GPU_MODEL: listed(sorted({gpu.name for gpu in node.gpus if gpu.name})),
+        GPU_COUNT: str(len(node.gpus)) if has_equal_shares else None,
     }
 
 

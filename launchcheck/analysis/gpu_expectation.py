@@ -54,6 +54,9 @@ def _under_slurm(evidence: Evidence) -> str | None:
     given += [name for name in _SLURM_COUNTS if env.get(name, "0") != "0"]
     if given:
         return f"{given[0]}={env[given[0]]}"
+    for host, variables in evidence.plan.host_env.items() if evidence.plan.cluster_hosts else ():
+        if variables.get(VISIBLE, "") not in _NO_GPUS:  # as Slurm has set it for the agent's step
+            return f"the allocation's GPUs on {host}"
     if _visible_devices(evidence.plan) is None or not any(node.gpus for node in evidence.nodes):
         return None
     return _by_variable_or_hardware(evidence)

@@ -1,6 +1,6 @@
 """How the job's ranks talk to each other, so that the probe's can do the same."""
 
-from launchcheck.model.enums import Device
+from launchcheck.model.enums import Device, Level
 from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan
 from launchcheck.model.program import GPU_FRAMEWORKS, JAX_USERS
 from launchcheck.model.stages import Stage
@@ -60,6 +60,13 @@ def why_no_torch_group(plan: Plan) -> str | None:
         return NO_TORCH
     if program and program.makes_no_group and not program.imports_any(("horovod", "mpi4py")):
         return "the job makes no process group"
+    return None
+
+
+def why_no_other_collectives(plan: Plan, level: Level) -> str | None:
+    """For a job that has a torch group."""
+    if plan.program and plan.program.only_all_reduces and level != Level.FULL:
+        return "the program is seen to use none but the all-reduce"
     return None
 
 

@@ -1,11 +1,12 @@
 """What the trials after the job's own have shown: which hosts, GPUs and pairs work, and with which variables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from launchcheck.analysis.case import Case
 from launchcheck.analysis.culprits import failed_to_communicate
 from launchcheck.analysis.pairing import Pairing
 from launchcheck.model.enums import PairStatus, Purpose
+from launchcheck.model.measurements import Timing
 from launchcheck.model.report import Pair
 from launchcheck.model.stages import Stage
 from launchcheck.model.trial import Trial
@@ -25,7 +26,9 @@ def upper_quartile(values: Sequence[float]) -> float:
 
 
 def _busbw_gbps(trial: Trial) -> float:
-    return max((timing.busbw_gbps(len(trial.ranks)) for timing in trial.ranks[0].timings), default=0.0)
+    """In the best round. A busy host slows some rounds, and a slow link all."""
+    best = (Timing(each.size_bytes, each.shortest_s or each.seconds) for each in trial.ranks[0].timings)
+    return max((timing.busbw_gbps(len(trial.ranks)) for timing in best), default=0.0)
 
 
 def _conclusive_trials(case: Case) -> dict[Purpose, list[Trial]]:
@@ -55,10 +58,16 @@ class Isolation:
             return PairStatus.FAIL
         return PairStatus.SLOW if _busbw_gbps(trial) < self.usual_gbps * _SLOW_SHARE else PairStatus.PASS
 
-    def of_hosts(self, by_speed: bool) -> Pairing[str]:
+    def of_hosts(
+        self, by_speed: bool, among: Sequence[str] | None = None, closed: Iterable[Iterable[str]] = ()
+    ) -> Pairing[str]:
         fine = (PairStatus.PASS,) if by_speed else (PairStatus.PASS, PairStatus.SLOW)
-        hosts = [host for host in self._case.plan.hosts if host not in self.failing_alone]
-        return Pairing(hosts, [(trial.hosts[0], trial.hosts[1], self._status(trial) in fine) for trial in self._pairs])
+        hosts = [host for host in (self._case.plan.hosts if among is None else among) if host not in self.failing_alone]
+        # A cluster check names what fails and what is slow side by side.
+        trials = [trial for trial in self._pairs if not (by_speed and self._case.plan.cluster_hosts) or outcome(trial)]
+        return Pairing(
+            hosts, [(trial.hosts[0], trial.hosts[1], self._status(trial) in fine) for trial in trials], closed
+        )
 
     def of_gpus(self, ranks: Sequence[int]) -> Pairing[int]:
         own = [

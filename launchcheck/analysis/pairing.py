@@ -5,7 +5,7 @@ so that one bad link blames neither end. A link is bad when its two good ends fa
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Generic, TypeVar
 
@@ -14,9 +14,15 @@ _ROUNDS_WITHOUT_A_PASS = 3
 
 
 class Pairing(Generic[Member]):
-    def __init__(self, members: Sequence[Member], outcomes: Sequence[tuple[Member, Member, bool]]) -> None:
-        """Each outcome is two members, and whether they passed together."""
+    def __init__(
+        self,
+        members: Sequence[Member],
+        outcomes: Sequence[tuple[Member, Member, bool]],
+        closed: Iterable[Iterable[Member]] = (),
+    ) -> None:
+        """Each outcome is two members, and whether they passed together. `closed` are pairs that are not to be tried."""
         self._members = members
+        self._closed = set(map(frozenset, closed))
         tried = [(one, other) for one, other, _ in outcomes]
         passed = {frozenset((one, other)) for one, other, ok in outcomes if ok}
         self._tries = Counter(map(frozenset, tried))
@@ -46,18 +52,19 @@ class Pairing(Generic[Member]):
         """Pairs with no member in common; none when there is no more to learn."""
         rounds = max(self._turns.values(), default=0)
         if every_pair and not self.covers_every_pair:
-            return self._untried_round()
+            return self.untried_round()
         if not self.good and rounds >= _ROUNDS_WITHOUT_A_PASS:
             return []
-        if pairs := list(self._follow_ups()):
+        if pairs := list(self.follow_ups()):
             return pairs
-        return [] if self.failed or rounds > (len(self._members) - 1).bit_length() else self._untried_round()
+        return [] if self.failed or rounds > (len(self._members) - 1).bit_length() else self.untried_round()
 
-    def _follow_ups(self) -> Iterator[tuple[Member, Member]]:
+    def follow_ups(self) -> Iterator[tuple[Member, Member]]:
         """Repeats each link that failed once, and gives each undecided member a new partner, a good one if possible."""
-        busy: set[Member] = set()
+        members, busy = set(self._members), set[Member]()
         for pair in self._between_good:
-            if pair not in self.links and busy.isdisjoint(pair):
+            is_open = self._tries[frozenset(pair)] == 1 and frozenset(pair) not in self._closed
+            if is_open and members.issuperset(pair) and busy.isdisjoint(pair):
                 busy.update(pair)
                 yield pair
         settled = self.good | set(self.bad)
@@ -67,14 +74,17 @@ class Pairing(Generic[Member]):
             if member in free:
                 del free[member]
                 for partner in free:
-                    if frozenset((member, partner)) not in self._tries:
+                    if self._is_untried((member, partner)):
                         del free[partner]
                         yield member, partner
                         break
 
-    def _untried_round(self) -> list[tuple[Member, Member]]:
+    def _is_untried(self, pair: tuple[Member, Member]) -> bool:
+        return frozenset(pair) not in self._tries and frozenset(pair) not in self._closed
+
+    def untried_round(self) -> list[tuple[Member, Member]]:
         for pairs in _round_robin(self._members):
-            if untried := [pair for pair in pairs if frozenset(pair) not in self._tries]:
+            if untried := [pair for pair in pairs if self._is_untried(pair)]:
                 return untried
         return []
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from launchcheck.analysis.case import Case
+from launchcheck.analysis.culprits import collective_under_way
 from launchcheck.analysis.group import torch_group_doubt, variables_doubt
 from launchcheck.model.enums import Device, Purpose
 from launchcheck.model.plan import VISIBLE
@@ -29,7 +30,7 @@ def doubt_about(case: Case, trial: Trial, stage: Stage, ranks: Sequence[int]) ->
         return plan.left_out + (f"; put launchcheck in front of {plan.script_line}" if plan.script_line else "")
     if stage == Stage.TEARDOWN:
         return "the work was done by then"
-    if info.package is None:
+    if info.package is None or plan.cluster_hosts:
         return None
     if not plan.uses(info.package):
         return f"the job is not seen to import {info.package}"
@@ -43,6 +44,8 @@ def _doubt_about_its_use(case: Case, program: Program, trial: Trial, stage: Stag
         return "the command starts one process, and launchcheck tried the workers that the program may start"
     if stage == Stage.IMPORT:
         return _doubt_about_torch(program, trial)
+    if stage == Stage.COLLECTIVES and (doubt := _doubt_about_the_collective(program, trial)):
+        return doubt
     if info.needs_torch_group:
         return torch_group_doubt(case.plan, case.probe_device)
     if stage == Stage.JAX:
@@ -52,6 +55,13 @@ def _doubt_about_its_use(case: Case, program: Program, trial: Trial, stage: Stag
         return variables_doubt(case.plan)
     if info.on_own_gpu and (VISIBLE in program.variables or _has_another_gpu(case, trial, ranks)):
         return case.mapping_doubt
+    return None
+
+
+def _doubt_about_the_collective(program: Program, trial: Trial) -> str | None:
+    collective = collective_under_way(trial)
+    if collective is None or collective not in program.collectives:
+        return f"the program is not seen to use {collective.words if collective else 'that collective'}"
     return None
 
 

@@ -202,6 +202,13 @@ CODES: dict[str, Code] = {
         "Matmul, a boolean mask, sort and scan are run on whole numbers, where any difference is a fault.",
         "if every GPU does it, change the torch build or the extension; if one does, have that GPU examined",
     ),
+    "slow-gpu": Code(
+        "devices",
+        "A GPU is slower than the other cards of its model.",
+        "Its matmul, or its copies to or from the host, fell short twice. Every rank waits for the slowest in each step.",
+        "have its cooling, power limit and PCIe link examined, or run without that host",
+        Priority.SPEED,
+    ),
     "arch-unsupported": Code(
         "software",
         "torch or an extension has no code for this GPU.",
@@ -345,7 +352,7 @@ CODES: dict[str, Code] = {
     ),
     "allreduce-wrong": Code(
         "network",
-        "An all-reduce gives wrong values.",
+        "An all-reduce, or another collective, gives wrong values.",
         "Training on this would go wrong with no error. Each rank adds values of its own, so the sum shows whose are off.",
         "do not train here; try NCCL_P2P_DISABLE=1 to tell the link from the GPU, and tell the administrator",
     ),

@@ -6,9 +6,27 @@ from dataclasses import dataclass, field
 from launchcheck.model.errors import InputError
 from launchcheck.model.settings import FLAGS, Option
 
-COMMANDS = ("check", "plan", "snapshot", "explain", "diagnose", "prolog", "report", "codes", "completion", "schema")
+COMMANDS = (
+    "check",
+    "plan",
+    "cluster",
+    "snapshot",
+    "explain",
+    "diagnose",
+    "prolog",
+    "report",
+    "codes",
+    "completion",
+    "schema",
+)
 _TAKES_A_JOB = (None, "check", "plan")
+_HOST_FLAGS = {
+    "--hosts": Option("the hosts, as in node[1-4],login", "LIST"),
+    "--hostfile": Option("a file with a host on each line", "FILE"),
+}
 _OWN_FLAGS = {
+    "cluster": _HOST_FLAGS,
+    "snapshot": _HOST_FLAGS,
     "codes": {"--markdown": Option("print the manual's page")},
     "diagnose": {"--slurm-job": Option("look at this job's ranks", "ID")},
 }
@@ -18,7 +36,8 @@ Checks that a multi-GPU launch will start and communicate, then starts it.
 usage: launchcheck [OPTIONS] [--] COMMAND...    check, then become COMMAND (125 if the check stops it)
        launchcheck check [OPTIONS] -- COMMAND...  check only (0 pass or warn, 1 fail, 3 inconclusive)
        launchcheck plan [OPTIONS] -- COMMAND...   show ranks, GPUs and variables; start nothing
-       launchcheck snapshot [--output FILE]       write this host's facts as JSON, for --inventory
+       launchcheck cluster [HOSTS] [OPTIONS]      check hosts with no program, and list the good and the bad
+       launchcheck snapshot [HOSTS]               write this host's facts, or theirs, as JSON for --inventory
        launchcheck explain LOG...                 find the first cause in a failed job's output (- is stdin)
        launchcheck diagnose PID | --slurm-job ID  name the rank that holds up a running job
        launchcheck prolog [OPTIONS]               check a node for Slurm (69 if the node is at fault)
@@ -26,6 +45,8 @@ usage: launchcheck [OPTIONS] [--] COMMAND...    check, then become COMMAND (125 
        launchcheck codes [CODE]                   list the finding codes, or explain one
        launchcheck completion bash|zsh|fish       print the shell's completion script
        launchcheck schema                         print the JSON Schema of the report
+
+HOSTS is --hosts node[1-4], --hostfile FILE or --ray-address ADDRESS.
 
 example: launchcheck horovodrun -np 2 python train.py
 """
@@ -41,6 +62,10 @@ class Invocation:
     def take(self, name: str) -> bool:
         """Removes a switch that is about this one invocation, and is not a setting."""
         return bool(self.options.pop(name, False))
+
+    def take_value(self, name: str) -> str | None:
+        """The same for an option with a value."""
+        return str(self.options.pop(name)) if name in self.options else None
 
 
 def help_text() -> str:

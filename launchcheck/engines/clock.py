@@ -35,17 +35,16 @@ class TrialClock:
         broken_in = _stages_that_broke(parts)
         if any(part.misplaced for part in parts) or self._has_ended(parts) or _group_cannot_form(ranks, broken_in):
             return True
-        # In an inspection the processes do not depend on each other. And a slow exit is not worth the deadline.
-        if (broken_in and self._spec.purpose != Purpose.INSPECT) or self.stage == Stage.TEARDOWN:
+        # A slow exit is not worth the deadline.
+        if (broken_in and not self._spec.purpose.has_no_group) or self.stage == Stage.TEARDOWN:
             self._end_within(_GRACE_S)
         self.stalled = self._grace_ends is None and self._has_stalled(parts)
         return self._time_is_up()
 
     def _has_ended(self, parts: Sequence[Progress]) -> bool:
-        if all(rank.ended for part in parts for rank in part.ranks):
+        if self._spec.launcher_argv and any(part.exit_status is not None for part in parts):
             return True
-        exited = [part.exit_status is not None for part in parts]
-        return any(exited) if self._spec.launcher_argv else all(exited)  # one launcher, or a parent on each host
+        return all(part.is_over for part in parts)
 
     def _has_stalled(self, parts: Sequence[Progress]) -> bool:
         """Whether all the ranks have waited for each other in silence for too long."""

@@ -64,10 +64,23 @@ class Engine(ABC):
     def ask(self, messages: Mapping[str, Message[Reply]], timeout_s: float) -> dict[str, Reply]:
         """The replies of the agents that are still there. The others are added to `lost`, and are not asked again."""
         wanted = {agent: message for agent, message in messages.items() if agent not in self.lost}
-        replies: dict[str, Any] = self.deliver(wanted, timeout_s) if wanted else {}
+        return self._without_losses(self.deliver(wanted, timeout_s) if wanted else {})
+
+    def post(self, messages: Messages, timeout_s: float) -> dict[str, object]:
+        """As `deliver`, but an engine may return early, and give the other replies at later calls."""
+        return self.deliver(messages, timeout_s)
+
+    def ask_and_go_on(self, messages: Mapping[str, Message[Reply]], timeout_s: float) -> dict[str, Reply]:
+        """As `ask`, through `post`. A slow host then holds up no other."""
+        wanted = {agent: message for agent, message in messages.items() if agent not in self.lost}
+        return self._without_losses(self.post(wanted, timeout_s))
+
+    def _without_losses(self, replies: Mapping[str, Any]) -> dict[str, Any]:
         self.lost |= {agent: reply for agent, reply in replies.items() if isinstance(reply, Lost)}
         for agent, reply in replies.items():
-            if isinstance(reply, Failed):
+            if isinstance(reply, Failed) and self.job.plan.cluster_hosts:  # the other hosts go on
+                self.lost[agent] = Lost(reply.reason)
+            elif isinstance(reply, Failed):
                 is_here = agent in (self.job.here, self.launcher_agent)
                 raise ProcessError(reply.reason if is_here else f"{agent}: {reply.reason}")
         return {agent: reply for agent, reply in replies.items() if agent not in self.lost}
@@ -98,6 +111,10 @@ class Engine(ABC):
         if self.lost:
             raise ProcessError(self.first_loss)
         return evidence
+
+    def new_losses(self, evidence: Evidence) -> dict[str, Lost]:
+        known = {each.host for each in evidence.absences}
+        return {agent: loss for agent, loss in self.lost.items() if agent not in known}
 
     @property
     def first_loss(self) -> str:

@@ -79,6 +79,8 @@ def decode(kind: Type[T], value: Any, where: str = "") -> T:
 
 def _decode(kind: Any, value: Any, where: str, before: Any = None) -> Any:
     """`before` is the entry above this one, in a list."""
+    if type(value) is kind and (kind in (str, bool) or (kind in (int, float) and abs(value) < 2**64)):
+        return value  # most values, so they come first
     origin = getattr(kind, "__origin__", None)
     if origin is Union:  # always Optional
         return None if value is None else _decode(kind.__args__[0], value, where)
@@ -99,10 +101,6 @@ def _decode(kind: Any, value: Any, where: str, before: Any = None) -> Any:
 
 def _decode_scalar(kind: Any, value: Any) -> Any:
     given = type(value)
-    if given is kind and kind in (str, bool):
-        return value
-    if given is int and kind is int and abs(value) < 2**64:
-        return value
     if given in (int, float) and kind is float and abs(value) < 1e300:
         return float(value)
     if given is str and hasattr(kind, "from_text"):

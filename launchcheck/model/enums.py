@@ -61,6 +61,29 @@ class EngineName(StrEnum):
     DIRECT = "direct"
 
 
+class Collective(StrEnum):
+    ALLREDUCE = "allreduce"
+    ALLGATHER = "allgather"
+    REDUCESCATTER = "reducescatter"
+    ALLTOALL = "alltoall"
+    SENDRECV = "sendrecv"
+
+    @property
+    def words(self) -> str:
+        return _COLLECTIVES_IN_WORDS[self]
+
+    def bus_factor(self, ranks: int) -> float:
+        """busbw over algbw, as nccl-tests has it."""
+        if self == Collective.SENDRECV:
+            return 1.0
+        return (2 if self == Collective.ALLREDUCE else 1) * (ranks - 1) / ranks
+
+
+_COLLECTIVES_IN_WORDS = dict(
+    zip(Collective, ("all-reduce", "all-gather", "reduce-scatter", "all-to-all", "send/receive"))
+)
+
+
 class Purpose(StrEnum):
     """What a trial is for."""
 
@@ -73,3 +96,11 @@ class Purpose(StrEnum):
     HOST_PAIR = "hosts"
     GPU_PAIR = "gpus"
     RETRY = "retry"  # with one of NCCL's transports off, or unchanged, to see the fault again
+    ALONE = "alone"  # in a cluster check: every stage, on one host by itself
+    SPEED = "speed"  # the GPUs that seemed slow, and some that did not, are timed again
+    BURN = "burn"
+
+    @property
+    def has_no_group(self) -> bool:
+        """Its processes do not depend on each other, so one that fails does not end the rest."""
+        return self in (Purpose.INSPECT, Purpose.SPEED, Purpose.BURN)

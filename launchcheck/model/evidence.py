@@ -13,7 +13,7 @@ from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import Plan
 from launchcheck.model.questions import Answers
 from launchcheck.model.ray_job import RayCluster
-from launchcheck.model.trial import RankResult, Trial
+from launchcheck.model.trial import RankResult, Trial, with_the_jobs_numbers
 from launchcheck.model.watch import Watch
 
 
@@ -31,6 +31,7 @@ class Request:
     rehearse_steps: int = 0
     stop_on: Tuple[str, ...] = ()  # codes, and `warning` for every one
     passed_before: bool = False  # a script has launched this layout before, and the probe passed then
+    burn_s: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Evidence:
     visit: Optional[ContainerVisit] = None  # where launchcheck has tried to enter the job's container
     answers: Optional[Answers] = None  # where the job's Python was asked about its libraries
     watch: Optional[Watch] = None  # what was seen once the job had started
+    date: Optional[str] = None  # when the check began, with the time zone
 
     def node(self, host: str) -> Optional[NodeFacts]:
         return self._nodes_by_host.get(host)
@@ -61,9 +63,11 @@ class Evidence:
     def _nodes_by_host(self) -> Dict[str, NodeFacts]:
         return {node.host: node for node in reversed(self.nodes)}
 
-    @property
+    @cached_property
     def job_trial(self) -> Optional[Trial]:
-        return next((trial for trial in self.trials if trial.purpose in (Purpose.JOB, Purpose.SPAWN)), None)
+        """In a cluster check it has the ranks of the good hosts alone."""
+        trial = next((trial for trial in self.trials if trial.purpose in (Purpose.JOB, Purpose.SPAWN)), None)
+        return trial and with_the_jobs_numbers(trial)
 
     @property
     def decisive_trial(self) -> Optional[Trial]:

@@ -90,8 +90,13 @@ class MemorySeen:
 
 @dataclass(frozen=True)
 class Timing:
+    """One message size. It is timed in several rounds, and the slowest rank's time counts for each."""
+
     size_bytes: int
-    seconds: float
+    seconds: float  # of one call, in the median round
+    shortest_s: Optional[float] = None  # the same in the best round, and in the worst
+    longest_s: Optional[float] = None
+    stall_s: float = 0.0  # what the worst round took in all, beyond the usual
 
     @property
     def algbw_gbps(self) -> float:
@@ -99,6 +104,28 @@ class Timing:
 
     def busbw_gbps(self, ranks: int) -> float:
         return self.algbw_gbps * 2 * (ranks - 1) / ranks
+
+
+@dataclass(frozen=True)
+class Sensors:
+    """What NVML read while the GPU was under load."""
+
+    clock_mhz: Optional[int] = None
+    top_clock_mhz: Optional[int] = None
+    power_w: Optional[int] = None
+    power_limit_w: Optional[int] = None
+    temperature_c: Optional[int] = None
+    slowdown_reasons: int = 0  # every clock event bit that was seen
+    new_corrected_ecc: Optional[int] = None  # since the load began
+    new_uncorrected_ecc: Optional[int] = None
+
+
+@dataclass(frozen=True)
+class Speed:
+    tflops: float
+    to_gpu_gbps: Optional[float] = None
+    from_gpu_gbps: Optional[float] = None
+    sensors: Optional[Sensors] = None
 
 
 @dataclass(frozen=True)

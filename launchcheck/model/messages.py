@@ -264,7 +264,9 @@ class Start(Message[Done]):
 
 @dataclass(frozen=True)
 class Poll(Message[Progress]):
-    pass
+    """It is answered as soon as the host's ranks have ended, and otherwise after this long."""
+
+    wait_s: float = 0.1
 
 
 @dataclass(frozen=True)
@@ -298,6 +300,11 @@ class ClosePipe(Message[Done]):
 
 @dataclass(frozen=True)
 class FindRayNode(Message[Done]):
+    pass
+
+
+@dataclass(frozen=True)
+class ListRayNodes(Message[Names]):
     pass
 
 
@@ -371,7 +378,8 @@ _TYPES = {name: kind for name, kind in globals().items() if hasattr(kind, "__dat
 
 
 def pack(value: object) -> Packed:
-    return {"type": type(value).__name__, "fields": encode(value)}
+    """Compactly, so that what a host's ranks have in common, such as a stack, travels once."""
+    return {"type": type(value).__name__, "fields": encode(value, compact=True)}
 
 
 def holds(packed: Packed, kind: type) -> bool:

@@ -52,6 +52,7 @@ class NetworkSurvey:
     master_host: Optional[str] = None  # where the master's port was listened on
     master_busy: bool = False
     master_calls: Tuple[MasterCall, ...] = ()
+    peers_each: Optional[int] = None  # how many hosts each one called and was called by, if not all
 
 
 # A sweep's errors that are not the operating system's words.

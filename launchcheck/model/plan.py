@@ -218,6 +218,7 @@ class Plan:
     unnamed_hosts: Tuple[str, ...] = ()  # placeholders, such as (node 1), for hosts that the command does not name
     assumptions: Tuple[str, ...] = ()  # what was taken for granted, where the command could not be read without
     hung_path: Optional[str] = None  # at which planning was given up
+    cluster_hosts: Tuple[str, ...] = ()  # of `launchcheck cluster`: all that it is to check, those that are down too
 
     @cached_property
     def hosts(self) -> Tuple[str, ...]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Dict, Optional, Tuple
 
 from launchcheck.model.compat import StrEnum
-from launchcheck.model.enums import Device
+from launchcheck.model.enums import Collective, Device
 from launchcheck.model.questions import Questions, Setting
 from launchcheck.model.ray_job import GpuDemand
 from launchcheck.model.storage import HubItem, Output
@@ -183,6 +183,8 @@ class Program:
     # These two are for a program that was followed to its end. One that imports torch and never calls it is neither.
     stays_on_cpu: bool = False
     makes_no_group: bool = False
+    only_all_reduces: bool = False  # followed to its end too: its group needs no other collective that is tried
+    collectives: Tuple[Collective, ...] = ()  # the others, where it calls them on a line that it is expected to reach
     group: Optional[TorchGroup] = None
     gap: Optional[str] = None  # the first thing that was not followed, and could do anything
     # CUDA_VISIBLE_DEVICES, and NCCL's, Gloo's and Horovod's variables, that it sets or deletes (None). What was not followed holds UNKNOWN.

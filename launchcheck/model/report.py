@@ -6,6 +6,7 @@ from typing import Any, Dict, Optional, Tuple
 from launchcheck.model.codec import encode
 from launchcheck.model.enums import Basis, CheckStatus, Device, PairStatus, Severity, Verdict
 from launchcheck.model.evidence import Evidence
+from launchcheck.model.measurements import Sensors
 from launchcheck.model.stages import Stage
 from launchcheck.model.watch import Door
 
@@ -41,6 +42,27 @@ class Bandwidth:
     latency_us: float
     algbw_gbps: float
     busbw_gbps: float
+    shortest_us: Optional[float] = None  # `latency_us` is of the median round. These are of the best and the worst
+    longest_us: Optional[float] = None
+    stall_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class RankSpeed:
+    rank: int
+    host: str
+    tflops: Optional[float]
+    to_gpu_gbps: Optional[float]
+    from_gpu_gbps: Optional[float]
+    sensors: Optional[Sensors]
+    seconds: Dict[str, Tuple[float, ...]]  # by collective: one call, in each round at the largest size
+
+
+@dataclass(frozen=True)
+class HostLists:
+    good: Tuple[str, ...]
+    bad: Tuple[str, ...]
+    undecided: Tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -92,6 +114,9 @@ class Report:
     pairs: Tuple[Pair, ...] = ()
     rehearsal: Tuple[RehearsedRank, ...] = ()
     door: Optional[Door] = None  # inside a job: to the watcher that its copies share. It is never stored
+    collectives: Tuple[Bandwidth, ...] = ()  # besides the all-reduce
+    speeds: Tuple[RankSpeed, ...] = ()
+    hosts: Optional[HostLists] = None  # of a cluster check
 
     def to_dict(self) -> Dict[str, Any]:
         """The JSON report."""
@@ -119,6 +144,9 @@ class Report:
             "checks": encode(self.checks),
             "findings": encode(self.findings),
             "bandwidth": encode(self.bandwidth),
+            "collectives": encode(self.collectives),
+            "speeds": encode(self.speeds),
+            "hosts": encode(self.hosts),
             "pairs": encode(self.pairs),
             "rehearsal": encode(self.rehearsal),
             "evidence": encode(evidence, compact),

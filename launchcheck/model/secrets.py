@@ -23,7 +23,8 @@ _ORDINARY = re.compile(r"[\d,]{1,15}|.*\.(py|sh)")  # a list of GPUs, or the pro
 _STRUCTURE = frozenset({
     "launcher", "kind", "stage", "stages", "passed", "purpose", "code", "level", "device", "ignore", "engine", "module",
     "state", "host", "hosts", "nodes", "type", "controller", "task_of", "request", "backend", "verdict", "severity",
-    "basis", "check", "status", "speaker", "traits", "runtime", "collective",
+    "basis", "check", "status", "speaker", "traits", "runtime", "collective", "collectives", "timings", "own_times",
+    "collective_timings", "speed", "memory", "members", "cluster_hosts", "date",
 })  # fmt: skip
 
 

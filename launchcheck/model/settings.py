@@ -59,6 +59,9 @@ class Settings:
     # It runs the user's program, so only the command line may ask for it.
     rehearse: bool = _option(False, "also run the real program for a few optimizer steps", is_flag_only=True)
     rehearse_steps: int = _option(3, "how many (default: 3)", "N", values.whole_number)
+    burn: Optional[float] = _option(
+        None, "hold the GPUs under load for this long, and verify their results", "SECONDS", values.seconds
+    )
     watch: bool = _option(False, "stay beside the job, and name the rank behind a hang or a failure")
     stall: float = _option(300.0, "how long ranks may wait for another (default: 300)", "SECONDS", values.seconds)
     on_stall: str = _choice("report", ("report", "stop"), "stop also ends the job, with status 124")
@@ -84,10 +87,10 @@ class Settings:
     )
 
     def timeout_s(self, hosts: int = 1) -> float:
-        """Isolation takes a round more for twice the hosts, and `full` a round for each host."""
+        """Isolation takes a round more for twice the hosts, and `full` a round for each host. A burn comes on top."""
         if self.timeout is not None:
-            return self.timeout
-        seconds = 120.0 + 30 * math.ceil(math.log2(max(1, hosts)))
+            return self.timeout + (self.burn or 0)
+        seconds = 120.0 + (self.burn or 0) + 30 * math.ceil(math.log2(max(1, hosts)))
         return seconds + 20 * (hosts - 1) if self.level == Level.FULL else seconds
 
 

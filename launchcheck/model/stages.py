@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Dict, Optional, Tuple
 
 from launchcheck.model.compat import StrEnum, cached_property
+from launchcheck.model.enums import Collective
 from launchcheck.model.measurements import (
     DeviceSeen,
     DriverView,
@@ -13,6 +14,7 @@ from launchcheck.model.measurements import (
     Rehearsed,
     Runtime,
     Sighting,
+    Speed,
     Timing,
     TorchBuild,
     Trap,
@@ -32,6 +34,8 @@ class Stage(StrEnum):
     KERNEL = "kernel"
     MEMORY = "memory"
     EVENTS = "events"
+    SPEED = "speed"
+    BURN = "burn"
     RENDEZVOUS = "rendezvous"
     ALLREDUCE = "allreduce"
     ASYNC = "async"
@@ -39,6 +43,7 @@ class Stage(StrEnum):
     HOROVOD = "horovod"
     MPI = "mpi"
     JAX = "jax"
+    COLLECTIVES = "collectives"  # last, since a job may do without them
     TEARDOWN = "teardown"
 
     @property
@@ -84,6 +89,8 @@ STAGES: Dict[Stage, StageInfo] = {
     Stage.KERNEL: StageInfo("kernels", in_every_job=True, needs_gpu=True, package="torch", on_own_gpu=True, wrong_value_code="kernel-wrong"),
     Stage.MEMORY: StageInfo("memory", in_every_job=True, without_torch_too=True, package="torch", on_own_gpu=True),
     Stage.EVENTS: StageInfo("events", in_every_job=True, package="torch", on_own_gpu=True, wrong_value_code="event-sync-failed"),
+    Stage.SPEED: StageInfo("speed", in_every_job=True, package="torch", on_own_gpu=True),
+    Stage.BURN: StageInfo("burn", package="torch", on_own_gpu=True, wrong_value_code="kernel-wrong"),
     Stage.RENDEZVOUS: StageInfo("allreduce", in_isolation=True, needs_torch_group=True, package="torch", needs_peers=True),
     Stage.ALLREDUCE: StageInfo("allreduce", in_isolation=True, needs_torch_group=True, package="torch", needs_peers=True),
     Stage.ASYNC: StageInfo("async", needs_torch_group=True, package="torch", needs_peers=True, wrong_value_code="event-sync-failed"),
@@ -91,16 +98,17 @@ STAGES: Dict[Stage, StageInfo] = {
     Stage.HOROVOD: StageInfo("horovod", package="horovod", needs_peers=True, needs_jobs_setup=True),
     Stage.MPI: StageInfo("mpi", package="mpi4py", needs_peers=True, needs_jobs_setup=True),
     Stage.JAX: StageInfo("jax", package="jax", needs_peers=True, needs_jobs_setup=True),
+    Stage.COLLECTIVES: StageInfo("collectives", needs_torch_group=True, package="torch", needs_peers=True),
     Stage.TEARDOWN: StageInfo("ranks", in_every_job=True, in_isolation=True, needs_peers=True),
 }  # fmt: skip
 
 GROUP_STAGES = frozenset(stage for stage in Stage if stage.info.needs_peers)
-TORCH_GROUP_STAGES = tuple(stage for stage in Stage if stage.info.needs_torch_group)
+ALL_REDUCE_STAGES = (Stage.RENDEZVOUS, Stage.ALLREDUCE, Stage.ASYNC, Stage.BANDWIDTH)
 
 # The lines of a report from top to bottom: the stages' checks, among those that need no stage.
 CHECK_ORDER = (
     "command", "container", "cluster", "model", "program", "sizes", "storage", "workers", "hosts", "network", "ranks", "imports", "devices", "health", "software", "kernels",
-    "memory", "events", "allreduce", "async", "bandwidth", "pairs", "horovod", "mpi", "jax", "rehearsal", "watch",
+    "memory", "events", "speed", "burn", "allreduce", "async", "bandwidth", "collectives", "pairs", "horovod", "mpi", "jax", "rehearsal", "watch",
 )  # fmt: skip
 
 
@@ -120,7 +128,14 @@ class Measurements:
     ofi_provider: Optional[str] = None  # that the aws-ofi-nccl plugin chose: efa, cxi or tcp
     device: Optional[DeviceSeen] = None  # device
     memory: Optional[MemorySeen] = None  # memory
-    timings: Tuple[Timing, ...] = ()  # bandwidth
+    speed: Optional[Speed] = None  # speed, or burn
+    xids: Tuple[int, ...] = ()  # burn: those that the kernel logged for its GPU meanwhile
+    timings: Tuple[Timing, ...] = ()  # bandwidth. All ranks agree on them
+    # By collective, this rank's own time for one call, in each round at the largest size.
+    own_times: Dict[str, Tuple[float, ...]] = field(default_factory=dict)
+    collective: Optional[Collective] = None  # collectives: the last one begun
+    collectives_left_out: Dict[str, str] = field(default_factory=dict)  # with the reason
+    collective_timings: Dict[str, Tuple[Timing, ...]] = field(default_factory=dict)
     horovod: Optional[Membership] = None  # horovod
     mpi: Optional[Membership] = None  # mpi
     jax: Optional[Membership] = None  # jax

@@ -7,7 +7,7 @@ from launchcheck.model.compat import StrEnum, cached_property
 from launchcheck.model.enums import Device, Purpose
 from launchcheck.model.plan import Rank
 from launchcheck.model.program import Import, JaxStart
-from launchcheck.model.stages import TORCH_GROUP_STAGES, Measurements, Stage
+from launchcheck.model.stages import ALL_REDUCE_STAGES, Measurements, Stage
 
 T = TypeVar("T")
 
@@ -38,6 +38,8 @@ class ProbeConfig:
     search_path: Optional[str] = None
     gpu_memory_bytes: Optional[int] = None
     thorough: bool = False
+    times_collectives: bool = False  # besides the all-reduce
+    burn_s: float = 0.0
     variables: Dict[str, str] = field(default_factory=dict)  # set just before the group is formed
     program_variables: Dict[str, Optional[str]] = field(default_factory=dict)  # that the program sets or deletes
     task_variables: Tuple[str, ...] = ()  # those of a rank's that the launcher does not set by itself
@@ -65,6 +67,7 @@ class TrialSpec:
     store_address: Optional[str] = None  # of the first rank's host, for a group on several
     patience_s: Optional[float] = None  # a silent group is given up after this long, or a third of the time
     doubts_launcher: bool = False  # so is a launcher that starts nothing
+    enough_s: Optional[float] = None  # where other trials follow: a hang gets this long, or a third of the time
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,10 @@ class Progress:
     ranks_done: int = 0  # of a rehearsed program
     starting_nccl: bool = False  # some rank is
     misplaced: bool = False  # the launcher has put a rank here that was not planned so
+
+    @property
+    def is_over(self) -> bool:
+        return self.exit_status is not None or all(rank.ended for rank in self.ranks)
 
 
 class ProcessState(StrEnum):
@@ -177,7 +184,7 @@ class Trial:
     def collective_stages(self) -> Tuple[Stage, ...]:
         """Those in which its all-reduce is verified and timed."""
         own = tuple(stage for stage in self.stages if stage.is_jobs_own_stack)
-        return TORCH_GROUP_STAGES if Stage.ALLREDUCE in self.stages else own
+        return ALL_REDUCE_STAGES if Stage.ALLREDUCE in self.stages else own
 
     @cached_property
     def finished(self) -> bool:
@@ -186,6 +193,21 @@ class Trial:
     @cached_property
     def hosts(self) -> Tuple[str, ...]:
         return tuple(dict.fromkeys(rank.host for rank in self.ranks))
+
+
+def with_the_jobs_numbers(trial: Trial) -> Trial:
+    """A trial of some of the job's ranks counts them from 0. This gives them their numbers in the job."""
+    members = trial.members
+    if not members:
+        return trial
+
+    def renumbered(rank: RankResult) -> RankResult:
+        failure = rank.failure and replace(
+            rank.failure, suspects=tuple(members[each] for each in rank.failure.suspects)
+        )
+        return replace(rank, rank=members[rank.rank], failure=failure)
+
+    return replace(trial, ranks=tuple(map(renumbered, trial.ranks)), members=())
 
 
 def merge_trials(parts: Sequence[Trial], by_launcher: bool = False) -> Trial:

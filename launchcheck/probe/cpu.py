@@ -1,7 +1,7 @@
 """The CPU as a device. `cuda.py` has the same methods, and the ones that only a GPU needs."""
 
 import time
-from typing import Any, Callable
+from typing import Any, Callable, Dict
 
 import torch
 
@@ -11,6 +11,8 @@ from .journal import Skip
 class Cpu:
     backend = "gloo"
     largest_message_bytes = 64 * 2**20
+    matmul_side, matmul_dtype = 128, torch.float32
+    matmuls_in_a_sample = 1  # so short that some samples have a core to themselves, even on a busy host
 
     def __init__(self) -> None:
         self.torch_device = torch.device("cpu")
@@ -24,10 +26,16 @@ class Cpu:
     def on_side_stream(self, work: Callable[[], Any]) -> Any:
         return work()
 
-    def time_s(self, work: Callable[[], None]) -> float:
+    def time_s(self, work: Callable[[], object]) -> float:
         start = time.perf_counter()
         work()
         return time.perf_counter() - start
+
+    def time_copies(self) -> Dict[str, float]:
+        return {}
+
+    def free_cache(self) -> None:
+        """Memory on the CPU is freed with its tensor."""
 
     def verify_events(self) -> None:
         raise Skip("the job has no GPUs")

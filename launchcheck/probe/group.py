@@ -62,9 +62,9 @@ class Group(TensorGroup):
         """Every rank's number. Ranks use it to agree, so it must not depend on the all-reduce under test."""
         self.journal.step()
         own = torch.tensor([float(number)], device=self.device.torch_device)
-        everyone = [torch.zeros(1, device=self.device.torch_device) for _ in range(self.size)]
-        dist.all_gather(everyone, own)
-        return [float(value) for value in torch.cat(everyone).cpu()]
+        everyone = torch.zeros(self.size, device=self.device.torch_device)
+        dist.all_gather(list(everyone.split(1)), own)
+        return list(everyone.cpu().tolist())
 
     def close(self) -> None:
         self.gather(0)  # nobody leaves while another is still receiving

@@ -1,6 +1,7 @@
 """Runs the stages on one rank, and records each in its journal."""
 
 import contextlib
+import functools
 import gc
 import os
 import platform
@@ -8,7 +9,7 @@ import re
 import resource
 from typing import Any, Dict, Iterator, Optional
 
-from .journal import ImportFailed, Journal, Skip, import_package
+from .journal import ImportFailed, Journal, Skip, import_package, truncate
 
 
 @contextlib.contextmanager
@@ -38,6 +39,8 @@ class Probe:
         self._journal = journal
         self._without_torch: Optional[str] = None
         self._device: Any = None
+        self._pci: Optional[str] = None
+        self._own_times: Dict[str, Any] = {}
         self._group: Any = None
         self._horovod: Any = None
         self._mpi: Any = None
@@ -132,7 +135,9 @@ class Probe:
 
             numbers = [rank["rank"] for rank in self._config["ranks"]]
             self._device = Cuda(self._config["ordinals"][numbers.index(self._rank)])
-            self._journal.measure("device", self._device.identity())
+            identity = self._device.identity()
+            self._pci = identity.get("pci")
+            self._journal.measure("device", identity)
 
     def stage_kernel(self) -> None:
         self._need_torch()
@@ -152,6 +157,23 @@ class Probe:
     def stage_events(self) -> None:
         self._need_torch()
         self._device.verify_events()
+
+    def stage_speed(self) -> None:
+        self._need_torch()
+        from . import speed
+
+        try:
+            self._journal.measure("speed", speed.measure(self._device, self._pci, self._config["thorough"]))
+        except Exception as error:  # as for want of memory. The job may need less, and no matmul at all
+            raise Skip(f"a matmul could not be timed ({truncate(' '.join(str(error).split()), 200)})") from error
+        finally:
+            self._device.free_cache()
+
+    def stage_burn(self) -> None:
+        self._need_torch()
+        from . import speed
+
+        speed.burn(self._device, self._pci, self._config["burn_s"], self._journal)
 
     def stage_rendezvous(self) -> None:
         self._need_torch()
@@ -183,8 +205,9 @@ class Probe:
     def _time(self, group: Any) -> None:
         from . import bandwidth
 
-        across_hosts = len(self._config["ranks"]) < group.size
-        self._journal.measure("timings", bandwidth.sweep(group, self._config["thorough"], across_hosts))
+        timings, self._own_times["allreduce"] = bandwidth.sweep_all_reduce(group, self._config)
+        self._journal.measure("timings", timings)
+        self._journal.measure("own_times", self._own_times)
 
     def stage_horovod(self) -> None:
         self._need_torch()
@@ -223,6 +246,25 @@ class Probe:
             with_jax.join(self._config, self._rank)
             self._jax = jax
         self._time(with_jax.verify(self._journal, self._rank))
+
+    def stage_collectives(self) -> None:
+        group = self._need_group()
+        from . import bandwidth, collective_values, collectives
+
+        left_out, timings = {}, {}
+        for name in collectives.NAMES:
+            self._journal.measure("collective", name)
+            reason = collective_values.verify(group, name)
+            if reason:
+                left_out[name] = reason
+                self._journal.measure("collectives_left_out", left_out)
+            elif self._config["times_collectives"]:
+                prepare = functools.partial(collectives.prepare, group, name)
+                swept = bandwidth.sweep(group, prepare, bandwidth.SIZES_BYTES, self._config)
+                timings[name], self._own_times[name] = swept
+                self._journal.measure("collective_timings", timings)
+                self._journal.measure("own_times", self._own_times)
+                self._device.free_cache()
 
     def stage_teardown(self) -> None:
         if self._jax is not None:

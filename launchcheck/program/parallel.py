@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from launchcheck.model.enums import Collective
 from launchcheck.model.program import TorchGroup, UseKind, Workers
 from launchcheck.program.calls import MORE_ARGUMENTS, Call, RecordUse
 from launchcheck.program.certainty import Certainty
@@ -26,6 +27,13 @@ _OTHER_WORKERS = re.compile(
     r"|submitit\.\w+Executor"
 )
 _LAUNCHER = re.compile(r"\b(torchrun|deepspeed|horovodrun|mpirun|mpiexec|srun|accelerate launch|torch\.distributed\.)")
+_COLLECTIVES = {
+    Collective.ALLGATHER: r"all_gather\w*",
+    Collective.REDUCESCATTER: r"reduce_scatter\w*",
+    Collective.ALLTOALL: r"all_to_all\w*",
+    Collective.SENDRECV: "batch_isend_irecv",  # a plain send may be between other ranks than the probe's
+}
+_NEEDS_NO_OTHER_COLLECTIVE = re.compile(r"(get|is)_\w+|\w+_process_group|new_group|all_reduce|reduce|broadcast|barrier")
 
 
 def _backend_named_by(given: Any) -> str:
@@ -43,6 +51,8 @@ class Parallel:
         self.group: TorchGroup | None = None
         self.variables: dict[str, str | None] | None = None  # as they were when the ranks first met
         self.workers: Workers | None = None
+        self.collectives: list[Collective] = []  # besides the all-reduce
+        self.may_use_other_collectives = False
 
     def see(self, call: Call) -> None:
         if TRAINER.fullmatch(call.name):
@@ -50,6 +60,16 @@ class Parallel:
         else:
             self._see_group(call)
             self._see_workers(call)
+            self._see_collective(call.name)
+
+    def _see_collective(self, name: str) -> None:
+        if not name.startswith("torch.distributed."):
+            return
+        word = name.removeprefix("torch.distributed.").removeprefix("distributed_c10d.")
+        self.may_use_other_collectives |= not _NEEDS_NO_OTHER_COLLECTIVE.fullmatch(word)
+        for collective, pattern in _COLLECTIVES.items():
+            if re.fullmatch(pattern, word) and self._walk.is_expected and collective not in self.collectives:
+                self.collectives.append(collective)
 
     def _see_group(self, call: Call) -> None:
         name = call.name

@@ -54,6 +54,7 @@ def summarize(program: Program, walk: Walk, observer: Observer, sources: Sources
         changes_import_path=observer.changes_import_path,
         group=_group(program, observer, sources, gap),
         workers=observer.parallel.workers,
+        collectives=tuple(observer.parallel.collectives),
         jax=_jax(program, observer, sources, gap),
         variables=_variables(observer, sources, gap),
         arguments_unread=observer.command_line.unread if program.arguments else None,
@@ -179,6 +180,7 @@ def _with_conclusions(program: Program, observer: Observer, sources: Sources) ->
         program,
         needs_a_gpu_a_rank=_needs_a_gpu_a_rank(program, has_one_rank_a_host),
         stays_on_cpu=is_fully_followed and names_no_gpu and shows_its_work,
+        only_all_reduces=is_fully_followed and not observer.parallel.may_use_other_collectives,
         makes_no_group=is_fully_followed and observer.computes and program.group is None,
     )
 

@@ -1,28 +1,29 @@
 """The page's three figures."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from launchcheck.model.enums import Device, Severity
 from launchcheck.model.report import Placement, Report
 from launchcheck.model.words import count, size
 from launchcheck.report.markup import Markup, tag
 
-_MOST_HOSTS = 48
+MOST_HOSTS = 48
 _WIDTH, _HEIGHT, _MARGIN = 640, 260, 56
 _Speeds = dict[tuple[str, ...], float]  # GB/s from one host to another; 0 where that fails
 
 
-def _hosts_to_show(report: Report) -> list[str]:
-    """Those at fault are kept when there is no room for all."""
+def _hosts_to_show(report: Report, partners: Iterable[tuple[str, ...]] = ()) -> list[str]:
+    """When there is no room for all, those at fault are kept, and then those that they were tried with."""
     hosts = report.evidence.plan.hosts
     at_fault = {host for finding in report.findings for host in finding.hosts}
-    shown = set(sorted(hosts, key=lambda host: host not in at_fault)[:_MOST_HOSTS])
+    beside = {host for ends in partners if at_fault.intersection(ends) for host in ends}
+    shown = set(sorted(hosts, key=lambda host: (host not in at_fault, host not in beside))[:MOST_HOSTS])
     return [host for host in hosts if host in shown]
 
 
 def _note_on_other_hosts(report: Report) -> Iterator[Markup]:
-    left_out = len(report.evidence.plan.hosts) - _MOST_HOSTS
+    left_out = len(report.evidence.plan.hosts) - MOST_HOSTS
     if left_out > 0:
         yield tag("p", f"{count(left_out, 'more host')} are in the JSON report.")
 
@@ -90,6 +91,14 @@ def heat_map(report: Report) -> Iterator[Markup]:
         yield from _speed_table(report, speeds, caption)
 
 
+def speeds_between_hosts(report: Report) -> _Speeds:
+    return _pair_speeds(report) or _stream_speeds(report)
+
+
+def shade(speed: float, best: float) -> str:
+    return f"background:hsl({round(130 * min(1, max(0, speed / best) * 1.5))},60%,78%);color:#111"
+
+
 def _pair_speeds(report: Report) -> _Speeds:
     return {ends: pair.busbw_gbps or 0 for pair in report.pairs for ends in (pair.hosts, pair.hosts[::-1])}
 
@@ -103,14 +112,13 @@ def _stream_speeds(report: Report) -> _Speeds:
 
 
 def _speed_table(report: Report, speeds: _Speeds, caption: str) -> Iterator[Markup]:
-    hosts, best = _hosts_to_show(report), max(speeds.values()) or 1
+    hosts, best = _hosts_to_show(report, partners=speeds), max(speeds.values()) or 1
 
     def cell(one: str, other: str) -> Markup:
         speed = speeds.get((one, other))
         if speed is None:
             return tag("td")
-        shade = f"background:hsl({round(130 * min(1, max(0, speed / best) * 1.5))},60%,78%);color:#111"
-        return tag("td", f"{speed:.3g}" if speed else "fails", style=shade, title=f"{one}, {other}")
+        return tag("td", f"{speed:.3g}" if speed else "fails", style=shade(speed, best), title=f"{one}, {other}")
 
     rows = [tag("tr", tag("th", one), (cell(one, other) for other in hosts)) for one in hosts]
     yield tag("p", caption)

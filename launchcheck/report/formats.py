@@ -20,7 +20,7 @@ def as_json(report: Report) -> str:
 # Each is imported when it is asked for.
 _FORMATS = {
     ".json": "formats.as_json", ".txt": "text.render", ".log": "text.render", ".prom": "prometheus.as_prometheus",
-    ".md": "markdown.as_markdown", ".html": "page.as_page", ".htm": "page.as_page",
+    ".md": "markdown.as_markdown", ".html": "page.as_page", ".htm": "page.as_page", ".hosts": "hosts.as_host_file",
 }  # fmt: skip
 
 

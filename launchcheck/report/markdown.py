@@ -4,6 +4,7 @@ import re
 import shlex
 
 from launchcheck.model.report import Report
+from launchcheck.report.hosts import list_lines
 from launchcheck.report.matrix import matrix
 from launchcheck.report.tables import tables
 from launchcheck.report.text import heading, printable, render_findings, summary
@@ -32,6 +33,7 @@ def as_markdown(report: Report) -> str:
     parts = [f"## launchcheck: {summary(report) if plan.argv else report.verdict}"]
     parts += [_block(shlex.join(plan.argv)), _inline(" · ".join(heading(report)))] if plan.argv else []
     parts += [_block(render_findings([finding], colour=False)) for finding in report.findings]
+    parts += [_block("\n".join(list_lines(report.hosts)))] if report.hosts else []
     for title, headings, rows in tables(report):
         lines = [headings, ["---"] * len(headings), *([_inline(cell) for cell in row] for row in rows)]
         parts += [f"### {title}", "\n".join(f"| {' | '.join(line)} |" for line in lines)]

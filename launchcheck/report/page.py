@@ -4,6 +4,8 @@ import shlex
 
 from launchcheck.model.report import Finding, Report
 from launchcheck.report import figures
+from launchcheck.report.host_map import host_map
+from launchcheck.report.hosts import list_lines
 from launchcheck.report.markup import Markup, tag
 from launchcheck.report.tables import tables
 from launchcheck.report.text import heading, summary
@@ -21,6 +23,8 @@ th, #pairs td, td:first-child, td:nth-last-child(2) { overflow-wrap: normal }
 .pass { --tone: #2a8a4a } .warn, .warning, .inconclusive { --tone: #b57800 } .fail, .error { --tone: #d33 } .note { --tone: #38b }
 h1 { color: var(--tone) } article { border-left: 4px solid var(--tone); padding: .3rem .8rem; margin: 1rem 0 }
 .rank { display: inline-block; border: 1px solid var(--tone, var(--line)); color: var(--tone); border-radius: 4px; padding: 0 .4rem; margin: 2px }
+#hosts { border-collapse: separate; border-spacing: 1px; font-size: 11px; line-height: 12px } #hosts th { padding: 0 .4rem 0 0; border: 0; font-weight: normal; white-space: nowrap }
+#hosts td { width: 12px; min-width: 12px; height: 12px; padding: 0; border: 0; text-align: center; font-weight: bold } #hosts .bad { outline: 2px solid #d33 }
 svg { max-width: 40rem; font-size: 12px } text { fill: currentColor } circle { fill: #38b }
 polyline, .axis { fill: none; stroke: #38b; stroke-width: 2 } .axis { stroke: #888; stroke-width: 1 }
 </style>
@@ -38,7 +42,9 @@ def as_page(report: Report) -> str:
     argv = report.evidence.plan.argv
     title = f"launchcheck: {summary(report) if argv else report.verdict}"
     sections = {
+        "Good and bad hosts": [tag("pre", "\n".join(list_lines(report.hosts)))] if report.hosts else [],
         "Findings": list(map(_finding, report.findings)),
+        "All hosts": list(host_map(report)),
         "Ranks and GPUs": list(figures.rank_map(report)),
         "Bandwidth against message size": list(figures.bandwidth_chart(report)),
         "Pairs of hosts": list(figures.heat_map(report)),
@@ -50,6 +56,7 @@ def as_page(report: Report) -> str:
         "body",
         tag("h1", title, class_=report.verdict),
         [tag("pre", shlex.join(argv)), tag("p", " · ".join(heading(report)))] if argv else [],
+        [tag("p", "Checked on ", tag("time", report.evidence.date))] if report.evidence.date else [],
         (tag("section", tag("h2", name), parts) for name, parts in sections.items() if parts),
     )
     return "<!doctype html>\n" + tag("html", tag("head", _HEAD, tag("title", title)), body, lang="en") + "\n"

@@ -27,10 +27,15 @@ def tables(report: Report) -> Iterator[Table]:
         (size(row.bytes), f"{row.latency_us:.0f}", f"{row.algbw_gbps:.3g}", f"{row.busbw_gbps:.3g}")
         for row in report.bandwidth
     ]
+    collectives = [
+        (row.collective, size(row.bytes), f"{row.latency_us:.0f}", f"{row.algbw_gbps:.3g}", f"{row.busbw_gbps:.3g}")
+        for row in report.collectives
+    ]
     checks = [(check.name, check.status, check.detail) for check in report.checks]
     every = [
         Table("Checks", ("check", "status", "detail"), checks),
         Table("Bandwidth", ("size", "time, µs", "algbw, GB/s", "busbw, GB/s"), bandwidth),
+        Table("Other collectives", ("collective", "size", "time, µs", "algbw, GB/s", "busbw, GB/s"), collectives),
         Table("Hosts", ("hosts", "GPUs", "driver", "CPU"), _hosts(report)),
         Table("Variables", ("name", "value"), sorted(report.evidence.plan.env.items())),
     ]

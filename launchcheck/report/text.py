@@ -7,6 +7,7 @@ from launchcheck.model.enums import CheckStatus, Device, Level, Severity, Verdic
 from launchcheck.model.report import Finding, Report
 from launchcheck.model.stages import Stage
 from launchcheck.model.words import count, listed
+from launchcheck.report.hosts import list_lines
 from launchcheck.report.matrix import matrix
 
 _STYLES = {
@@ -50,15 +51,17 @@ def render(report: Report, colour: bool = False, ending: str | None = None, body
     lines = [paint("bold", "launchcheck") + "  " + paint("", " · ".join(heading(report)))]
     if body:
         lines += ["", body]
-    elif report.verdict != Verdict.FAIL:
+    elif report.verdict != Verdict.FAIL or (report.hosts and report.hosts.good):
         lines += _checks(report, paint)
-    if report.pairs and report.evidence.request.level == Level.FULL:
+    if report.pairs and (report.hosts or report.evidence.request.level == Level.FULL):
         lines += ["", *(paint("", line) for line in matrix(report.evidence.plan.hosts, report.pairs))]
     for finding in report.findings[:_MOST_FINDINGS]:
         lines += ["", *_finding(finding, paint)]
     if len(report.findings) > _MOST_FINDINGS:
         lines += ["", f"{len(report.findings) - _MOST_FINDINGS} more findings are in the JSON report."]
-    if report.findings or body:
+    if report.hosts:
+        lines += ["", *(paint("", line) for line in list_lines(report.hosts))]
+    elif report.findings or body:
         lines.append("")
     return "\n".join([*lines, paint("bold", ending or summary(report) + ".")]) + "\n"
 
@@ -112,7 +115,7 @@ def _on_cpu(report: Report) -> str:
 
 def heading(report: Report) -> Iterator[str]:
     evidence, plan, torch = report.evidence, report.evidence.plan, report.evidence.torch
-    yield plan.launcher or "unknown launcher"
+    yield "cluster" if plan.cluster_hosts else plan.launcher or "unknown launcher"
     if plan.ranks:
         yield f"{count(len(plan.ranks), 'rank')} on {count(len(plan.hosts), 'host')}"
     if plan.container_run and plan.container_run.is_entered:

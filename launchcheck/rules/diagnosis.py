@@ -58,6 +58,7 @@ class Diagnosis:
     workaround: tuple[tuple[str, str], ...] = ()  # the variables with which the trial passes
     path: str | None = None  # the file that is missing
     differs_in: tuple[str, ...] = ()  # for hosts-differ: torch, NCCL, the MTU
+    links: tuple[tuple[str, ...], ...] = ()  # where the fault lies between two hosts: the ends of each such link
 
     @property
     def stops_the_job(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from launchcheck.analysis import bandwidth, rehearsal
+from launchcheck.analysis import bandwidth, rehearsal, speed
 from launchcheck.analysis.case import Case
 from launchcheck.analysis.isolation import Isolation
 from launchcheck.catalog.codes import CODES
@@ -11,6 +11,7 @@ from launchcheck.model.enums import CheckStatus, Severity
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.report import Check, Report
 from launchcheck.model.stages import CHECK_ORDER
+from launchcheck.rules.cluster.lists import host_lists
 from launchcheck.rules.command.ray_cluster import doubt_about_the_cluster
 from launchcheck.rules.container.options import with_mount_fix
 from launchcheck.rules.diagnosis import INFERRED, Diagnosis
@@ -35,7 +36,7 @@ _MAY_BE_TEMPORARY = (
 
 def judge(evidence: Evidence) -> Report:
     case, request = Case(evidence), evidence.request
-    found = _diagnose(case)
+    found = diagnose(case)
     by_name = {check.name: check for rule in CHECK_RULES for check in rule(case)}
     checks = [_with_status(check, found, case) for check in by_name.values()]
     knows_every_host = len(case.hosts) + len(evidence.absences) >= len(case.plan.hosts)
@@ -46,19 +47,22 @@ def judge(evidence: Evidence) -> Report:
         conclude(evidence, case.device, found, finished, request.ignore, request.stop_on),
         checks=tuple(sorted(checks, key=lambda check: CHECK_ORDER.index(check.name))),
         bandwidth=tuple(bandwidth.measured(case)),
+        collectives=tuple(bandwidth.other_collectives(case)),
+        speeds=tuple(speed.measured(case)),
         placements=tuple(case.placements),
         rehearsal=tuple(rehearsal.measured(case)),
         pairs=tuple(Isolation(case).pairs()),
+        hosts=host_lists(case, found) if case.plan.cluster_hosts else None,
     )
 
 
 def stopping_codes(evidence: Evidence) -> set[str]:
     """What makes further trials pointless. A warning under --stop-on does not: a trial may yet refute it."""
-    found = _diagnose(Case(evidence))
+    found = diagnose(Case(evidence))
     return {each.code for each in found if severity(each, evidence.request.ignore) == Severity.ERROR}
 
 
-def _diagnose(case: Case) -> list[Diagnosis]:
+def diagnose(case: Case) -> list[Diagnosis]:
     found = [with_mount_fix(each, case) for rule in FINDING_RULES for each in rule(case)]
     found = list(allowing_for_the_process_limit(case, found))
     if doubt := _doubt_about_the_plan(case):

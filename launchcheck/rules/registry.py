@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 
 from launchcheck.analysis.case import Case
 from launchcheck.model.report import Check
+from launchcheck.rules.cluster import trials
 from launchcheck.rules.command import any_command, coverage, mistakes, ports, ray_cluster
 from launchcheck.rules.container import options, start
-from launchcheck.rules.devices import health, mapping, shared_gpu
+from launchcheck.rules.devices import burn, health, mapping, shared_gpu, speed
 from launchcheck.rules.diagnosis import Diagnosis
 from launchcheck.rules.memory import capacity, gpu_memory, host_memory, server
 from launchcheck.rules.network import bandwidth, forwarding, history, hosts, interfaces, isolation, links, transports
@@ -76,6 +77,9 @@ FINDING_RULES: tuple[Callable[[Case], Iterable[Diagnosis]], ...] = (
     server.findings,
     gpu_memory.findings,
     causes.findings,  # runs the rules whose findings depend on how the trial ended: crashes, hangs, dead links, …
+    trials.findings,
+    burn.findings,
+    speed.findings,
     forwarding.findings,
     horovod_and_mpi.findings,
     jax.findings,
@@ -103,9 +107,12 @@ CHECK_RULES: tuple[Callable[[Case], Iterable[Check]], ...] = (
     capacity.checks,
     crashes.checks,
     horovod_and_mpi.checks,
+    speed.checks,
+    burn.checks,
     collectives.checks,
     bandwidth.checks,
     isolation.checks,
+    trials.checks,
     outcome.checks,
     jax.checks,
     server.checks,

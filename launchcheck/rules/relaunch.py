@@ -16,8 +16,8 @@ _NOT_THE_HOSTS_FAULT = ("port-in-use", "duplicate-node-rank", "duplicate-gpu", "
 
 
 def without_hosts(plan: Plan, bad: Collection[str]) -> list[str]:
-    """Lines for a fix. There are none when no host would be left."""
-    if not bad or len(bad) > _MOST_HOSTS_SPELLED:
+    """Lines for a fix. There are none when no host would be left, or in a cluster check, which ends with its lists."""
+    if plan.cluster_hosts or not bad or len(bad) > _MOST_HOSTS_SPELLED:
         return []
     slots = Counter(rank.host for rank in plan.ranks if rank.host not in bad)
     if not slots:

@@ -1,64 +1,25 @@
 """Which trials would find the part at fault when the job's own has failed or is slow. A pure function."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 from launchcheck.analysis.bandwidth import collective_stage, looks_slow
 from launchcheck.analysis.case import Case
-from launchcheck.analysis.interfaces import working
 from launchcheck.analysis.isolation import Isolation, outcome
 from launchcheck.model.enums import Level, Purpose
 from launchcheck.model.stages import Stage
 from launchcheck.model.trial import Trial, TrialSpec
 from launchcheck.rules.ranks.causes import wants_isolation
+from launchcheck.strategy.subsets import Subsets
 from launchcheck.strategy.workarounds import RDMA_OFF, Changes, transports_off, ways_to_keep_rdma
 
-_STAGES = tuple(stage for stage in Stage if stage.info.in_isolation)
-_PATIENCE_S = {"gloo": 6.0, "nccl": 21.0}  # NCCL is silent while it starts
 _MOST_GPU_PAIRS_FAILING = 3
 
 
 class _Planner:
     def __init__(self, case: Case, job: TrialSpec) -> None:
         self._case, self._job, self._isolation = case, job, Isolation(case)
-        self._addresses = working(case)
-        self._ranks: dict[str, list[int]] = {}
-        for rank in job.config.ranks:
-            self._ranks.setdefault(rank.host, []).append(rank.rank)
-
-    def _trial(self, purpose: Purpose, members: Sequence[int], changes: Mapping[str, str] | None = None) -> TrialSpec:
-        """These ranks of the job, forked by their hosts' agents into a group of their own."""
-        config, plan = self._job.config, self._case.plan
-        ranks = [replace(config.ranks[member], rank=number) for number, member in enumerate(sorted(members))]
-        ordinals = [config.ordinals[member] for member in sorted(members)]
-        # Slurm may show each task one GPU, as GPU 0. An agent sees all of its host's, unless it is itself in a task.
-        if plan.binds_gpus and self._case.evidence.copies == 1:
-            ordinals = [rank.local_rank for rank in ranks]
-            ranks = [
-                replace(rank, env={name: value for name, value in rank.env.items() if "VISIBLE" not in name})
-                for rank in ranks
-            ]
-        hosts = list(dict.fromkeys(rank.host for rank in ranks))
-        return replace(
-            self._job,
-            purpose=purpose,
-            config=replace(
-                config,
-                stages=_STAGES,
-                ranks=tuple(ranks),
-                size=len(ranks),
-                ordinals=tuple(ordinals),
-                thorough=False,
-                timed_stack=None,
-            ),
-            launcher_argv=(),
-            members=tuple(sorted(members)),
-            changes=dict(changes or {}),
-            host_variables={host: self._job.host_variables.get(host, {}) for host in hosts},
-            store_address=self._addresses.get(hosts[0], (None, hosts[0]))[1] if len(hosts) > 1 else None,
-            patience_s=_PATIENCE_S[self._case.torch_backend],
-            doubts_launcher=False,
-        )
+        subsets = Subsets(case, job)
+        self._ranks, self._trial = subsets.ranks, subsets.trial
 
     def each_host(self) -> list[TrialSpec]:
         if len(self._ranks) == 1 or self._isolation.trials[Purpose.HOST]:

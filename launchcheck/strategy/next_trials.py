@@ -9,9 +9,11 @@ from launchcheck.model.enums import Level
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.node import ABSENT
 from launchcheck.model.program import Program
+from launchcheck.model.stages import Stage
 from launchcheck.model.trial import Trial, TrialSpec
 from launchcheck.rules.judge import stopping_codes
 from launchcheck.strategy.isolation import isolating_trials
+from launchcheck.strategy.load import load_trials
 from launchcheck.strategy.specs import (
     import_trial,
     inspection,
@@ -74,7 +76,14 @@ def _after_the_jobs_trial(case: Case, trial: Trial, program: Program) -> list[Tr
     may_isolate = case.can_pair_hosts or not trial.finished
     if may_isolate and (specs := isolating_trials(case, job_trial(case.evidence))):
         return specs
+    if _may_load_the_gpus(case, trial) and (specs := load_trials(case, trial.hosts)):
+        return specs
     return [rehearsal(case, program)] if is_due(case) and not stopping_codes(case.evidence) else []
+
+
+def _may_load_the_gpus(case: Case, trial: Trial) -> bool:
+    can_fork_ranks = case.can_pair_hosts or len(trial.hosts) == 1
+    return trial.finished and trial.passed(Stage.DEVICE) and can_fork_ranks
 
 
 def needs_agents(evidence: Evidence, is_a_task: bool) -> bool:

@@ -5,7 +5,13 @@ import sys
 from dataclasses import replace
 
 from launchcheck.analysis.case import Case
-from launchcheck.analysis.group import does_without_torch, in_place_of_torch_group, own_stack, why_no_torch_group
+from launchcheck.analysis.group import (
+    does_without_torch,
+    in_place_of_torch_group,
+    own_stack,
+    why_no_other_collectives,
+    why_no_torch_group,
+)
 from launchcheck.analysis.interfaces import probe_variables, working
 from launchcheck.analysis.visibility import visible_gpus
 from launchcheck.analysis.workers import probes_workers
@@ -47,6 +53,8 @@ def _config(case: Case, program: Program, stages: tuple[Stage, ...], ranks: tupl
         search_path=program.search_path,
         gpu_memory_bytes=case.request.gpu_memory_bytes,
         thorough=case.request.level == Level.FULL,
+        times_collectives=case.request.level == Level.FULL or bool(case.plan.cluster_hosts),
+        burn_s=case.request.burn_s,
     )
 
 
@@ -133,7 +141,7 @@ def job_trial(evidence: Evidence) -> TrialSpec:
         ordinals, shared, purpose = list(range(workers)), False, Purpose.SPAWN
         ranks = tuple(Rank(ordinal, ordinal, ranks[0].host) for ordinal in ordinals)
     config = replace(
-        _config(case, program, _job_stages(case, shared), ranks),
+        _config(case, program, _job_stages(case, len(ranks), shared), ranks),
         ordinals=tuple(ordinals),
         program_variables={
             name: value for name, value in program.variables.items() if value != UNKNOWN and not _LOGS.search(name)
@@ -154,7 +162,7 @@ def _jax_processes_are_all_here(case: Case, program: Program) -> bool:
     return case.is_a_jax_job and program.jax is not None and not is_alone
 
 
-def _job_stages(case: Case, gpus_are_shared: bool) -> tuple[Stage, ...]:
+def _job_stages(case: Case, size: int, gpus_are_shared: bool) -> tuple[Stage, ...]:
     """NCCL refuses two ranks on one GPU, and Horovod may use it."""
     has_torch_group = not why_no_torch_group(case.plan) and not (gpus_are_shared and case.torch_backend == "nccl")
 
@@ -163,6 +171,11 @@ def _job_stages(case: Case, gpus_are_shared: bool) -> tuple[Stage, ...]:
             return False
         if stage.info.package == "torch" and does_without_torch(case.plan):
             return stage.info.without_torch_too
+        is_alone = size == 1
+        if stage == Stage.SPEED and is_alone and case.probe_device == Device.CPU:
+            return False
+        if stage == Stage.COLLECTIVES and (is_alone or why_no_other_collectives(case.plan, case.request.level)):
+            return False
         if stage.info.needs_torch_group:
             return has_torch_group
         if stage == Stage.HOROVOD and gpus_are_shared:

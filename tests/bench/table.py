@@ -2,20 +2,24 @@
 
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from collections import defaultdict
 from pathlib import Path
 
+from launchcheck.model.enums import Collective
 from tests.bench import scale
 from tests.bench.measure import peak_pss_mb, seconds, side_by_side
 from tests.support.cluster import running_cluster
 from tests.support.containers import Images
 from tests.support.gpus import build_libraries
 from tests.support.job import Job
-from tests.support.needs import LAUNCHCHECK
+from tests.support.needs import LAUNCHCHECK, ROOT
 
 BARE = """
     import os, torch, torch.distributed as dist
@@ -32,16 +36,28 @@ BARE_HOROVOD = "import torch, horovod.torch as hvd\nhvd.init()\nhvd.allreduce(to
 CAREFUL_LOOP = """
     import sys, time, torch, torch.distributed as dist
     dist.init_process_group("gloo")
-    tensor = torch.zeros(int(sys.argv[1]) // 4)
-    for repeats in (3, 30):  # the first round warms up
-        dist.barrier()
-        began = time.perf_counter()
-        for _ in range(repeats):
-            dist.all_reduce(tensor)
-        slowest = torch.tensor([(time.perf_counter() - began) / repeats])
-        dist.all_reduce(slowest, op=dist.ReduceOp.MAX)
-    if dist.get_rank() == 0:
-        print(int(sys.argv[1]) / slowest.item() / 1e9)
+    size, other = int(sys.argv[1]), 1 - dist.get_rank()
+    whole, second, half = torch.zeros(size // 4), torch.zeros(size // 4), torch.zeros(size // 8)
+    def send_and_receive():
+        for request in dist.batch_isend_irecv([dist.P2POp(dist.isend, whole, other), dist.P2POp(dist.irecv, second, other)]):
+            request.wait()
+    calls = {
+        "allreduce": lambda: dist.all_reduce(whole),
+        "allgather": lambda: dist.all_gather(list(whole.chunk(2)), half),
+        "reducescatter": lambda: dist.reduce_scatter_tensor(half, whole),
+        "alltoall": lambda: dist.all_to_all_single(second, whole),
+        "sendrecv": send_and_receive,
+    }
+    for name, call in calls.items():
+        for repeats in (3, 30):  # the first round warms up
+            dist.barrier()
+            began = time.perf_counter()
+            for _ in range(repeats):
+                call()
+            slowest = torch.tensor([(time.perf_counter() - began) / repeats])
+            dist.all_reduce(slowest, op=dist.ReduceOp.MAX)
+        if dist.get_rank() == 0:
+            print(name, size / slowest.item() / 1e9)
     dist.destroy_process_group()
 """
 TIMED_STEPS = """
@@ -102,14 +118,14 @@ def checks(job):
     job.using("torch").write("train.py", BARE)
     direct, default = (job.command(["check", "--engine", engine, *torchrun(4)]) for engine in ("direct", "ray"))
     baseline, *ours = side_by_side(job, 5, (torchrun(4),), (direct,), (default,))
-    row("torchrun, 4 ranks, `--engine direct`", ours[0], baseline, "s", most=0.4)
-    row("torchrun, 4 ranks, Ray", ours[1], baseline, "s", most=0.8)
+    row("torchrun, 4 ranks, `--engine direct`", ours[0], baseline, "s", most=0.35)
+    row("torchrun, 4 ranks, Ray", ours[1], baseline, "s", most=0.5)
 
 
 def sixteen(job):
     job.using("torch").write("train.py", BARE)
     check = job.command(["check", *torchrun(16)])
-    row("torchrun, 16 ranks, Ray", *side_by_side(job, 2, (check,), (torchrun(16),)), "s", most=0.3)
+    row("torchrun, 16 ranks, Ray", *side_by_side(job, 2, (check,), (torchrun(16),)), "s", most=0.25)
     row("the same, memory", *(peak_pss_mb(job, argv, 0.2) / 1000 for argv in (check, torchrun(16))), "GB", most=1)
 
 
@@ -120,7 +136,7 @@ def horovod(job):
         "horovodrun, 2 ranks, Ray",
         *side_by_side(job, 5, (job.command(["check", *command]),), (command,)),
         "s",
-        most=1.5,
+        most=1.0,
     )
 
 
@@ -144,16 +160,44 @@ def containers(job):
 
 def bandwidth(job):
     job.using("torch").write("loop.py", CAREFUL_LOOP)
-    ours, plain = [], []
+    ours, plain = defaultdict(list), defaultdict(list)
     for _ in range(7):
-        measured = next(each for each in job.check(" ".join(torchrun(2))).report["bandwidth"] if each["bytes"] == 2**23)
-        ours.append(measured["algbw_gbps"])
-        plain.append(
-            float(
-                subprocess.run(torchrun(2, f"loop.py {2**23}"), cwd=job.folder, env=job.env, capture_output=True).stdout
-            )
+        report = job.check(" ".join(torchrun(2)), "--level full").report
+        for each in report["bandwidth"] + report["collectives"]:
+            ours[each["collective"]] += [each["algbw_gbps"]] * (each["bytes"] == 2**23)
+        printed = subprocess.check_output(
+            torchrun(2, f"loop.py {2**23}"), cwd=job.folder, env=job.env, text=True, stderr=subprocess.DEVNULL
         )
-    row("all-reduce of 8 MiB, 2 ranks", statistics.median(ours), statistics.median(plain), "GB/s", least=0.9, most=1.1)
+        for name, gbps in re.findall(r"^([a-z]+) ([\d.]+)$", printed, re.MULTILINE):
+            plain[name].append(float(gbps))
+    for each in Collective:
+        figures = statistics.median(ours[each]), statistics.median(plain[each])
+        row(f"{each.words} of 8 MiB, 2 ranks", *figures, "GB/s", least=0.9, most=1.1)
+
+
+def cluster(job):
+    job.env["PYTHONPATH"] = str(ROOT)
+    whole, tenth = ([sys.executable, "-m", "tests.bench.simulated", str(hosts), "1"] for hosts in (2048, 205))
+    taken, results = [], []
+    for argv in (tenth, whole):
+        began = time.perf_counter()
+        results.insert(0, json.loads(subprocess.check_output(argv, cwd=job.folder, env=job.env)))
+        taken.insert(0, time.perf_counter() - began)
+    row("`cluster`, 2,048 simulated hosts with 10 faults", taken[0], None, "s", most=60)
+    row("the same, against a tenth of it", *taken, "s", most=12)
+    row("the same, memory", peak_pss_mb(job, whole, 0.3) / 1000, None, "GB", most=2)
+    row(
+        "the same, longest message to a host, against a tenth of it",
+        *(each["longest_message_bytes"] / 1000 for each in results),
+        "kB",
+    )
+    row(
+        f"the same, healthy hosts not called good ({results[0]['missed']} faulty missed)",
+        results[0]["blamed"],
+        None,
+        "hosts",
+        most=0,
+    )
 
 
 def large(_job):
@@ -225,7 +269,7 @@ def gpu(job):
 
 
 def main():
-    parts = (start_up, checks, sixteen, horovod, containers, bandwidth, large, isolation, explain, watch, gpu)
+    parts = (start_up, checks, sixteen, horovod, containers, bandwidth, large, cluster, isolation, explain, watch, gpu)
     sections = {each.__name__: each for each in parts}
     if unknown := set(sys.argv[1:]) - set(sections):
         sys.exit(f"bench: no section is called {unknown.pop()}; there are {', '.join(sections)}")

@@ -227,6 +227,7 @@ def test_the_real_cuda_build_of_torch_accepts_the_cuda_files_calls(job):
         device = cuda.Cuda(1)
         device.allocate(2**20)
         device.verify_events()
+        assert set(device.time_copies()) == {"to_gpu_gbps", "from_gpu_gbps"} and device.matmul_side == 64
         print(describe_torch()["cuda"], device.torch_device, device.identity()["name"], device.memory()["gpu_total_bytes"], device.time_s(device.keep_busy))
     """,
     )

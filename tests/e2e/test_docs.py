@@ -196,7 +196,7 @@ SCENES = {
     a_gpu_off_the_bus: ["slurm.md#what-drains-a-node"],
     a_program_that_fails: ["stopped.md#the-check-passed-and-the-job-failed"],
     horovod: ["hosts.md#start-from-one-host"],
-    horovod_with_node3_down: ["hosts.md#when-a-host-is-at-fault"],
+    horovod_with_node3_down: ["hosts.md#when-a-host-is-at-fault", "cluster.md#accepting-a-cluster"],
     open_mpi: ["hosts.md#put-launchcheck-inside-the-job"],
     launchchecks_own_python: ["reports.md#from-python"],
 }

@@ -1,13 +1,16 @@
 """Many checks, at once and cut short. scripts/soak runs the long version."""
 
+import contextlib
 import json
 import os
 import random
 import signal
+import subprocess
 import time
 
 import pytest
 
+from tests.support.cluster import WEIGH_SPEED, running_cluster
 from tests.support.traces import wait_for
 from tests.support.watched import HEALTHY
 
@@ -67,3 +70,22 @@ def test_signals_at_seeded_moments(job, traces):
         if ending == signal.SIGKILL:  # the supervisors need a moment
             wait_for(lambda: not traces.left())
         assert not traces.left(), (number, ending, command, delay_s)
+
+
+@pytest.mark.alone
+def test_healthy_hosts_on_a_busy_machine_are_not_named(job):
+    """Speeds are weighed here, while four loops take most of the CPU."""
+    with running_cluster(3) as running, contextlib.ExitStack() as loops:
+        for _ in range(4):
+            loop = loops.enter_context(subprocess.Popen(["sh", "-c", "while :; do :; done"]))
+            loops.callback(loop.kill)
+        hosts = running.of(job.using("torch-1.7"))
+        for number in range(int(os.environ.get("SOAK_BUSY", 1))):
+            result = hosts.run("cluster --json --engine direct --hosts node[1-3]", **WEIGH_SPEED)
+            named = [each["message"] for each in result.findings if each["hosts"] or each["ranks"]]
+            assert (number, named, len(result.report["hosts"]["good"]), result.statuses["speed"]) == (
+                number,
+                [],
+                3,
+                "pass",
+            )

@@ -68,7 +68,8 @@ def join(peers, tmp_path):
         own = replace(peers, index=index, leads=False)
         leader = lead_or_call(own, {"HOME": str(tmp_path)}, soon())
         with contextlib.closing(CopyAgent(OWN, a_job())) as agent:
-            return follow(leader, Hello(index, OWN), agent, soon())
+            conclusion = follow(leader, Hello(index, OWN), agent, soon())
+            return conclusion and conclusion.verdict
 
     with ThreadPoolExecutor() as threads:
         yield lambda index: threads.submit(follower, index)

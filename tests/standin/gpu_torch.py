@@ -18,7 +18,7 @@ import streams
 
 _READS_DATA = {"cpu", "item", "tolist", "equal", "nonzero", "backward", "__float__", "__int__", "__bool__"}
 _state = types.SimpleNamespace(
-    ordinal=0, pid=None, all_streams=[streams.current[0]], group_checked=False, plain_depth=0
+    ordinal=0, pid=None, all_streams=[streams.current[0]], group_checked=False, plain_depth=0, matmuls=0
 )
 
 
@@ -95,6 +95,17 @@ def _free_bytes():
     return (int(setting("total_mib")) - int(setting("held_mib", 0)) - int(setting("held_unseen_mib", 0))) << 20
 
 
+def _timed_matmul(left, right, out):
+    """At the scenario's speed. `flips_in_matmul` and `hot_from_matmul` count the calls until a fault sets in."""
+    _state.matmuls += 1
+    is_hot = _state.matmuls >= float(setting("hot_from_matmul", "inf"))
+    streams.modelled_s[0] += 2 * len(left) ** 3 / float(setting("tflops", 250)) / 1e12 * (2 if is_hot else 1)
+    out.copy_(left.float() @ right.float())
+    if _state.matmuls == int(setting("flips_in_matmul", 0)):
+        out[3, 5] += 1
+    return out
+
+
 def _run_operator(torch, func, args, kwargs, from_probe):
     name, stream = getattr(func, "__name__", ""), streams.current[-1]
     target = args[1] if name == "to" and len(args) > 1 else kwargs.get("device")
@@ -104,6 +115,8 @@ def _run_operator(torch, func, args, kwargs, from_probe):
         if name == "empty" and args[0] > _free_bytes():
             raise RuntimeError(f"CUDA out of memory. Tried to allocate {args[0] >> 20} MiB")
         return _tagged(torch, func(*args, **dict(kwargs, device="cpu")))
+    if name == "pin_memory":
+        return args[0]
     tensors = list(_tensors(torch, [*args, *kwargs.values()]))
     if name in ("__get__", "__set__") or not any(map(_on_gpu, tensors)):
         return func(*args, **kwargs)
@@ -111,6 +124,13 @@ def _run_operator(torch, func, args, kwargs, from_probe):
         raise RuntimeError("Expected all tensors to be on the same device, but found cuda:0 and cpu")
     if setting("kernel_error"):
         raise RuntimeError(f"CUDA error: {setting('kernel_error')}")
+    if name == "mm" and "out" in kwargs:
+        return _timed_matmul(*args, kwargs["out"])
+    if name == "copy_" and kwargs.get("non_blocking"):
+        streams.modelled_s[0] += (
+            args[0].numel() / float(setting("to_gpu_gbps" if _on_gpu(args[0]) else "from_gpu_gbps", 24)) / 1e9
+        )
+        return args[0]
     masks = name == "__getitem__" and len(tensors) > 1
     if name in _READS_DATA or masks or not from_probe or any(tensor.requires_grad for tensor in tensors):
         stream.synchronize()
@@ -153,7 +173,11 @@ def _replace_cuda(torch):
     def get_device_properties(device=None):
         major, minor = divmod(int(setting("capability")), 10)
         return types.SimpleNamespace(
-            name=setting("name"), major=major, minor=minor, total_memory=int(setting("total_mib")) << 20
+            name=setting("name"),
+            major=major,
+            minor=minor,
+            multi_processor_count=1,
+            total_memory=int(setting("total_mib")) << 20,
         )
 
     replacements = {
@@ -239,9 +263,27 @@ def _replace_nccl(torch):
             lambda later=False: real_gather(tensor_list, tensor, async_op=later), [*tensor_list, tensor], async_op
         )
 
+    def between_two_buffers(real):
+        def call(received, sent, async_op=False, **options):
+            return collective(
+                lambda later=False: real(received, sent, async_op=later, **options), [received, sent], async_op
+            )
+
+        return _like(real, call)
+
+    def batch_isend_irecv(operations):
+        def work(later=False):
+            for request in [each.op(each.tensor, each.peer) for each in operations]:
+                request.wait()
+
+        handle = collective(work, [each.tensor for each in operations], async_op=True)
+        return [handle] if handle else []
+
+    for name in ("all_gather_into_tensor", "reduce_scatter_tensor", "all_to_all_single"):
+        setattr(dist, name, between_two_buffers(getattr(dist, name)))
     dist.is_nccl_available = lambda: True
     dist.destroy_process_group = _like(dist.destroy_process_group, lambda: None)  # Gloo's can deadlock
-    for replacement in (init_process_group, all_reduce, all_gather):
+    for replacement in (init_process_group, all_reduce, all_gather, batch_isend_irecv):
         setattr(dist, replacement.__name__, _like(getattr(dist, replacement.__name__), replacement))
 
 

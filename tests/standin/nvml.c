@@ -41,6 +41,13 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned int index, nvmlDevice_t *dev
   *device = (nvmlDevice_t)(intptr_t)(index + 1);
   return NVML_SUCCESS;
 }
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *address, nvmlDevice_t *device) {
+  unsigned int domain, bus;
+  if (sscanf(address, "%x:%x:", &domain, &bus) != 2) return NVML_ERROR_INVALID_ARGUMENT;
+  for (int index = 0; index < number(HOST, "count"); index++)
+    if (number(index, "bus") == bus) return nvmlDeviceGetHandleByIndex_v2(index, device);
+  return NVML_ERROR_NOT_FOUND;
+}
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned int length) {
   ANSWER(GPU);
   snprintf(uuid, length, "%s", INSTANCE < 0 ? text(GPU, "uuid") : mig_uuid(GPU, INSTANCE));
@@ -100,12 +107,22 @@ GETTER(nvmlDeviceGetRetiredPagesPendingStatus, nvmlEnableState_t, "pages_pending
 GETTER(nvmlDeviceGetMaxPcieLinkGeneration, unsigned int, "pcie_generation")
 GETTER(nvmlDeviceGetCurrPcieLinkWidth, unsigned int, "pcie_width")
 GETTER(nvmlDeviceGetMaxPcieLinkWidth, unsigned int, "pcie_full_width")
+GETTER(nvmlDeviceGetPowerUsage, unsigned int, "power_mw")
+GETTER(nvmlDeviceGetEnforcedPowerLimit, unsigned int, "power_limit_mw")
+
+#define SENSOR(function, type, only, key) nvmlReturn_t function(nvmlDevice_t device, type which, unsigned int *value) { \
+    OPTIONAL(key); *value = number(GPU, key); return which == only ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT; }
+SENSOR(nvmlDeviceGetClockInfo, nvmlClockType_t, NVML_CLOCK_SM, "clock_mhz")
+SENSOR(nvmlDeviceGetMaxClockInfo, nvmlClockType_t, NVML_CLOCK_SM, "top_clock_mhz")
+SENSOR(nvmlDeviceGetTemperature, nvmlTemperatureSensors_t, NVML_TEMPERATURE_GPU, "temperature")
 
 nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type, nvmlEccCounterType_t counter,
                                          unsigned long long *count) {
   ANSWER(GPU);
   int is_new_and_uncorrected = type == NVML_MEMORY_ERROR_TYPE_UNCORRECTED && counter == NVML_VOLATILE_ECC;
   *count = is_new_and_uncorrected ? number(GPU, "ecc") : 7;
+  static int readings[100];  /* by this process: a look at the host makes one, and a burn many */
+  if (is_new_and_uncorrected && readings[GPU]++) *count += number(GPU, "ecc_under_load");
   return NVML_SUCCESS;
 }
 nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned int *corrected, unsigned int *uncorrected,

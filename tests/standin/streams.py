@@ -34,6 +34,7 @@ class Stream:
 
 
 current = [Stream()]  # a stack; the default stream is at the bottom
+modelled_s = [0.0]  # what work has taken whose speed the scenario gives. Where there is any, events measure that alone
 
 
 class Event:
@@ -44,7 +45,10 @@ class Event:
 
     def record(self, stream=None):
         self._stream, self._reached_at = stream or current[-1], None
-        self._stream.submit(lambda: setattr(self, "_reached_at", time.perf_counter()))
+        self._stream.submit(self._reach)
+
+    def _reach(self):
+        self._reached_at, self._modelled_s = time.perf_counter(), modelled_s[0]
 
     def query(self):
         return self._stream is None or self._reached_at is not None
@@ -58,4 +62,4 @@ class Event:
             raise ValueError("Both events must be recorded, with enable_timing=True")
         if not (self.query() and end_event.query()):
             raise RuntimeError("CUDA error: device not ready")
-        return (end_event._reached_at - self._reached_at) * 1000
+        return (end_event._modelled_s - self._modelled_s or end_event._reached_at - self._reached_at) * 1000

@@ -7,6 +7,7 @@ from tests.support.needs import ROOT, cuda_toolkit, need_program
 STANDIN = ROOT / "tests/standin"
 A100 = {"name": "NVIDIA A100-SXM4-40GB", "capability": 80, "total_mib": 40960, "speed": 80}
 A100 |= {"compute_mode": 0, "clock_reasons": 0x5, "pcie_generation": 4, "pcie_width": 16, "pcie_full_width": 16}
+A100 |= {"clock_mhz": 1410, "top_clock_mhz": 1410, "power_mw": 310_000, "power_limit_mw": 400_000, "temperature": 61}
 V100 = {"name": "Tesla V100-SXM2-16GB", "capability": 70, "total_mib": 16384, "speed": 70}
 
 

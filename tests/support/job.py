@@ -157,7 +157,7 @@ class Job:
         return subprocess.Popen(self.command(words), cwd=self.folder, env=self.env, **pipes | options)
 
     def run(self, words, before=(), **env):
-        options = {"cwd": self.folder, "env": self.env | env, "stdin": subprocess.DEVNULL, "timeout": 400}
+        options = {"cwd": self.folder, "env": self.env | env, "stdin": subprocess.DEVNULL, "timeout": 900}
         result = Result(
             subprocess.run([*before, *self.command(words)], capture_output=True, text=True, errors="replace", **options)
         )

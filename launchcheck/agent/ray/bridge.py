@@ -5,7 +5,6 @@ If it cannot, the last line that it prints is the reason.
 
 import contextlib
 import json
-import math
 import os
 import sys
 from typing import Any
@@ -15,6 +14,7 @@ from launchcheck.agent.channel import Channel, ChannelClosed
 from launchcheck.agent.process.undo import register_undo
 from launchcheck.agent.ray.joining import join
 from launchcheck.agent.ray.submitted import SubmittedDriver
+from launchcheck.agent.rounds import receive_request, send_by_agent
 from launchcheck.model.codec import decode, encode
 from launchcheck.model.messages import DRIVER, Done, JoinCluster, LeaveCluster, holds, pack, unpack
 from launchcheck.model.ray_job import RayJob
@@ -26,7 +26,7 @@ def main() -> None:
     channel = Channel.standard_streams()
     with contextlib.suppress(ChannelClosed):
         channel.send("")
-        request: JoinCluster = unpack(channel.receive(math.inf)[0][DRIVER])
+        request: JoinCluster = unpack(receive_request(channel).messages[DRIVER])
         try:
             _serve(channel, request)
         except ChannelClosed:
@@ -49,14 +49,14 @@ def _serve(channel: Channel, request: JoinCluster) -> None:
         from launchcheck.agent.ray.driver import Driver
 
         driver = Driver(request.sources)
-    channel.send({DRIVER: pack(Done())})
+    send_by_agent(channel, {DRIVER: pack(Done())})
     while True:
-        messages, timeout_s = channel.receive(math.inf)
-        replies = driver.deliver(messages, timeout_s)
-        if undo_path and DRIVER in messages and holds(messages[DRIVER], LeaveCluster):
+        asked = receive_request(channel)
+        replies = driver.deliver(asked)
+        if undo_path and DRIVER in asked.messages and holds(asked.messages[DRIVER], LeaveCluster):
             driver.remove()
             os.unlink(undo_path)
-        channel.send(replies)
+        send_by_agent(channel, replies)
 
 
 def remove() -> None:

@@ -7,8 +7,9 @@ from typing import Any, Dict, List
 import ray
 
 from launchcheck.agent.bundle import UNPACK
-from launchcheck.agent.ray.actors import actor_class, holder_class, on_node, results
+from launchcheck.agent.ray.actors import Calls, actor_class, holder_class, on_node
 from launchcheck.agent.ray.worker import PYTHON
+from launchcheck.agent.rounds import Request
 from launchcheck.model.messages import DRIVER, Done, Greet, Greeting, Packed, Reserve, pack, unpack
 from launchcheck.model.ray_job import RayCluster, RayNode
 
@@ -17,14 +18,17 @@ _RELEASE_S, _NEXT_GPU_S = 5.0, 10.0
 
 class Driver:
     def __init__(self, sources: str) -> None:
-        self._sources = sources
+        self._sources = ray.put(sources)  # once, for all hosts
+        self._calls = Calls()
         self._agents: Dict[str, Any] = {}
         self._holders: List[Any] = []
         self._free_before = 0.0
 
-    def deliver(self, messages: Dict[str, Packed], timeout_s: float) -> Dict[str, Packed]:
+    def deliver(self, request: Request) -> Dict[str, Packed]:
+        messages, timeout_s, waits_for_all = request
         if DRIVER not in messages:
-            return results({host: self._agents[host].handle.remote(each) for host, each in messages.items()}, timeout_s)
+            calls = {host: self._agents[host].handle.remote(each) for host, each in messages.items()}
+            return self._calls.results(calls, timeout_s, waits_for_all)
         message = unpack(messages[DRIVER])
         reply = self._reserve(message.wants_gpus, timeout_s) if isinstance(message, Reserve) else self._leave()
         return {DRIVER: pack(reply)}
@@ -45,7 +49,7 @@ class Driver:
             host: [on_node(holder, nodes[host]["NodeID"], num_gpus=1).remote() for _ in range(wanted[host])]
             for host in hosts
         }
-        greetings = self.deliver(dict.fromkeys(hosts, pack(Greet())), deadline - time.monotonic())
+        greetings = self.deliver(Request(dict.fromkeys(hosts, pack(Greet())), deadline - time.monotonic()))
         reserved = self._gpus_of(holders, deadline)
         described = []
         for host, node in nodes.items():

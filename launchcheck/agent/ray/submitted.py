@@ -13,6 +13,7 @@ import time
 from typing import Any, Dict, Optional
 
 from launchcheck.agent.bundle import UNPACK
+from launchcheck.agent.rounds import Request
 from launchcheck.model.messages import DRIVER, LeaveCluster, Packed, holds
 from launchcheck.model.ray_job import RayJob
 
@@ -59,9 +60,9 @@ class SubmittedDriver:
         path = f"/api/packages/gcs/{self._name}-{self._requests}.zip"
         self._client._do_request("PUT", path, data=text.encode()).raise_for_status()
 
-    def deliver(self, messages: Dict[str, Packed], timeout_s: float) -> Dict[str, Packed]:
+    def deliver(self, request: Request) -> Dict[str, Packed]:
         self._requests += 1
-        self._upload(json.dumps([messages, timeout_s]))
+        self._upload(json.dumps(request))
         mark, looks = f"{self._name} {self._requests} ", 0
         while True:
             log = self._client.get_job_logs(self._name)
@@ -90,15 +91,15 @@ def serve(name: str, sources: str) -> None:
     _take(name, number)
     while True:
         number += 1
-        request = _take(name, number)
-        if request is None:
+        text = _take(name, number)
+        if text is None:
             return
-        messages, timeout_s = json.loads(request)
-        replies = driver.deliver(messages, timeout_s)
+        request = Request(*json.loads(text))
+        replies = driver.deliver(request)
         with contextlib.suppress(OSError):
             os.ftruncate(1, 0)  # the server sends the whole log each time
         print(f"\n{name} {number} {json.dumps(replies)}", flush=True)
-        if DRIVER in messages and holds(messages[DRIVER], LeaveCluster):
+        if DRIVER in request.messages and holds(request.messages[DRIVER], LeaveCluster):
             return
 
 

@@ -89,11 +89,12 @@ class Direct(Engine):
     def _slurm_names(self) -> dict[str, str]:
         return {rank.host: rank.env.get("SLURMD_NODENAME", rank.host) for rank in self.job.plan.ranks}
 
-    def all_answer(self, hosts: Iterable[str]) -> bool:
-        return not _lost_of(self.deliver(dict.fromkeys(hosts, Greet()), 2))
+    def answering(self, hosts: Iterable[str]) -> list[str]:
+        replies = self.deliver(dict.fromkeys(hosts, Greet()), 2)
+        return [host for host, reply in replies.items() if not isinstance(reply, Lost)]
 
     def with_losses(self, evidence: Evidence) -> Evidence:
-        return replace(evidence, absences=(*evidence.absences, *self.look_for(self.lost)))
+        return replace(evidence, absences=(*evidence.absences, *self.look_for(self.new_losses(evidence))))
 
     def look_for(self, lost: Mapping[str, Lost]) -> list[MissingHost]:
         """A host that lets us in again has lost only its agent, which may be launchcheck's own fault."""

@@ -9,7 +9,7 @@ from launchcheck.agent.bundle import own_python
 from launchcheck.engines.engine import Job
 from launchcheck.engines.relay import Relay
 from launchcheck.model.errors import ProcessError
-from launchcheck.model.messages import Failed, Greeting, Lost, PlaceActor
+from launchcheck.model.messages import Failed, Lost
 
 NO_STATISTICS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
 _LEAST_LIMIT = 256
@@ -33,14 +33,6 @@ def time_to_start_s(job: Job) -> float:
     return min(_LONGEST_START_S + len(job.plan.hosts) / 8, job.left_s() / 2)
 
 
-def place_actors(driver: Relay, requests: Mapping[str, PlaceActor], timeout_s: float) -> dict[str, Greeting]:
-    replies = driver.deliver(requests, timeout_s)
-    insist_on(replies)
-    return {host: reply for host, reply in replies.items() if isinstance(reply, Greeting)}
-
-
-def insist_on(replies: Mapping[str, object]) -> None:
-    """Ray is used on all of the hosts or on none."""
-    for host, reply in replies.items():
-        if isinstance(reply, Lost | Failed):
-            raise ProcessError(f"{host}: {reply.reason}")
+def failures_in(replies: Mapping[str, object]) -> dict[str, str]:
+    """The reason, by host."""
+    return {host: reply.reason for host, reply in replies.items() if isinstance(reply, Lost | Failed)}

@@ -48,10 +48,13 @@ class JobsCluster(Engine):
             self.job, plan=plan, here=first, environment=self.environments[first], agent=AgentOf(self, first)
         )
 
-    def deliver(self, messages: Messages, timeout_s: float) -> dict[str, object]:
+    def deliver(self, messages: Messages, timeout_s: float, waits_for_all: bool = True) -> dict[str, object]:
         if self._bridge is None:
             raise ProcessError("Ray has not been joined")
-        return self._bridge.deliver(messages, timeout_s)
+        return self._bridge.deliver(messages, timeout_s, waits_for_all)
+
+    def post(self, messages: Messages, timeout_s: float) -> dict[str, object]:
+        return self.deliver(messages, timeout_s, waits_for_all=False)
 
     def close(self, in_order: bool = True) -> None:
         bridge, self._bridge = self._bridge, None

@@ -1,5 +1,6 @@
 """The agents as actors in the user's own Ray cluster (--ray-address)."""
 
+import contextlib
 import os
 import re
 import time
@@ -9,14 +10,15 @@ from dataclasses import replace
 from launchcheck.engines.direct.engine import Direct
 from launchcheck.engines.engine import Engine, Messages
 from launchcheck.engines.inheritance import add_hosts
-from launchcheck.engines.ray.driver import place_actors, start_driver, time_to_start_s
+from launchcheck.engines.ray.driver import failures_in, start_driver, time_to_start_s
 from launchcheck.engines.relay import Relay
 from launchcheck.logs.classify import is_unreachable
 from launchcheck.model.activity import Activity
 from launchcheck.model.enums import EngineName
 from launchcheck.model.errors import ProcessError
 from launchcheck.model.evidence import Evidence
-from launchcheck.model.messages import Greeting, PlaceActor
+from launchcheck.model.messages import DRIVER, Greeting, ListRayNodes, Names, PlaceActor
+from launchcheck.model.network import MissingHost
 from launchcheck.model.trial import TrialSpec
 from launchcheck.model.words import count
 
@@ -32,27 +34,35 @@ class JoinedRay(Engine):
         self._direct, self._address = direct, address
         self._driver: Relay | None = None
 
-    def deliver(self, messages: Messages, timeout_s: float) -> dict[str, object]:
+    def deliver(self, messages: Messages, timeout_s: float, waits_for_all: bool = True) -> dict[str, object]:
         if self._driver is None:
             raise ProcessError("Ray has not been joined")
-        return self._driver.deliver(messages, timeout_s)
+        return self._driver.deliver(messages, timeout_s, waits_for_all)
 
-    def _join(self, other_hosts: Sequence[str]) -> dict[str, Greeting]:
+    def post(self, messages: Messages, timeout_s: float) -> dict[str, object]:
+        return self.deliver(messages, timeout_s, waits_for_all=False)
+
+    def _join(self, other_hosts: Sequence[str]) -> dict[str, object]:
+        """Each actor's greeting. A job needs them all, and a cluster check only this host's."""
         self.job.show(Activity("starting Ray"))
         timeout_s = time_to_start_s(self.job)
         deadline = time.monotonic() + timeout_s
-        # The user's HOME and RAY_ variables are kept: the cluster's token is there.
-        env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
-        self._driver = start_driver({"RAY_TMPDIR": os.environ.get("TMPDIR", "/tmp")} | env, "join", self._address)
+        self._driver = _driver_in(self._address)
         self._driver.wait_until_ready(timeout_s)
         requests = {host: PlaceActor(sends_source=host != self.job.here) for host in (self.job.here, *other_hosts)}
-        return place_actors(self._driver, requests, deadline - time.monotonic())
+        replies = self._driver.deliver(requests, deadline - time.monotonic())
+        for host, reason in failures_in(replies).items():
+            if host == self.job.here or not self.job.plan.cluster_hosts:
+                raise ProcessError(f"{host}: {reason}")
+        return replies
 
     def reach_other_hosts(self, evidence: Evidence) -> Evidence:
         hosts = evidence.plan.other_hosts
-        greetings = self._join(hosts)
+        replies = self._join(hosts)
         self.job.show(Activity(f"asking {count(len(hosts), 'other host')}"))
-        return add_hosts(self, evidence, {host: _as_without_ray(greetings[host]) for host in hosts}, in_step=False)
+        greetings = {host: _as_without_ray(reply) for host in hosts if isinstance(reply := replies[host], Greeting)}
+        absences = tuple(MissingHost(host, reason) for host, reason in failures_in(replies).items())
+        return add_hosts(self, replace(evidence, absences=absences), greetings, in_step=False)
 
     def before_ranks(self, evidence: Evidence, spec: TrialSpec) -> None:
         if self._driver is None:
@@ -62,7 +72,7 @@ class JoinedRay(Engine):
         # The user's cluster may have no sshd at all, so a refusal says nothing of a host.
         missing = [
             replace(each, refused=each.refused and is_unreachable(each.reason))
-            for each in self._direct.look_for(self.lost)
+            for each in self._direct.look_for(self.new_losses(evidence))
         ]
         return replace(evidence, absences=(*evidence.absences, *missing))
 
@@ -82,6 +92,20 @@ class JoinedRay(Engine):
             self._leave()
         finally:
             self._direct.close(in_order)
+
+
+def _driver_in(address: str) -> Relay:
+    """The user's HOME and RAY_ variables are kept: the cluster's token is there."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    return start_driver({"RAY_TMPDIR": os.environ.get("TMPDIR", "/tmp")} | env, "join", address)
+
+
+def hosts_of(address: str, timeout_s: float) -> tuple[str, ...]:
+    """The hosts of that cluster's live nodes. Raises ProcessError."""
+    with contextlib.closing(_driver_in(address)) as driver:
+        driver.wait_until_ready(timeout_s)
+        reply = driver.deliver({DRIVER: ListRayNodes()}, timeout_s)[DRIVER]
+    return reply.names if isinstance(reply, Names) else ()
 
 
 def _as_without_ray(greeting: Greeting) -> Greeting:

@@ -8,11 +8,24 @@ from typing import Any
 
 from launchcheck.agent.bundle import HOME, UNPACK, pack_sources
 from launchcheck.agent.host.network import resolve
-from launchcheck.agent.ray.actors import actor_class, on_node, results
+from launchcheck.agent.ray.actors import Calls, actor_class, on_node
 from launchcheck.agent.ray.joining import join
+from launchcheck.agent.rounds import Request
 from launchcheck.engines.ray.node import private_options, wait_briefly_for_the_raylet
 from launchcheck.engines.relay import Deliver, serve
-from launchcheck.model.messages import Done, FindRayNode, Greet, Lost, Packed, PlaceActor, holds, pack, unpack
+from launchcheck.model.messages import (
+    Done,
+    FindRayNode,
+    Greet,
+    ListRayNodes,
+    Lost,
+    Names,
+    Packed,
+    PlaceActor,
+    holds,
+    pack,
+    unpack,
+)
 
 
 class _Actors:
@@ -20,7 +33,8 @@ class _Actors:
         self._ray = ray
         self._class = ray.remote(actor_class())
         self._actors: dict[str, Any] = {}
-        self._bundle = functools.cache(pack_sources)
+        self._calls = Calls()
+        self._bundle = functools.cache(lambda: ray.put(pack_sources()))  # once, for all hosts
 
     def _node_ids(self) -> dict[str, str]:
         """By every name that a node goes by. The first has the last word."""
@@ -37,13 +51,16 @@ class _Actors:
         else:
             self._actors[host] = actor.remote(f"import sys; sys.path.insert(0, {HOME!r})", None)
 
-    def deliver(self, messages: dict[str, Packed], timeout_s: float) -> dict[str, Packed]:
+    def deliver(self, request: Request) -> dict[str, Packed]:
         node_ids = functools.cache(self._node_ids)
         no_node = pack(Lost("it is not a node of that cluster"))
         replies, calls = {}, {}
-        for host, message in messages.items():
+        for host, message in request.messages.items():
             if holds(message, FindRayNode):
                 replies[host] = pack(Done()) if host in node_ids() else no_node
+            elif holds(message, ListRayNodes):
+                names = {node["NodeManagerHostname"] for node in self._ray.nodes() if node["Alive"]}
+                replies[host] = pack(Names(tuple(names)))
             elif holds(message, PlaceActor):
                 sends_source = unpack(message).sends_source
                 node_id = node_ids().get(host)
@@ -56,7 +73,7 @@ class _Actors:
                 calls[host] = self._actors[host].handle.remote(pack(Greet()))
             else:
                 calls[host] = self._actors[host].handle.remote(message)
-        return replies | results(calls, timeout_s)
+        return replies | self._calls.results(calls, request.timeout_s, request.waits_for_all)
 
 
 def _start() -> tuple[str, Deliver]:

@@ -81,7 +81,7 @@ def _read_script(words: Sequence[str], context: Context) -> Script:
         words[0],
         text,
         (unknown("$0"), *words[1:]),
-        shell="zsh" if shell.endswith("zsh") else "sh",
+        shell=os.path.basename(shell),
         options=tuple(flag for flag in flags if re.fullmatch("-[eux]+", flag)),
     )
 

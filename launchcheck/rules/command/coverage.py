@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from launchcheck.analysis.case import Case
-from launchcheck.model.enums import CheckStatus
+from launchcheck.model.enums import CheckStatus, EngineName
 from launchcheck.model.plan import Plan
 from launchcheck.model.report import Check
 from launchcheck.model.words import count, listed, numbered
@@ -54,7 +54,9 @@ def findings(case: Case) -> Iterator[Diagnosis]:
     if plan.other_launches:
         yield _other_launches(plan)
     if evidence.engine_reason:
-        lines = [f"checked without Ray: {evidence.engine_reason}"]
+        lines = [
+            f"checked {'in part ' if evidence.engine == EngineName.RAY else ''}without Ray: {evidence.engine_reason}"
+        ]
         yield diagnosis("engine-fallback", "ranks", OBSERVED, lines, impact=Impact.NONE)
 
 

@@ -23,7 +23,9 @@ def checks(case: Case) -> Iterator[Check]:
     elif case.placements and (case.trial is None or case.is_a_jax_job):
         yield Check("devices", CheckStatus.PASS, _first_host(case.placements))
     else:
-        yield stage_check(case, Stage.DEVICE, lambda _: _first_host(case.placements))
+        # A cluster's bad hosts have had no rank in that trial.
+        places = [each for each in case.placements if each.confirmed or not case.plan.cluster_hosts]
+        yield stage_check(case, Stage.DEVICE, lambda _: _first_host(places))
 
 
 def _first_host(places: Sequence[Placement]) -> str:

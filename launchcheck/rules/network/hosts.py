@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from launchcheck.analysis.case import Case
 from launchcheck.logs.classify import is_unreachable
@@ -53,6 +54,8 @@ def _absent(case: Case, group: Sequence[MissingHost]) -> Diagnosis:
     what = "lost its agent" if first.lost else "could not start its agent"
     lines = [f"launchcheck {what} on {host_ranges(hosts)}", "| " + first.reason]
     fix = f"put launchcheck inside the job: {case.plan.launcher} … launchcheck python …"
+    if case.plan.cluster_hosts:
+        fix = "check those hosts again"
     return incomplete("hosts", lines, fix, hosts=hosts)
 
 
@@ -66,12 +69,14 @@ def _launcher_would_fail(case: Case, remote: RemoteLaunch, first: MissingHost, h
     else:
         code, headline = "rendezvous-timeout", f"Slurm starts no task on {who}"
     unreachable = remote.kind != SiteKind.SSH or is_unreachable(first.reason)
-    is_the_only_peer = len(case.plan.hosts) == 2 and here in case.plan.hosts
+    named = case.plan.cluster_hosts or case.plan.hosts
+    is_the_only_peer = len(named) == 2 and here in named
     if unreachable and (first.answers_others or is_the_only_peer):
         remark = f"The other hosts reach {who}." if first.answers_others else WHICH_END
         lines = [f"the link between {here} and {who} is down", headline + ".", said, remark]
         fixes = ["have the link and the firewalls on it examined", *without_hosts(case.plan, hosts)]
-        return diagnosis(code, "network", OBSERVED, lines, fixes, hosts=[here, *hosts])
+        found = diagnosis(code, "network", OBSERVED, lines, fixes, hosts=[here, *hosts])
+        return replace(found, links=tuple((here, host) for host in hosts))
     if unreachable or first.lost:
         fix = f"ask the administrator whether {shlex.quote(first.host)} is up"
     else:

@@ -18,6 +18,8 @@ _MOST_LINKS_APART = 3
 
 
 def checks(case: Case) -> Iterator[Check]:
+    if case.plan.cluster_hosts:
+        return
     isolation, hosts = Isolation(case), len(case.plan.hosts)
     tried, wanted = len(isolation.pairs()), hosts * (hosts - 1) // 2
     if case.request.level == Level.FULL and case.can_pair_hosts and case.trial and hosts > 2 and tried < wanted:
@@ -38,16 +40,17 @@ class BadLinks(NamedTuple):
     subject: str  # with its verb: "the link between a and b is"
     ends: list[str]
     dropped: list[str]  # the hosts to run the job without
+    links: tuple[tuple[str, ...], ...]
 
 
 def bad_links(pairing: Pairing[str]) -> list[BadLinks]:
     if len(pairing.links) > _MOST_LINKS_APART:
         ends = sorted({host for link in pairing.links for host in link})
-        return [BadLinks(f"{len(pairing.links)} links among {host_ranges(ends)} are", ends, dropped=[])]
-    return [BadLinks(f"the link between {listed(link)} is", list(link), dropped=[link[1]]) for link in pairing.links]
+        return [BadLinks(f"{len(pairing.links)} links among {host_ranges(ends)} are", ends, [], tuple(pairing.links))]
+    return [BadLinks(f"the link between {listed(link)} is", list(link), [link[1]], (link,)) for link in pairing.links]
 
 
-class _Part(NamedTuple):
+class Part(NamedTuple):
     """GPUs, hosts or links at fault."""
 
     headline: str
@@ -55,6 +58,7 @@ class _Part(NamedTuple):
     hosts: Sequence[str]
     dropped: Sequence[str]
     ranks: Sequence[int] = ()
+    links: tuple[tuple[str, ...], ...] = ()
 
 
 def narrowed_down(case: Case, symptom: Diagnosis) -> list[Diagnosis]:
@@ -64,27 +68,28 @@ def narrowed_down(case: Case, symptom: Diagnosis) -> list[Diagnosis]:
         return [replace(symptom, basis=INFERRED, doubt="the same ranks worked when they were tried again")]
     parts = list(_within_hosts(case, isolation))
     if len(case.plan.hosts) != 1:
-        parts += _between_hosts(case, isolation)
+        parts += between_hosts(case, isolation)
     if parts:
-        return [_with_workaround(_blamed_on(part, case, symptom), isolation) for part in parts]
+        return [_with_workaround(blamed_on(part, case, symptom), isolation) for part in parts]
     if passed := sum(pair.status != PairStatus.FAIL for pair in isolation.pairs()):
         symptom = replace(symptom, details=(*symptom.details, f"{count(passed, 'pair')} of hosts work by themselves."))
     return [_with_workaround(symptom, isolation)]
 
 
-def _blamed_on(part: _Part, case: Case, symptom: Diagnosis) -> Diagnosis:
+def blamed_on(part: Part, case: Case, symptom: Diagnosis, where: str = "the whole job") -> Diagnosis:
     return replace(
         symptom,
         check="pairs",
         facts=(part.headline, part.remark),
-        details=(Citation("In the whole job, ", symptom),),
+        details=(Citation(f"In {where}, ", symptom),),
         fixes=("have it examined", *without_hosts(case.plan, part.dropped)),
         hosts=tuple(part.hosts),
         ranks=tuple(part.ranks),
+        links=part.links,
     )
 
 
-def _within_hosts(case: Case, isolation: Isolation) -> Iterator[_Part]:
+def _within_hosts(case: Case, isolation: Isolation) -> Iterator[Part]:
     is_one_host = len(case.plan.hosts) == 1
     unexplained = []
     for host in case.plan.hosts if is_one_host else isolation.failing_alone:
@@ -94,10 +99,10 @@ def _within_hosts(case: Case, isolation: Isolation) -> Iterator[_Part]:
             unexplained.append(host)
     if unexplained and not is_one_host:
         headline = f"the all-reduce fails within {host_ranges(unexplained)}"
-        yield _Part(headline, "Each host was tried by itself.", unexplained, dropped=unexplained)
+        yield Part(headline, "Each host was tried by itself.", unexplained, dropped=unexplained)
 
 
-def _gpus_at_fault(case: Case, isolation: Isolation, host: str) -> _Part | None:
+def _gpus_at_fault(case: Case, isolation: Isolation, host: str) -> Part | None:
     if case.trial is None or not isolation.trials[Purpose.GPU_PAIR]:
         return None
     pairing = isolation.of_gpus([rank.rank for rank in case.trial.ranks if rank.host == host])
@@ -108,17 +113,19 @@ def _gpus_at_fault(case: Case, isolation: Isolation, host: str) -> _Part | None:
     else:
         return None
     headline = f"{words} {_gpus(case, culprits)} on {host} fails"
-    return _Part(headline, "The host's other pairs of GPUs work.", [host], dropped=[host], ranks=sorted(culprits))
+    return Part(headline, "The host's other pairs of GPUs work.", [host], dropped=[host], ranks=sorted(culprits))
 
 
-def _between_hosts(case: Case, isolation: Isolation) -> Iterator[_Part]:
+def between_hosts(case: Case, isolation: Isolation) -> Iterator[Part]:
     hosts, pairing = case.plan.hosts, isolation.of_hosts(by_speed=False)
     if bad := pairing.bad:
-        yield _Part(f"every pair with {host_ranges(bad)} fails", "The other pairs of hosts work.", bad, dropped=bad)
+        yield Part(f"every pair with {host_ranges(bad)} fails", "The other pairs of hosts work.", bad, dropped=bad)
     for links in bad_links(pairing):
-        yield _Part(f"{links.subject} broken", "Both ends work with other hosts.", links.ends, links.dropped)
+        yield Part(
+            f"{links.subject} broken", "Both ends work with other hosts.", links.ends, links.dropped, links=links.links
+        )
     if len(hosts) == 2 and not isolation.failing_alone:
-        yield _Part(f"the all-reduce fails between {listed(hosts)}", WHICH_END, hosts, dropped=[])
+        yield Part(f"the all-reduce fails between {listed(hosts)}", WHICH_END, hosts, dropped=[])
 
 
 def _gpus(case: Case, ranks: Sequence[int]) -> str:

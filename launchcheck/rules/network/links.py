@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from launchcheck.analysis.case import Case
 from launchcheck.analysis.interfaces import failed_connections, working
@@ -20,6 +21,8 @@ def checks(case: Case) -> Iterator[Check]:
     if survey and survey.tried:
         names = listed(sorted({endpoint.name for endpoint in working(case).values()}))
         what = "every pair connects" if survey.tried >= hosts * (hosts - 1) else f"{survey.tried} calls connect"
+        if survey.peers_each and survey.tried >= hosts * survey.peers_each:
+            what = f"each host connects to {survey.peers_each} others"
         yield Check("network", CheckStatus.PASS, f"{what} on {names}")
 
 
@@ -28,7 +31,8 @@ def dead_links(case: Case) -> Iterator[Diagnosis]:
     misses = [miss for miss in failed_connections(case) if not miss.instead]
     if cut_off := _cut_off_hosts(case, misses):
         yield cut_off
-        misses = [miss for miss in misses if miss.source not in cut_off.hosts and miss.target not in cut_off.hosts]
+        hosts = set(cut_off.hosts)
+        misses = [miss for miss in misses if miss.source not in hosts and miss.target not in hosts]
     yield from _single_links(case, misses)
 
 
@@ -41,14 +45,16 @@ def _cut_off_hosts(case: Case, misses: Sequence[FailedConnection]) -> Diagnosis 
         headline = f"{host_ranges(hosts)} can connect to no other host"
     else:
         return None
-    own = [miss for miss in misses if miss.source in hosts or miss.target in hosts]
+    named = set(hosts)
+    own = [miss for miss in misses if miss.source in named or miss.target in named]
     return _no_connection(case, headline, own, hosts, dropped=hosts)
 
 
 def _once_for_every_peer(case: Case, ends: Sequence[str]) -> list[str]:
     """The hosts that occur that often among the ends of failed connections."""
-    times = Counter(ends)
-    return [node.host for node, _ in case.hosts if times[node.host] == len(case.hosts) - 1]
+    times, survey = Counter(ends), case.evidence.survey
+    peers = (survey and survey.peers_each) or len(case.hosts) - 1
+    return [node.host for node, _ in case.hosts if times[node.host] == peers]
 
 
 def _single_links(case: Case, misses: Sequence[FailedConnection]) -> Iterator[Diagnosis]:
@@ -58,13 +64,15 @@ def _single_links(case: Case, misses: Sequence[FailedConnection]) -> Iterator[Di
     if len(links) > _MOST_LINKS_APART:
         ends = sorted({host for link in links for host in link})
         headline = f"{count(len(links), 'link')} among {host_ranges(ends)} carry nothing"
-        yield _no_connection(case, headline, [own[0] for own in links.values()], ends, dropped=[])
+        found = _no_connection(case, headline, [own[0] for own in links.values()], ends, dropped=[])
+        yield replace(found, links=tuple(tuple(sorted(link)) for link in links))
         return
     remark = WHICH_END if len(case.hosts) == 2 else "Both reach the other hosts."
     for link, own in links.items():
         ends = [host for host in case.plan.hosts if host in link]
         dropped = ends[-1:] if len(case.hosts) > 2 else []
-        yield _no_connection(case, f"the link between {listed(ends)} is down", own, ends, dropped, remark)
+        found = _no_connection(case, f"the link between {listed(ends)} is down", own, ends, dropped, remark)
+        yield replace(found, links=(tuple(ends),))
 
 
 def _no_connection(
@@ -90,6 +98,7 @@ def _no_connection(
     )
     # Gloo joins every pair. NCCL and MPI may never use this link, so there the trial decides.
     certain = both_ways and case.torch_backend == "gloo" and case.uses_torch_group
+    certain = certain or bool(case.plan.cluster_hosts)  # which must serve every job
     code = "collective-timeout" if stalled else "rendezvous-timeout"
     return diagnosis(
         code, "network", certain_if(certain), lines, [fix, *without_hosts(case.plan, dropped)], hosts=hosts

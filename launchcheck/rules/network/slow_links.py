@@ -1,6 +1,7 @@
 """The hosts and links that make a working job slow, as trials of pairs show them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from launchcheck.analysis.case import Case
 from launchcheck.analysis.isolation import Isolation
@@ -25,7 +26,8 @@ def slow_parts(case: Case, impact: Impact) -> Iterator[Diagnosis]:
         own = [pair for pair in slow if all(host in links.ends for host in pair.hosts)]
         lines = [f"{links.subject} slow", _figures(own, isolation)]
         fixes = ["have that link examined", *without_hosts(case.plan, links.dropped)]
-        yield diagnosis("low-bandwidth", "pairs", OBSERVED, lines, fixes, impact=impact, hosts=links.ends)
+        found = diagnosis("low-bandwidth", "pairs", OBSERVED, lines, fixes, impact=impact, hosts=links.ends)
+        yield replace(found, links=links.links)
 
 
 def _figures(pairs: Sequence[Pair], isolation: Isolation) -> str:

@@ -55,7 +55,7 @@ def findings(case: Case) -> list[Diagnosis]:
 def wants_isolation(case: Case) -> bool:
     """Whether the all-reduce failed for no known cause, so that smaller trials could find the part at fault."""
     symptom = next(iter(_symptoms(case)), None)
-    if not (case.trial and symptom and symptom.code in _WORTH_ISOLATING):
+    if case.plan.cluster_hosts or not (case.trial and symptom and symptom.code in _WORTH_ISOLATING):
         return False
     if symptom.stage not in case.trial.collective_stages or not case.plan.uses("torch"):
         return False
@@ -86,6 +86,8 @@ def _causes(case: Case) -> list[Diagnosis]:
 def _is_explained(case: Case, symptom: Diagnosis, causes: list[Diagnosis]) -> bool:
     trial = case.evidence.decisive_trial
     if not (trial and causes and causes[0].impact is not Impact.NONE and symptom.code in _VAGUE):
+        return False
+    if causes[0].links and not set(causes[0].hosts) <= set(trial.hosts):  # a cluster check leaves out one end
         return False
     return failed_to_communicate(trial) or (symptom.stage == Stage.START and causes[0].code == "program-not-found")
 

@@ -5,7 +5,15 @@ import signal
 from collections.abc import Iterator, Sequence
 
 from launchcheck.analysis.case import Case
-from launchcheck.analysis.culprits import exception_text, fault_of, is_jobs_fault, root_causes, stack_lines, tail
+from launchcheck.analysis.culprits import (
+    exception_text,
+    fault_of,
+    in_words,
+    is_jobs_fault,
+    root_causes,
+    stack_lines,
+    tail,
+)
 from launchcheck.analysis.relevance import doubt_about
 from launchcheck.catalog.instructions import instruction_set, is_deliberate_trap
 from launchcheck.model.enums import Purpose
@@ -83,7 +91,7 @@ def _broken_ranks(case: Case, trial: Trial, code: str, ranks: list[RankResult]) 
     stage, numbers = shown.stage or Stage.START, [rank.rank for rank in ranks]
     culprits = _culprits(case, trial, ranks)
     hosts = case.host_of(culprits or numbers)
-    lines = [_headline(shown, culprits, hosts), _illegal_instruction(shown, code), *_what_it_said(shown)]
+    lines = [_headline(trial, shown, culprits, hosts), _illegal_instruction(shown, code), *_what_it_said(shown)]
     known = fault_of(shown)
     if known and not any(known.line[:200] in line for line in lines if line):
         lines.append("| " + known.line[:300])
@@ -95,15 +103,15 @@ def _broken_ranks(case: Case, trial: Trial, code: str, ranks: list[RankResult]) 
     )
 
 
-def _headline(shown: RankResult, culprits: Sequence[int], hosts: Sequence[str]) -> str:
+def _headline(trial: Trial, shown: RankResult, culprits: Sequence[int], hosts: Sequence[str]) -> str:
     who = f"{numbered('rank', culprits) if culprits else 'the job'} on {host_ranges(hosts)}"
-    stage = shown.stage or Stage.START
+    stage = in_words(trial, shown.stage or Stage.START)
     if shown.failure is None:
         how = ending(shown.exit_status or 0)
-        return f"{who} {how.replace('was', 'were') if len(culprits) > 1 else how} in stage {stage}"
+        return f"{who} {how.replace('was', 'were') if len(culprits) > 1 else how} in {stage}"
     if shown.failure.kind == FailureKind.VALUE:
-        return f"{who} failed the value check of stage {stage}"
-    return f"{who} failed in stage {stage}"
+        return f"{who} failed the value check of {stage}"
+    return f"{who} failed in {stage}"
 
 
 def _illegal_instruction(rank: RankResult, code: str) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from launchcheck.analysis.case import Case
-from launchcheck.analysis.culprits import stack_lines, tail
+from launchcheck.analysis.culprits import in_words, stack_lines, tail
 from launchcheck.analysis.hangs import group_has_formed, is_stuck, late_ranks, progress_of, silence_s
 from launchcheck.analysis.relevance import doubt_about
 from launchcheck.model.stages import Stage
@@ -54,7 +54,7 @@ def _stuck(case: Case, trial: Trial, hang: _Hang) -> Diagnosis:
     waiting = {rank.rank for rank in trial.ranks if not rank.finished}.difference(hang.late)
     others = f", with {numbered('rank', waiting)} waiting" if hang.late and waiting else ""
     lines = [
-        f"{hang.who_is} {'stopped' if is_stopped else 'stuck'} in stage {hang.stage}",
+        f"{hang.who_is} {'stopped' if is_stopped else 'stuck'} in {in_words(trial, hang.stage)}",
         f"Nothing moved for {silence_s(trial):.0f} s{others}.",
         *stack_lines(hang.shown),
         *tail(hang.shown.output, 3),

@@ -1,5 +1,6 @@
 """The evidence that needs no trial: the plan, the program's source and the hosts' facts."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -17,11 +18,8 @@ from launchcheck.workflows.steps.answers import ask_about_the_libraries, without
 from launchcheck.workflows.steps.planner import Planner
 
 
-def static_evidence(
-    argv: Sequence[str], env: Mapping[str, str], cwd: str, settings: Settings, nvml: NvmlReading | None, deadline: float
-) -> tuple[Evidence, Planner]:
-    """`nvml` is None with an inventory."""
-    request = Request(
+def request_of(settings: Settings) -> Request:
+    return Request(
         settings.level,
         settings.device,
         settings.gpu_memory,
@@ -30,7 +28,19 @@ def static_evidence(
         settings.ignore,
         rehearse_steps=settings.rehearse_steps if settings.rehearse else 0,
         stop_on=settings.stop_on,
+        burn_s=settings.burn or 0.0,
     )
+
+
+def the_date() -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %z")
+
+
+def static_evidence(
+    argv: Sequence[str], env: Mapping[str, str], cwd: str, settings: Settings, nvml: NvmlReading | None, deadline: float
+) -> tuple[Evidence, Planner]:
+    """`nvml` is None with an inventory."""
+    request, date = request_of(settings), the_date()
     if nvml is None:
         from launchcheck.workflows.steps.inventory import load_inventory, nodes_for
 
@@ -48,7 +58,7 @@ def static_evidence(
         if settings.level != Level.PLAN and not plan.container:
             node = with_busy_port(node, plan)
         nodes = (_with_containers_gpus(node, plan), *_hosts_to_come(plan, node.host))
-    evidence = Evidence(plan, nodes, request, cwd=cwd)
+    evidence = Evidence(plan, nodes, request, cwd=cwd, date=date)
     answers = ask_about_the_libraries(evidence, env, deadline)
     if answers and answers.values:
         plan = planner.with_composed(answers.values)

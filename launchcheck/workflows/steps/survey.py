@@ -28,12 +28,18 @@ from launchcheck.model.program import ProgramKind
 from launchcheck.workflows.steps.storage import survey_storage
 
 _RATE_ROUNDS = 3
+_MOST_PEERS = 64
 _LONGEST_CALLS_S = 20.0
 _ANSWER_S = 30.0
 
 
 def survey_hosts(engine: Engine, evidence: Evidence) -> Evidence:
     """From outside the job: each host's facts and files, and then the network."""
+    evidence = survey_storage(engine, with_the_other_hosts_facts(engine, evidence))
+    return survey_network(engine, evidence, _paths_to_compare(evidence), evidence.plan.master)
+
+
+def with_the_other_hosts_facts(engine: Engine, evidence: Evidence) -> Evidence:
     here, plan = evidence.nodes[0], evidence.plan
     questions = {
         host: ReadFacts(environment.env, engine.job.left_s())
@@ -41,9 +47,7 @@ def survey_hosts(engine: Engine, evidence: Evidence) -> Evidence:
         if host != here.host
     }
     others = engine.ask(questions, _ANSWER_S)
-    nodes = (here, *(replace(others[host], host=host) for host in plan.hosts if host in others))
-    evidence = survey_storage(engine, replace(evidence, nodes=nodes))
-    return survey_network(engine, evidence, _paths_to_compare(evidence), plan.master)
+    return replace(evidence, nodes=(here, *(replace(others[host], host=host) for host in plan.hosts if host in others)))
 
 
 def _paths_to_compare(evidence: Evidence) -> dict[str, bool]:
@@ -107,9 +111,12 @@ class _Calls:
         peers = [
             Peer(host, port, tuple(Route(*each) for each in addresses[host])) for host, port in self._ports.items()
         ]
-        # Each begins with its neighbour, so that they do not all call one host at once.
-        replies = self._call({host: peers[place + 1 :] + peers[:place] for place, host in enumerate(self._ports)})
+        steps = steps_to_peers(len(peers))
+        replies = self._call(
+            {host: [peers[(place + step) % len(peers)] for step in steps] for place, host in enumerate(self._ports)}
+        )
         return NetworkSurvey(
+            peers_each=len(steps) if len(steps) < len(peers) - 1 else None,
             tried=sum(reply.tried for reply in replies),
             misses=tuple(failure for reply in replies for failure in reply.failures),
         )
@@ -153,6 +160,18 @@ class _Calls:
             replies = self._engine.ask(streams, _ANSWER_S)
             rates += [Rate(sources[host], host, reply.gbps) for host, reply in replies.items() if reply.gbps]
         return tuple(rates)
+
+
+def steps_to_peers(hosts: int) -> list[int]:
+    """How far along the list a host's peers are. Each begins with its neighbour, so they do not all call one at once.
+
+    Among many hosts it calls some that are near and some that are far, and the same ones call it.
+    """
+    if hosts <= _MOST_PEERS + 1:
+        return list(range(1, hosts))
+    number = _MOST_PEERS // 2
+    spread = (1 + (hosts // 2 - number - 1) * place**2 // number**2 + place for place in range(number))
+    return [signed for step in spread for signed in (step, hosts - step)]
 
 
 def _owners_of_addresses(case: Case) -> dict[str, str]:

@@ -26,6 +26,9 @@ _DOING = {
     Purpose.HOST: "trying each host",
     Purpose.HOST_PAIR: "trying pairs of hosts",
     Purpose.GPU_PAIR: "trying pairs of GPUs",
+    Purpose.ALONE: "trying each host",
+    Purpose.SPEED: "timing the slow ones again",
+    Purpose.BURN: "holding the load",
 }
 
 
@@ -68,10 +71,15 @@ def _run_round(specs: Sequence[TrialSpec], engine: Engine, evidence: Evidence) -
     elif evidence.request.level != Level.STATIC:
         share = _INSPECTIONS_SHARE
     doing = _DOING.get(purpose, f"probing {count(specs[0].config.size, 'rank')}")
+    if purpose == Purpose.HOST_PAIR and evidence.plan.cluster_hosts:
+        doing += f" ({sum(trial.purpose == purpose for trial in evidence.trials)} done)"
+    timeout_s = engine.job.left_s() * share
+    if enough_s := specs[0].enough_s:
+        timeout_s = min(timeout_s, max(enough_s, timeout_s / 3))
 
     def show(stage: Stage) -> None:
         has_stages = purpose != Purpose.REHEARSAL
         engine.job.show(Activity(doing, stage if has_stages else None, starts_ranks=purpose != Purpose.INSPECT))
 
-    trials = run_trials(engine, specs, engine.job.left_s() * share, show)
+    trials = run_trials(engine, specs, timeout_s, show)
     return engine.with_losses(replace(evidence, trials=(*evidence.trials, *trials)))

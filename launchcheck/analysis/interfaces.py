@@ -134,6 +134,9 @@ def failed_connections(case: Case) -> Sequence[FailedConnection]:
 def working(case: Case) -> dict[str, Endpoint]:
     """Where each host was reached."""
     instead = {miss.target: miss.instead for miss in failed_connections(case) if miss.instead}
+    if not instead:  # as is usual. The alternatives take long to work out for thousands of hosts
+        chosen = {node.host: choice_on(case, node, ranks[0]).first for node, ranks in case.hosts}
+        return {host: Endpoint(each.name, each.addresses[0]) for host, each in chosen.items() if each}
     return {
         host: next((each for each in endpoints if each.name == instead.get(host)), endpoints[0])
         for host, endpoints in addresses_to_try(case).items()

@@ -65,8 +65,8 @@ class Evidence:
 
     @cached_property
     def job_trial(self) -> Optional[Trial]:
-        """In a cluster check it has the ranks of the good hosts alone."""
-        trial = next((trial for trial in self.trials if trial.purpose in (Purpose.JOB, Purpose.SPAWN)), None)
+        """In a cluster check it has the ranks of the good hosts alone, and may be a second try."""
+        trial = next((trial for trial in reversed(self.trials) if trial.purpose in (Purpose.JOB, Purpose.SPAWN)), None)
         return trial and with_the_jobs_numbers(trial)
 
     @property

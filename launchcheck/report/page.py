@@ -45,9 +45,9 @@ def as_page(report: Report) -> str:
         "Good and bad hosts": [tag("pre", "\n".join(list_lines(report.hosts)))] if report.hosts else [],
         "Findings": list(map(_finding, report.findings)),
         "All hosts": list(host_map(report)),
-        "Ranks and GPUs": list(figures.rank_map(report)),
         "Bandwidth against message size": list(figures.bandwidth_chart(report)),
         "Pairs of hosts": list(figures.heat_map(report)),
+        "Ranks and GPUs": list(figures.rank_map(report)),
     }
     for name, headings, rows in tables(report):
         lines = [tag("tr", (tag("td", cell) for cell in row)) for row in rows]

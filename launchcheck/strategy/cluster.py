@@ -18,6 +18,7 @@ from launchcheck.strategy.specs import import_trial, inspection, job_trial
 from launchcheck.strategy.subsets import Subsets
 
 _ROUND_S = 90.0
+_TRIES_TOGETHER = 4  # each without the hosts that the last has shown to be at fault
 
 
 def next_cluster_trials(evidence: Evidence) -> list[TrialSpec]:
@@ -33,7 +34,8 @@ def next_cluster_trials(evidence: Evidence) -> list[TrialSpec]:
     if not trials_for(case, Purpose.ALONE):
         return load_trials(case, working_hosts(case))
     if case.trial:
-        return []
+        may_try_again = not case.trial.finished and len(trials_for(case, Purpose.JOB)) < _TRIES_TOGETHER
+        return _all_together(case) if may_try_again else []
     has_begun_pairs = trials_for(case, Purpose.HOST_PAIR)
     return (not has_begun_pairs and load_trials(case, working_hosts(case))) or _pairs(case) or _all_together(case)
 
@@ -71,7 +73,7 @@ def _all_together(case: Case) -> list[TrialSpec]:
     sorting = Sorting(case, diagnose(case))
     left_out = sorting.bad | sorting.undecided | sorting.ends_to_leave_out()
     hosts, job = [host for host in working_hosts(case) if host not in left_out], job_trial(case.evidence)
-    if not hosts:
+    if not hosts or (case.trial and not set(hosts) < set(case.trial.hosts)):
         return []
     subsets = Subsets(case, job)
     ranks = subsets.ranks_on(hosts)

@@ -1,6 +1,6 @@
 """A whole check of very many hosts. Only the agents are made up: they live in a real relay, and get the real messages.
 
-As a program it is that relay, or with arguments, one check that prints its result.
+As a program, with `cluster HOSTS` or `job HOSTS`, it makes one check, saves its reports and prints how it did.
 """
 
 import functools
@@ -29,7 +29,9 @@ from launchcheck.report.text import render
 from launchcheck.rules.judge import judge
 from launchcheck.workflows.cluster import gather_from_the_hosts
 from launchcheck.workflows.steps.redaction import report_without_secrets
+from launchcheck.workflows.steps.trials import gather_from_outside
 from tests.support.evidence import gpu, node
+from tests.support.faulty_cluster import many_hosts
 from tests.support.needs import ROOT
 
 FAULTS = (
@@ -130,6 +132,16 @@ class Agents:
             )
         if fault == "crash" and rank.local_rank == 5 and Stage.EVENTS in stages:
             return Stage.EVENTS, Failure("exception", "RuntimeError", "CUDA error: unspecified launch failure")
+        if "wrong all-to-all" in self._faults_in_the_group(host) and Stage.COLLECTIVES in stages:
+            suspects = tuple(
+                each.rank
+                for other, spec in self._specs.items()
+                if self._faults.get(other) == "wrong all-to-all"
+                for each in spec.config.ranks[:1]
+            )
+            return Stage.COLLECTIVES, Failure(
+                "value", "WrongValues", "all ranks received wrong values", suspects=suspects
+            )
         if "broken link" in self._faults_in_the_group(host):
             return Stage.RENDEZVOUS, Failure("exception", "RuntimeError", "NCCL error: unhandled system error")
         return None, None
@@ -172,7 +184,7 @@ class Simulated(Engine):
         self.longest_message_bytes = 0
 
     def deliver(self, sent, timeout_s):
-        for message in list(sent.values())[:1]:
+        for message in list(sent.values())[-1:]:
             self.longest_message_bytes = max(self.longest_message_bytes, len(json.dumps(messages.pack(message))))
         return self._relay.deliver(sent, timeout_s)
 
@@ -190,7 +202,7 @@ class Simulated(Engine):
 
 
 def check(hosts, faults):
-    """The report, and the size of the longest message to the first host of a round."""
+    """The report, and the size of the longest message to the last host of a round."""
     here = facts_of("node1")
     plan = plan_for_hosts(
         ["launchcheck", "cluster"], (f"node{number + 1}" for number in range(hosts)), Context(ENV, "/", here, len)
@@ -204,17 +216,27 @@ def check(hosts, faults):
     return report_without_secrets(judge(evidence), ENV), engine.longest_message_bytes
 
 
+def check_job(hosts, faults):
+    """The same for a job under mpirun."""
+    start = replace(many_hosts(hosts, ranks_each=8, gpus=8), nodes=(facts_of("node1"),))
+    engine = Simulated(
+        Job(start.plan, "node1", RankEnvironment(ENV, "/", {}), time.monotonic() + 3600, lambda _: None), faults
+    )
+    return report_without_secrets(judge(gather_from_outside(start, engine)), ENV), engine.longest_message_bytes
+
+
 if __name__ == "__main__":
     import gc
 
     gc.set_threshold(100_000)  # as the command does
-    planted = faults_of(int(sys.argv[1]), seed=int(sys.argv[2]))
-    report, longest = check(int(sys.argv[1]), planted)
+    planted = faults_of(int(sys.argv[2]), seed=1)
+    if sys.argv[1] == "job":  # a job's check ends at its first kind of fault
+        planted = dict.fromkeys(planted, "broken link")
+    report, longest = (check_job if sys.argv[1] == "job" else check)(int(sys.argv[2]), planted)
     for name, text in {"txt": render(report), "json": as_json(report), "html": as_page(report)}.items():
         with open(f"simulated.{name}", "w") as file:
             file.write(text)
-    missed, blamed = (
-        planted.keys() - set(report.hosts.bad),
-        {*report.hosts.bad, *report.hosts.undecided} - planted.keys(),
-    )
+    named = {host for found in report.findings for host in found.hosts}
+    bad, doubted = (set(report.hosts.bad), set(report.hosts.undecided)) if report.hosts else (named, set())
+    missed, blamed = planted.keys() - bad, (named | bad | doubted) - planted.keys()
     print(json.dumps({"missed": len(missed), "blamed": len(blamed), "longest_message_bytes": longest}))

@@ -175,31 +175,6 @@ def bandwidth(job):
         row(f"{each.words} of 8 MiB, 2 ranks", *figures, "GB/s", least=0.9, most=1.1)
 
 
-def cluster(job):
-    job.env["PYTHONPATH"] = str(ROOT)
-    whole, tenth = ([sys.executable, "-m", "tests.bench.simulated", str(hosts), "1"] for hosts in (2048, 205))
-    taken, results = [], []
-    for argv in (tenth, whole):
-        began = time.perf_counter()
-        results.insert(0, json.loads(subprocess.check_output(argv, cwd=job.folder, env=job.env)))
-        taken.insert(0, time.perf_counter() - began)
-    row("`cluster`, 2,048 simulated hosts with 10 faults", taken[0], None, "s", most=60)
-    row("the same, against a tenth of it", *taken, "s", most=12)
-    row("the same, memory", peak_pss_mb(job, whole, 0.3) / 1000, None, "GB", most=2)
-    row(
-        "the same, longest message to a host, against a tenth of it",
-        *(each["longest_message_bytes"] / 1000 for each in results),
-        "kB",
-    )
-    row(
-        f"the same, healthy hosts not called good ({results[0]['missed']} faulty missed)",
-        results[0]["blamed"],
-        None,
-        "hosts",
-        most=0,
-    )
-
-
 def large(_job):
     jobs = [scale.large_job(hosts) for hosts in (2048, 205)]
     whole, tenth = map(
@@ -207,6 +182,36 @@ def large(_job):
     )
     row("plan, rules, text and JSON for 16,384 ranks", whole, None, "s", most=2)
     row("the same, against a tenth of it", whole, tenth, "s", most=12)
+
+
+def cluster(job):
+    _simulated(job, "cluster", "`cluster`")
+
+
+def large_check(job):
+    _simulated(job, "job", "`check` under mpirun")
+
+
+def _simulated(job, kind, what):
+    job.env["PYTHONPATH"] = str(ROOT)
+    whole, tenth = ([sys.executable, "-m", "tests.bench.simulated", kind, str(hosts)] for hosts in (2048, 205))
+    taken, results = [], []
+    for argv in (whole, tenth):
+        began = time.perf_counter()
+        results.append(json.loads(subprocess.check_output(argv, cwd=job.folder, env=job.env)))
+        taken.append(time.perf_counter() - began)
+    row(f"{what}, 2,048 simulated hosts with 10 faults", taken[0], None, "s", most=60)
+    row("the same, against a tenth of it", *taken, "s", most=12)
+    row("the same, memory", peak_pss_mb(job, whole, 0.3) / 1000, None, "GB", most=2)
+    sizes_kb = [each["longest_message_bytes"] / 1000 for each in results]
+    row("the same, longest message to a host, against a tenth of it", *sizes_kb, "kB")
+    row(
+        f"the same, healthy hosts blamed ({results[0]['missed']} faulty missed)",
+        results[0]["blamed"],
+        None,
+        "hosts",
+        most=0,
+    )
 
 
 def isolation(_job):
@@ -269,7 +274,21 @@ def gpu(job):
 
 
 def main():
-    parts = (start_up, checks, sixteen, horovod, containers, bandwidth, large, cluster, isolation, explain, watch, gpu)
+    parts = (
+        start_up,
+        checks,
+        sixteen,
+        horovod,
+        containers,
+        bandwidth,
+        large,
+        cluster,
+        large_check,
+        isolation,
+        explain,
+        watch,
+        gpu,
+    )
     sections = {each.__name__: each for each in parts}
     if unknown := set(sys.argv[1:]) - set(sections):
         sys.exit(f"bench: no section is called {unknown.pop()}; there are {', '.join(sections)}")

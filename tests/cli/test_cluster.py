@@ -113,6 +113,14 @@ def test_sixteen_hosts_are_tried_in_every_pair():
     assert (report.verdict, len(report.pairs), len(report.hosts.good)) == ("pass", 120, 16)
 
 
+def test_a_fault_that_only_the_whole_group_shows_leaves_the_others_good():
+    report = simulated.check(4, {"node3": "wrong all-to-all"})[0]
+    assert [(found.code, found.ranks, found.hosts) for found in report.findings] == [
+        ("allreduce-wrong", (16,), ("node3",))
+    ]
+    assert (report.hosts.good, report.hosts.bad) == (("node1", "node2", "node4"), ("node3",))
+
+
 def test_the_page_has_its_date_and_a_tile_for_each_host(job, faulty):
     faults, report = faulty
     with sync_playwright() as playwright:

@@ -33,6 +33,7 @@ def findings(case: Case) -> Iterator[Diagnosis]:
         return
     pairs = trials_for(case, Purpose.HOST_PAIR)
     yield from faults_in(case, trials_for(case, Purpose.ALONE))
+    yield from faults_in(case, trials_for(case, Purpose.JOB)[:-1])
     yield from faults_in(case, [trial for trial in pairs if outcome(trial) is None])
     failed = [trial for trial in pairs if outcome(trial) is False]
     for part in between_hosts(case, Isolation(case)) if failed else ():

@@ -53,7 +53,7 @@ def is_stuck(trial: Trial, late: list[RankResult], shown: RankResult) -> bool:
         return False
     if shown.stage not in GROUP_STAGES:
         # Alone in its stage, a rank is stuck only if others got past it. Waiting for a GPU's event keeps a core busy.
-        is_idle = shown.state == ProcessState.WAITING or shown.stage == Stage.EVENTS
+        is_idle = shown.state == ProcessState.WAITING or shown.stage in (Stage.EVENTS, Stage.SPEED)
         return bool(late) and is_idle
     if not late and _is_busy_forming_the_group(shown):
         return silence_s(trial) > _LONGEST_BUSY_START_S

@@ -12,6 +12,7 @@ from launchcheck.model.stages import Stage
 from launchcheck.model.trial import Trial
 
 _SLOW_SHARE = 1 / 3  # of what the better pairs reach
+_MOSTLY_SLOW_SHARE = 1 / 5
 
 
 def outcome(trial: Trial) -> bool | None:
@@ -29,6 +30,14 @@ def _busbw_gbps(trial: Trial) -> float:
     """In the best round. A busy host slows some rounds, and a slow link all."""
     best = (Timing(each.size_bytes, each.shortest_s or each.seconds) for each in trial.ranks[0].timings)
     return max((timing.busbw_gbps(len(trial.ranks)) for timing in best), default=0.0)
+
+
+def _usual_gbps(pairs: Sequence[Trial]) -> float:
+    """Where half of the hosts are slow, most pairs are. The hosts' best pairs then show what is right."""
+    speeds = [(_busbw_gbps(trial), trial.hosts) for trial in pairs]
+    best_by_host = {host: speed for speed, hosts in sorted(speeds) for host in hosts}
+    of_pairs, of_hosts = upper_quartile([speed for speed, _ in speeds]), upper_quartile(list(best_by_host.values()))
+    return of_hosts if of_pairs < of_hosts * _MOSTLY_SLOW_SHARE else of_pairs
 
 
 def _conclusive_trials(case: Case) -> dict[Purpose, list[Trial]]:
@@ -51,7 +60,7 @@ class Isolation:
         # Whether the same ranks then passed with no change too, which shows that the change was not needed.
         self.repeat = next((outcome(trial) for trial in retries if not trial.changes), None)
         self._pairs = [trial for trial in self.trials[Purpose.HOST_PAIR] if len(trial.hosts) == 2]
-        self.usual_gbps = upper_quartile([_busbw_gbps(trial) for trial in self._pairs if outcome(trial)])
+        self.usual_gbps = _usual_gbps([trial for trial in self._pairs if outcome(trial)])
 
     def _status(self, trial: Trial) -> PairStatus:
         if not outcome(trial):

@@ -32,6 +32,8 @@ def doubt_about(case: Case, trial: Trial, stage: Stage, ranks: Sequence[int]) ->
         return "the work was done by then"
     if info.package is None or plan.cluster_hosts:
         return None
+    if stage == Stage.SPEED:
+        return "the job may need no such matmul"
     if not plan.uses(info.package):
         return f"the job is not seen to import {info.package}"
     return _doubt_about_its_use(case, program, trial, stage, ranks)
@@ -61,7 +63,7 @@ def _doubt_about_its_use(case: Case, program: Program, trial: Trial, stage: Stag
 def _doubt_about_the_collective(program: Program, trial: Trial) -> str | None:
     collective = collective_under_way(trial)
     if collective is None or collective not in program.collectives:
-        return f"the program is not seen to use {collective.words if collective else 'that collective'}"
+        return f"the program is not seen to use {collective.words if collective else 'that collective'} among all its ranks"
     return None
 
 

@@ -184,7 +184,7 @@ class Program:
     stays_on_cpu: bool = False
     makes_no_group: bool = False
     only_all_reduces: bool = False  # followed to its end too: its group needs no other collective that is tried
-    collectives: Tuple[Collective, ...] = ()  # the others, where it calls them on a line that it is expected to reach
+    collectives: Tuple[Collective, ...] = ()  # the others, where it is expected to call them among all its ranks
     group: Optional[TorchGroup] = None
     gap: Optional[str] = None  # the first thing that was not followed, and could do anything
     # CUDA_VISIBLE_DEVICES, and NCCL's, Gloo's and Horovod's variables, that it sets or deletes (None). What was not followed holds UNKNOWN.

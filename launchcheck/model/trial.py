@@ -39,6 +39,7 @@ class ProbeConfig:
     gpu_memory_bytes: Optional[int] = None
     thorough: bool = False
     times_collectives: bool = False  # besides the all-reduce
+    needs_matmul: bool = False  # one that cannot be timed is then a failure and not a skip
     burn_s: float = 0.0
     variables: Dict[str, str] = field(default_factory=dict)  # set just before the group is formed
     program_variables: Dict[str, Optional[str]] = field(default_factory=dict)  # that the program sets or deletes
@@ -67,7 +68,9 @@ class TrialSpec:
     store_address: Optional[str] = None  # of the first rank's host, for a group on several
     patience_s: Optional[float] = None  # a silent group is given up after this long, or a third of the time
     doubts_launcher: bool = False  # so is a launcher that starts nothing
-    enough_s: Optional[float] = None  # where other trials follow: a hang gets this long, or a third of the time
+    enough_s: Optional[float] = (
+        None  # where other trials follow: a hang gets this long, within a third to a half of the time
+    )
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,10 @@ _OF_THIS_HOST = (
 
 def hosts_in_list(text: str, where: str) -> list[str]:
     """`node[1-4],login`. A number of slots, as in `a:8`, is passed over: each GPU gets a rank."""
-    if text.count("[") != text.count("]") or not all(map(_is_a_range, re.findall(r"\[([^\]]*)\]", text))):
-        raise InputError(f"{where}: {text!r:.80} is not a host list such as node[01-04,07],login")
+    if not re.fullmatch(r"(\[\])*", re.sub(r"[^\[\]]", "", text)) or not all(
+        map(_is_a_range, re.findall(r"\[([^\]]*)\]", text))
+    ):
+        raise InputError(f"{where}: {text!r:.80} is not a host list such as node[01-04,07],gpu9")
     try:
         names = [host_name(re.sub(r":[0-9]+$", "", name), where) for name in expand_hosts(text)]
     except InputError as error:

@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import resource
+import warnings
 from typing import Any, Dict, Iterator, Optional
 
 from .journal import ImportFailed, Journal, Skip, import_package, truncate
@@ -164,7 +165,9 @@ class Probe:
 
         try:
             self._journal.measure("speed", speed.measure(self._device, self._pci, self._config["thorough"]))
-        except Exception as error:  # as for want of memory. The job may need less, and no matmul at all
+        except Exception as error:
+            if self._config["needs_matmul"]:
+                raise
             raise Skip(f"a matmul could not be timed ({truncate(' '.join(str(error).split()), 200)})") from error
         finally:
             self._device.free_cache()
@@ -251,6 +254,7 @@ class Probe:
         group = self._need_group()
         from . import bandwidth, collective_values, collectives
 
+        warnings.simplefilter("ignore")  # torch is renaming these functions, and the job may make warnings errors
         left_out, timings = {}, {}
         for name in collectives.NAMES:
             self._journal.measure("collective", name)

@@ -31,7 +31,6 @@ _COLLECTIVES = {
     Collective.ALLGATHER: r"all_gather\w*",
     Collective.REDUCESCATTER: r"reduce_scatter\w*",
     Collective.ALLTOALL: r"all_to_all\w*",
-    Collective.SENDRECV: "batch_isend_irecv",  # a plain send may be between other ranks than the probe's
 }
 _NEEDS_NO_OTHER_COLLECTIVE = re.compile(r"(get|is)_\w+|\w+_process_group|new_group|all_reduce|reduce|broadcast|barrier")
 
@@ -51,7 +50,7 @@ class Parallel:
         self.group: TorchGroup | None = None
         self.variables: dict[str, str | None] | None = None  # as they were when the ranks first met
         self.workers: Workers | None = None
-        self.collectives: list[Collective] = []  # besides the all-reduce
+        self.collectives: set[Collective] = set()  # besides the all-reduce
         self.may_use_other_collectives = False
 
     def see(self, call: Call) -> None:
@@ -60,16 +59,20 @@ class Parallel:
         else:
             self._see_group(call)
             self._see_workers(call)
-            self._see_collective(call.name)
+            self._see_collective(call)
 
-    def _see_collective(self, name: str) -> None:
-        if not name.startswith("torch.distributed."):
+    def _see_collective(self, call: Call) -> None:
+        if not call.name.startswith("torch.distributed."):
             return
-        word = name.removeprefix("torch.distributed.").removeprefix("distributed_c10d.")
+        word = call.name.removeprefix("torch.distributed.").removeprefix("distributed_c10d.")
         self.may_use_other_collectives |= not _NEEDS_NO_OTHER_COLLECTIVE.fullmatch(word)
+        # With a group or with split sizes, it may need fewer links than the probe tries. So may any send.
+        is_among_all = (
+            len(call.arguments) <= 2 and call.keywords.keys() <= {"op", "async_op"} and not call.has_unknown_arguments
+        )
         for collective, pattern in _COLLECTIVES.items():
-            if re.fullmatch(pattern, word) and self._walk.is_expected and collective not in self.collectives:
-                self.collectives.append(collective)
+            if re.fullmatch(pattern, word) and is_among_all and self._walk.is_expected:
+                self.collectives.add(collective)
 
     def _see_group(self, call: Call) -> None:
         name = call.name

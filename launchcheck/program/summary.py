@@ -54,7 +54,7 @@ def summarize(program: Program, walk: Walk, observer: Observer, sources: Sources
         changes_import_path=observer.changes_import_path,
         group=_group(program, observer, sources, gap),
         workers=observer.parallel.workers,
-        collectives=tuple(observer.parallel.collectives),
+        collectives=tuple(sorted(observer.parallel.collectives)),
         jax=_jax(program, observer, sources, gap),
         variables=_variables(observer, sources, gap),
         arguments_unread=observer.command_line.unread if program.arguments else None,

@@ -26,5 +26,5 @@ def load_trials(case: Case, hosts: Collection[str]) -> list[TrialSpec]:
     if burn_s and hosts and trial_for(case, Purpose.BURN) is None:
         subsets = Subsets(case, job_trial(case.evidence))
         spec = subsets.trial(Purpose.BURN, subsets.ranks_on(hosts), stages=(*_SETTING_UP, Stage.BURN))
-        return [replace(spec, enough_s=burn_s + _SETTING_UP_S)]
+        return [replace(spec, enough_s=_SETTING_UP_S)]
     return []

@@ -54,6 +54,7 @@ def _config(case: Case, program: Program, stages: tuple[Stage, ...], ranks: tupl
         gpu_memory_bytes=case.request.gpu_memory_bytes,
         thorough=case.request.level == Level.FULL,
         times_collectives=case.request.level == Level.FULL or bool(case.plan.cluster_hosts),
+        needs_matmul=bool(case.plan.cluster_hosts),
         burn_s=case.request.burn_s,
     )
 

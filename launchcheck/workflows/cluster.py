@@ -48,7 +48,7 @@ def gather_from_the_hosts(evidence: Evidence, engine: Engine) -> Evidence:
     with WithFallback(engine) as engines:
         if evidence.plan.remote is None and evidence.request.level != Level.STATIC:
             engine.warm_up()
-        evidence = read_the_hosts(engines, evidence)
+        evidence = _with_each_host_once(read_the_hosts(engines, evidence))
         case = Case(evidence)
         if evidence.interrupted or not case.hosts:
             return evidence
@@ -57,6 +57,18 @@ def gather_from_the_hosts(evidence: Evidence, engine: Engine) -> Evidence:
             engine.job.show(Activity("having the hosts call each other", starts_ranks=True))
             evidence = engines.attempt(survey_network, evidence)
         return add_trials(engines, evidence, next_cluster_trials)
+
+
+def _with_each_host_once(evidence: Evidence) -> Evidence:
+    """One that is named twice, as by its name and its address, would have two ranks on each GPU."""
+    named, first_names = set(evidence.plan.hosts), dict[object, str]()
+    nodes = (node for node in evidence.nodes if node.host in named and node.interfaces)
+    again = {
+        node.host for node in nodes if first_names.setdefault((node.names, node.interfaces), node.host) != node.host
+    }
+    hosts = tuple(host for host in evidence.plan.cluster_hosts if host not in again)
+    plan = with_ranks(replace(evidence.plan, cluster_hosts=hosts), dict.fromkeys(hosts, 1))
+    return replace(evidence, plan=plan, nodes=tuple(node for node in evidence.nodes if node.host not in again))
 
 
 def _ranks_by_host(case: Case) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -13,6 +14,7 @@ from launchcheck.model.enums import Purpose
 from launchcheck.plan.cluster import hosts_in_file, hosts_in_list
 from launchcheck.report.formats import as_json, format_for
 from launchcheck.report.hosts import host_list
+from launchcheck.rules.judge import judge
 from launchcheck.workflows.steps.survey import steps_to_peers
 from tests.bench import simulated
 from tests.support.needs import ROOT, need_program
@@ -38,6 +40,7 @@ def test_host_files_as_each_launcher_has_them(text):
     ("words", "said"),
     [
         ("--hosts node[1-", "is not a host list"),
+        ("--hosts a]b[", "is not a host list"),
         ("--hosts node[4-1]", "is not a host list"),
         ("--hosts node[a-c]", "is not a host list"),
         ("--hosts 'a;reboot'", "'a;reboot' is not a host name"),
@@ -119,6 +122,26 @@ def test_a_fault_that_only_the_whole_group_shows_leaves_the_others_good():
         ("allreduce-wrong", (16,), ("node3",))
     ]
     assert (report.hosts.good, report.hosts.bad) == (("node1", "node2", "node4"), ("node3",))
+
+
+@pytest.mark.parametrize(
+    ("hosts", "faults", "bad", "undecided"),
+    [
+        (4, {2: "slow link", 3: "slow link"}, [2, 3], []),
+        (8, dict.fromkeys((2, 4, 6, 8), "slow link"), [2, 4, 6, 8], []),
+        (4, {2: "lost", 3: "broken link"}, [2, 3], []),
+        (3, {1: "cut off", 2: "down"}, [2], [1, 3]),
+    ],
+)
+def test_faults_that_could_hide_each_other(hosts, faults, bad, undecided):
+    lists = simulated.check(hosts, {f"node{number}": fault for number, fault in faults.items()})[0].hosts
+    assert [[int(host[4:]) for host in each] for each in (lists.bad, lists.undecided)] == [bad, undecided]
+
+
+def test_stop_on_changes_the_verdict_and_not_the_lists():
+    report = simulated.check(4, dict.fromkeys(("node2", "node3", "node4"), "missing GPU"))[0]
+    stricter = judge(replace(report.evidence, request=replace(report.evidence.request, stop_on=("warning",))))
+    assert (report.verdict, stricter.verdict, stricter.hosts) == ("warn", "fail", report.hosts)
 
 
 def test_the_page_has_its_date_and_a_tile_for_each_host(job, faulty):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cluster import WEIGH_SPEED, running_cluster
-from tests.support.job import Result
+from tests.support.job import Result, with_enough_time
 from tests.support.needs import LAUNCHCHECK
 from tests.support.traces import wait_for
 
@@ -112,6 +112,22 @@ def test_a_host_that_is_lost_midway_and_one_whose_rank_crashes(job, hosts):
     result = hosts.run("cluster --json --engine direct --hosts node[1-4]")
     assert named(result) == [("host-lost", nodes(4)), ("rank-crashed", nodes(2))]
     assert result.report["hosts"] == lists(good=(1, 3), bad=(2, 4)) and result.report["bandwidth"]
+
+
+def test_a_matmul_that_fails_and_one_that_hangs(job, hosts):
+    job.plant(f"""
+        @instead_of("torch.mm")
+        def misfortune(real, *args, **options):
+            if {ON("node2")}:
+                raise RuntimeError("CUDA error: CUBLAS_STATUS_EXECUTION_FAILED")
+            time.sleep(999 * ({ON("node3")}))
+            return real(*args, **options)
+    """)
+    words = "cluster --json --engine direct --hosts node[1-3],10.88.0.2"  # the last is node2 again
+    result = with_enough_time(
+        lambda timeout: hosts.run(f"{words} {timeout}"), 36, lambda result: not result.report["hosts"]["undecided"]
+    )
+    assert result.report["hosts"] == lists(good=[1], bad=(2, 3)), result.findings
 
 
 def test_an_allocation_with_one_rank_for_each_gpu(job, cluster):

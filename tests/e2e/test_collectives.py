@@ -29,7 +29,7 @@ SPOIL = """
 
 
 def test_they_are_timed_at_full_as_nccl_tests_counts(job):
-    result = job.using("torch").check(THREE, "--level full").passes()
+    result = job.using("torch").check(THREE, "--level full", PYTHONWARNINGS="error::FutureWarning").passes()
     factors = {
         row["collective"]: round(row["busbw_gbps"] / row["algbw_gbps"], 3) for row in result.report["collectives"]
     }
@@ -58,13 +58,15 @@ def test_a_wrong_value_is_named_with_its_rank(job, function, words, side):
         job.using("torch")
     job.plant(SPOIL).plant(f"spoil_the_ring({side!r})" if "isend" in function else f"spoil({function!r}, {side!r})")
     job.write("train.py", f"{GROUP}dist.{function}(x, x)")
-    found = job.check(THREE).only("allreduce-wrong")
+    found = job.check(THREE).only("allreduce-wrong", "warning" if "isend" in function else "error")
     assert (found["ranks"], found["check"]) == ([1], "collectives") and words in found["message"]
 
 
 def test_a_job_that_may_do_without_it_is_not_stopped(job):
     job.with_torchs_group().plant(SPOIL).plant("spoil('all_to_all_single', 'sent')")
-    job.write("train.py", f"{GROUP}dist.all_gather([x] * 3, x)")
+    job.write(
+        "train.py", f"{GROUP}dist.all_gather([x] * 3, x)\ndist.all_to_all_single(x, x, group=dist.new_group([0, 2]))"
+    )
     result = job.check(THREE)
     assert "not seen to use all-to-all" in result.only("allreduce-wrong", "warning")["message"] and result.status == 0
     job.write("train.py", f"{GROUP}dist.all_reduce(x)")

@@ -50,6 +50,12 @@ def test_a_matmul_that_cannot_be_timed_stops_nothing(job):
     assert "could not be timed (CUDA out of memory" in job.check(TWO).passes().detail("speed")
 
 
+def test_nor_does_one_that_crashes(job):
+    job.plant('instead_of("torch.mm")(lambda *_, **__: os.kill(os.getpid(), signal.SIGFPE))')
+    done = job.run(f"--engine direct {TWO}")
+    assert done.status == 0 and "warning[rank-crashed]" in done.stderr
+
+
 def test_a_slow_rank_on_the_cpu_is_named_only_if_it_is_slow_twice(job, engine):
     job.plant("""
         @instead_of("torch.mm", on_rank=1)

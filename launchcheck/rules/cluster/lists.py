@@ -31,12 +31,11 @@ class Sorting:
             self._weigh(each)
 
     def _weigh(self, found: Diagnosis) -> None:
-        request, hosts = self._case.request, self._case.plan.hosts
-        level = severity(found, request.ignore, request.stop_on)
+        hosts, level = self._case.plan.hosts, severity(found, self._case.request.ignore)  # whatever --stop-on says
         is_error = level == Severity.ERROR
         if level == Severity.NOTE:
             return
-        if found.code == "check-incomplete" or (found.code == "gpu-busy" and not is_error):
+        if found.code in ("check-incomplete", "gpu-busy") or self._joins_the_only_hosts(found):
             self.undecided.update(found.hosts)
         elif found.links:
             self.links += found.links
@@ -44,6 +43,11 @@ class Sorting:
             self.undecided.update((self._whole_group(found) or found.hosts or hosts) if is_error else ())
         elif is_error or found.code in _OF_THE_HOST or _lacks_a_gpu(self._case, found):
             self.bad.update(host for host in found.hosts if self._can_be_blamed(host))
+
+    def _joins_the_only_hosts(self, found: Diagnosis) -> bool:
+        """With no third to compare them with, either end of the link may be at fault."""
+        present = set(self._case.plan.hosts) - self._absent.keys()
+        return len(found.links) == 1 and set(found.links[0]) == present
 
     def _whole_group(self, found: Diagnosis) -> Sequence[str]:
         """Its hosts, if this was met in a collective of the last trial."""
@@ -87,9 +91,6 @@ def _lacks_a_gpu(case: Case, found: Diagnosis) -> bool:
 def host_lists(case: Case, found: Sequence[Diagnosis]) -> HostLists:
     sorting, hosts = Sorting(case, found), case.plan.cluster_hosts
     bad = sorting.bad | sorting.ends_to_leave_out()
-    if len(hosts) == 2 and sorting.links and not case.evidence.absences:  # either end may be at fault
-        bad = sorting.bad
-        sorting.undecided.update(hosts)
     good = set(_passed(case)) - bad - sorting.undecided - {each.host for each in case.evidence.absences}
     return HostLists(
         good=tuple(host for host in hosts if host in good),

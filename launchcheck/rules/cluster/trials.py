@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from launchcheck.analysis.case import Case
 from launchcheck.analysis.cluster import next_pairs, trials_for
 from launchcheck.analysis.isolation import Isolation, outcome
+from launchcheck.analysis.speed import Speeds
 from launchcheck.model.enums import CheckStatus, PairStatus, Purpose
 from launchcheck.model.report import Check
-from launchcheck.model.words import count
-from launchcheck.rules.diagnosis import Diagnosis, Impact
+from launchcheck.model.words import count, host_ranges
+from launchcheck.rules.diagnosis import Diagnosis, Impact, incomplete
 from launchcheck.rules.network.isolation import between_hosts, blamed_on
 from launchcheck.rules.network.slow_links import slow_parts
 from launchcheck.rules.ranks.side_trials import faults_in
@@ -34,12 +35,21 @@ def findings(case: Case) -> Iterator[Diagnosis]:
     pairs = trials_for(case, Purpose.HOST_PAIR)
     yield from faults_in(case, trials_for(case, Purpose.ALONE))
     yield from faults_in(case, trials_for(case, Purpose.JOB)[:-1])
+    yield from _second_timing(case)
     yield from faults_in(case, [trial for trial in pairs if outcome(trial) is None])
     failed = [trial for trial in pairs if outcome(trial) is False]
     for part in between_hosts(case, Isolation(case)) if failed else ():
         ends = set(part.hosts)
         own = [trial for trial in failed if (ends.issuperset if part.links else ends.intersection)(trial.hosts)]
-        for symptom in list(faults_in(case, own[:1]))[:1]:
+        if symptom := next((found for trial in own for found in faults_in(case, [trial])), None):
             yield blamed_on(part, case, symptom, "one such pair")
     if pairs:
         yield from slow_parts(case, Impact.HARMS)
+
+
+def _second_timing(case: Case) -> Iterator[Diagnosis]:
+    faults = list(faults_in(case, trials_for(case, Purpose.SPEED)))
+    yield from faults
+    named = {*(host for found in faults for host in found.hosts), *(each.host for each in case.evidence.absences)}
+    if hosts := list(dict.fromkeys(each.card.host for each in Speeds(case).unsettled() if each.card.host not in named)):
+        yield incomplete("speed", [f"{host_ranges(hosts)} seemed slow, and could not be timed again"], hosts=hosts)

@@ -48,7 +48,8 @@ def findings(case: Case) -> Iterator[Diagnosis]:
     for rank in with_the_jobs_numbers(trial).ranks:
         if rank.xids or (rank.speed and rank.speed.sensors):
             yield from _new_errors(case, trial, Card(rank.rank, rank.host, (), rank.speed or Speed(0), rank))
-    yield from faults_in(case, [trial])
+    # The job's own trial has passed the other stages, and under its real launcher.
+    yield from (each for each in faults_in(case, [trial]) if each.stage == Stage.BURN or case.plan.cluster_hosts)
     named = {first.card.rank for first, _ in Speeds(case).confirmed()}
     for slow in slow_among(case, [card for card in cards_in(case, [trial]) if card.result.finished]):
         if slow.card.rank not in named:

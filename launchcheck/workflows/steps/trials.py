@@ -75,7 +75,9 @@ def _run_round(specs: Sequence[TrialSpec], engine: Engine, evidence: Evidence) -
         doing += f" ({sum(trial.purpose == purpose for trial in evidence.trials)} done)"
     timeout_s = engine.job.left_s() * share
     if enough_s := specs[0].enough_s:
-        timeout_s = min(timeout_s, max(enough_s, timeout_s / 3))
+        burn_s = min(timeout_s, specs[0].config.burn_s) if purpose == Purpose.BURN else 0
+        spare_s = timeout_s - burn_s
+        timeout_s = burn_s + min(max(enough_s, spare_s / 3), spare_s / 2)
 
     def show(stage: Stage) -> None:
         has_stages = purpose != Purpose.REHEARSAL

@@ -154,7 +154,7 @@ def test_the_watcher_takes_nothing_from_a_stranger(job):
 ASKS = """
     import sys, time
     print("got", input("name? "), sys.stdout.isatty())
-    while True:  # input() would miss a Ctrl-C that comes just after its prompt
+    for _ in range(300):  # input() would miss a Ctrl-C that comes just after its prompt
         print("more? ")
         time.sleep(0.2)
 """
@@ -165,6 +165,8 @@ def test_on_a_terminal(job):
     pid, terminal = pty.fork()
     if pid == 0:
         os.chdir(job.folder)
+        for number in (signal.SIGINT, signal.SIGTSTP):  # ignored, where the tests run in the background
+            signal.signal(number, signal.SIG_DFL)
         os.execve("/bin/bash", ["bash", "--norc", "-i"], job.env | {"PS1": "ready$ "})
 
     def answer(prompt, keys):

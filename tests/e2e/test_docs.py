@@ -25,7 +25,9 @@ HEADING_OR_BLOCK = re.compile(
 )
 PROMPT = re.compile(r"^(node\d|)\$ (.*)\n", re.MULTILINE)
 # Measurements, versions, job numbers and places in a log. Counts of ranks, GPUs and hosts are compared.
-FIGURE = re.compile(r"[\d.]+ (?:[µm]?s|GB/s|[KMG]iB|B)\b|\d+\.\d+\.\d+(?:\+\w+)?|(?<=batch job )\d+|(?<=log, line )\d+")
+FIGURE = re.compile(
+    r"[\d.]+ (?:[µm]?s|GB/s|[GT]FLOP/s|[KMG]iB|B)\b|\d+\.\d+\.\d+(?:\+\w+)?|(?<=batch job )\d+|(?<=log, line )\d+"
+)
 # Whether these appear depends on how busy the machine is.
 PROGRESS = re.compile(r"^launchcheck: (?:probing|starting Ray|asking|looking at).*\n", re.MULTILINE)
 # scripts/check-package covers the first, and the others start this very test.

@@ -38,15 +38,24 @@ def diagnose_slurm_job(job: str, settings: Settings, env: Mapping[str, str]) -> 
     step = ["srun", f"--jobid={number}", "--overlap", "--immediate=20", "--job-name=launchcheck", "--input=none"]
     step += [f"--nodes={hosts}", f"--ntasks={hosts}", "--ntasks-per-node=1", "--cpus-per-task=1", "--mpi=none"]
     printed = _run([*step, *own_python(stacks.__name__), number], env, settings.timeout_s(int(hosts)))
-    looks = []
-    for line in printed.splitlines():
-        with contextlib.suppress(ValueError, InputError):  # a prolog may print too
-            looks.append(decode(HostLook, json.loads(line)))
+    looks = _looks_in(printed)
     if not any(look.beats for look in looks):
         raise InputError(
             next((each.refusal for each in looks if each.refusal), f"no Python rank was found in job {job}")
         )
     return _judged(looks, settings, env)
+
+
+def _looks_in(printed: str) -> list[HostLook]:
+    """The pieces are marked, since a prolog may print too."""
+    answers: dict[str, str] = {}
+    for task, piece in re.findall(rf"{stacks.PIECE_MARK} ([0-9]+) (.*)", printed):
+        answers[task] = answers.get(task, "") + piece
+    looks = []
+    for answer in answers.values():
+        with contextlib.suppress(ValueError, InputError):  # a task that died as it answered
+            looks.append(decode(HostLook, json.loads(answer)))
+    return looks
 
 
 def _run(argv: list[str], env: Mapping[str, str], timeout_s: float) -> str:

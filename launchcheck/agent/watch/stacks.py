@@ -23,6 +23,7 @@ _LAUNCHER = re.compile(r"torchrun|torch\.distributed\.(run|launch)|horovodrun|/(
 _GROUP_VARIABLES = ("MASTER_PORT", "HOROVOD_GLOO_RENDEZVOUS_PORT", "PMIX_NAMESPACE", "SLURM_JOB_ID", "SLURM_STEP_ID")
 _SIZE_VARIABLES = ("WORLD_SIZE", "HOROVOD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 LOOKING_S, _LOOKS = 5.0, 11
+PIECE_MARK, _PIECE = "launchcheck-look", 800
 
 
 def _status(pid: int) -> List[str]:
@@ -94,9 +95,18 @@ def ranks_beside(pid: int) -> Dict[int, int]:
     return found
 
 
+def _is_on_this_node(job: str, pid: int) -> bool:
+    """One machine can be several of Slurm's nodes. Only a task's own node name counts: launchers copy it to other hosts."""
+    variables = _variables(pid)
+    is_a_task = variables.get("SLURM_TASK_PID") == str(pid)
+    if is_a_task and variables.get("SLURMD_NODENAME") != os.environ.get("SLURMD_NODENAME"):
+        return False
+    return variables.get("SLURM_JOB_ID") == job
+
+
 def ranks_of_slurm_job(job: str) -> Dict[int, int]:
     parents = _parents()
-    return _ranks_among([pid for pid in parents if _variables(pid).get("SLURM_JOB_ID") == job], parents)
+    return _ranks_among([pid for pid in parents if _is_on_this_node(job, pid)], parents)
 
 
 def find_py_spy() -> Optional[str]:
@@ -148,4 +158,7 @@ def main() -> None:
         look = look_at(ranks_of_slurm_job(sys.argv[1]))
     except InputError as error:
         look = HostLook(os.uname().nodename, refusal=str(error))
-    print(json.dumps(encode(look)))
+    # srun mixes the tasks' lines where they are longer than 1,024 bytes, so the answer goes in marked pieces.
+    answer = json.dumps(encode(look))
+    for start in range(0, len(answer), _PIECE):
+        print(PIECE_MARK, os.environ["SLURM_PROCID"], answer[start : start + _PIECE], flush=True)

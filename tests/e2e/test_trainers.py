@@ -100,7 +100,9 @@ def test_the_library_refuses_an_argument(job, command, words):
     assert words in static(job, command).only("bad-argument")["message"]
 
 
-@pytest.mark.parametrize("command", [f"{TRAIN} --learing_rate=1e-3", "python fit.py model.widht=3 trainer.devicse=1"])
+@pytest.mark.parametrize(
+    "command", [f"{TRAIN} --learing_rate=1e-3", "python fit.py model.widht=3 trainer.max_step=1 trainer.devices=1"]
+)
 def test_a_misspelt_name_and_the_fix(job, command):
     found = static(job, command).only("bad-argument")
     assert job.plan(command).only("bad-argument", "warning")["fix"] == found["fix"]
@@ -127,9 +129,9 @@ def test_hydras_values_feed_the_other_checks(job):
 
 def test_a_config_from_the_jobs_own_package_or_plug_in(job):
     job.write("own/model/other.yaml", "width: 4\n").with_name("__init__.py").touch()
-    static(job, "python fit.py hydra.searchpath=[pkg://own] model=other").passes()
+    static(job, "python fit.py hydra.searchpath=[pkg://own] model=other trainer.devices=1").passes()
     job.write("hydra_plugins/own/__init__.py", "open('ran', 'w')\n")
-    static(job, "python fit.py model=other", PYTHONPATH=str(job.folder)).passes()
+    static(job, "python fit.py model=other trainer.devices=1", PYTHONPATH=str(job.folder)).passes()
     assert not (job.folder / "ran").exists()
 
 

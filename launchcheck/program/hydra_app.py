@@ -45,12 +45,15 @@ def unknown_overrides(app: HydraApp, words: Sequence[str], files: Files) -> Iter
     if not known or "searchpath" in known:
         return
     known |= {part for word in words if word.startswith("+") or "{" in word for part in re.findall(r"\w+", word)}
+    refusals, nearest = [], {}
     for key in keys:
         if wrong := next((part for part in key.split(".") if part not in known and not part.isdecimal()), None):
-            close = difflib.get_close_matches(wrong, sorted(known), 1, 0.7)
-            nearest = ".".join(close[0] if part == wrong else part for part in key.split(".")) if close else None
-            refusal = f"Could not override '{key}': no file in {app.config_path} has {wrong}"
-            yield Use(UseKind.REFUSES, refusal, app.place, False, flag=key, nearest=nearest)
+            refusals.append(f"Could not override '{key}': no file in {app.config_path} has {wrong}")
+            if close := difflib.get_close_matches(wrong, sorted(known), 1, 0.7):
+                nearest[key] = ".".join(close[0] if part == wrong else part for part in key.split("."))
+    if refusals:  # Hydra names the first, and the fix mends them all
+        flags, corrected = " ".join(nearest), " ".join(nearest.values())
+        yield Use(UseKind.REFUSES, refusals[0], app.place, False, flag=flags, nearest=corrected or None)
 
 
 def _names_in(folder: str, files: Files) -> set[str]:

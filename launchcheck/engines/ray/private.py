@@ -43,6 +43,9 @@ _PRIVATE = {
     "RAY_memory_monitor_refresh_ms": "0",  # Ray would kill the agent on a host that is short of memory
     "RAY_enable_metrics_collection": "0",
     "RAY_prestart_worker_first_driver": "0",
+    # The raylet often tries its object store a moment too early, and would then sleep for a second. The 10 s in all stay.
+    "RAY_raylet_client_connect_timeout_milliseconds": "10",
+    "RAY_raylet_client_num_connect_attempts": "1000",
 }
 _LOOPBACK = "127.0.0.1"
 _EARLY_AGENT = "the launcher's agent"  # no host has such a name

@@ -1,7 +1,7 @@
 # One file with two parts. Read by the script's bash through BASH_ENV, it sets a trap. Run as a program, it is the gate
 # that stands in for a launcher. hook/files.py fills in the words between two @ signs.
 
-if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
+if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash -x`
   {
     # The hook. It must never fail under `set -eu`, and change neither $? nor $_. Its one lasting variable,
     # __launchcheck_last, exists only in a script that sets a trap.
@@ -112,8 +112,8 @@ if [[ $0 != /proc/self/fd/*@FILE@ ]]; then
   {
     builtin set -T
     builtin trap '{ __launchcheck "$?" "${1-}" "$_"; } 2>/dev/null' DEBUG
+    return
   } 2>/dev/null
-  return
 fi
 
 # The gate. Every name leads to this one file, each through another number of "./" in its path.

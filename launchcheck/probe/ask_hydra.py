@@ -20,12 +20,17 @@ _STAND_IN = "only_known_later"
 _ABOUT_AN_OVERRIDE = re.compile(r"Could not (override|append|delete)|You must specify|Error (parsing|merging) override")
 _CANNOT_PARSE = ("OverrideParseException", "ScannerError", "ParserError")
 _DEEPEST = 8
+_SWEEPS = re.compile(r"""\bmode *[:=] *["']?(RunMode\.)?MULTIRUN""")
+_RESOLVER = re.compile(r"\$\{[\w.]+:")
+_DEFAULTS_LIST = re.compile(r"^defaults:.*(?:\n(?:[ #-].*)?$)*", re.MULTILINE)
 
 
 def compose(app: Dict[str, Any], words: List[str], wanted: str, own_folders: List[str]) -> Dict[str, Any]:
     given, left_over = get_args_parser().parse_known_args([re.sub(f"{UNKNOWN}.*", _STAND_IN, word) for word in words])
     if given.multirun or given.config_dir or any("=" not in word and _STAND_IN in word for word in given.overrides):
         raise Skip("a sweep, a second config folder or an unknown word is among them")
+    if given.hydra_help or given.shell_completion or getattr(given, "experimental_rerun", None):
+        raise Skip("with that flag Hydra does not compose the job's config")
     path = given.config_path or app["config_path"]
     folder = os.path.normpath(os.path.join(app["script_folder"], path or "."))
     if path is None or not os.path.isdir(folder):
@@ -44,6 +49,8 @@ def compose(app: Dict[str, Any], words: List[str], wanted: str, own_folders: Lis
         try:
             config = hydra.compose(name, given.overrides)
         except Exception as error:
+            if _may_compose_otherwise(folder, words):
+                raise Skip("a sweep or a resolver chooses parts of its config") from error
             refusal = _refusal(error, name, given, folder)
             refusal["nearest"].update(_further_corrections(refusal["nearest"], name, given, folder))
             return {"parser": dict(answer, **refusal), "why_not_parsed": None}
@@ -52,14 +59,27 @@ def compose(app: Dict[str, Any], words: List[str], wanted: str, own_folders: Lis
 
 def _may_search_elsewhere(folder: str, words: List[str], import_path: List[str]) -> bool:
     """Hydra would load a plug-in of the job's past the guard against that, and finds no package that the guard hides."""
-    texts = words[:]
-    for path in glob.glob(os.path.join(glob.escape(folder), "*.y*ml")):
-        with open(path, encoding="utf-8", errors="replace") as file:
-            texts.append(file.read(2**18))
     has_a_plug_in = any(
         os.path.isdir(os.path.join(each, "hydra_plugins")) for each in import_path if "-packages" not in each
     )
-    return has_a_plug_in or any("pkg://" in text for text in texts)
+    return has_a_plug_in or any("pkg://" in text for text in (*words, *_configs_in(folder, depth=1)))
+
+
+def _may_compose_otherwise(folder: str, words: List[str]) -> bool:
+    """A sweep adds overrides, and a resolver in a defaults list may read a variable that the program sets."""
+    if any(_SWEEPS.search(word) or _RESOLVER.search(word) for word in words):
+        return True
+    return any(
+        _SWEEPS.search(text) or any(map(_RESOLVER.search, _DEFAULTS_LIST.findall(text)))
+        for text in _configs_in(folder, depth=_DEEPEST)
+    )
+
+
+def _configs_in(folder: str, depth: int) -> Iterator[str]:
+    for level in range(depth):
+        for path in glob.glob(os.path.join(glob.escape(folder), *["*"] * level, "*.y*ml")):
+            with contextlib.suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
+                yield file.read(2**18)
 
 
 def _further_corrections(nearest: Dict[str, str], name: str, given: Any, folder: str) -> Dict[str, str]:

@@ -104,7 +104,7 @@ class CommandLine:
     def _parse_dataclasses(self, call: Call, parser: DataclassesParser) -> None:
         program, keeps_the_rest = self._program, call.given("return_remaining_strings", 1, default=False)
         strict = call.method != "parse_known_args" and keeps_the_rest == Known(False)
-        more_words = os.path.splitext(program.name)[0] + ".args"  # it reads them from such a file too
+        more_words = os.path.splitext(self._walk.main.path)[0] + ".args"  # it reads them from such a file too
         is_one_file = len(program.arguments) == 1 and program.arguments[0].endswith((".json", ".yaml", ".yml"))
         is_followed = parser.is_complete and self._parses_the_command(call) and not is_one_file
         is_followed &= "args" in call.method and not call.keywords.keys() & {"args_filename", "args_file_flag"}

@@ -19,6 +19,8 @@ _PLAIN_TYPE = re.compile(
     r"(\b(int|float|str|bool|list|List|Optional|Union|Literal|None|typing)\b|'[\w .-]*'|[][,|. 0-9])+"
 )
 _ONE_VALUE = re.compile(r"(?:Optional\[)?(int|float|str)(?:\]| \| None)?")
+_DECORATOR = re.compile(r"(\w+\.)*dataclass(\(.*)?")
+_MAKES_A_VALUE = re.compile(r"int|float|str|bool|tuple|len|min|max|round|Path|(os|math|pathlib|torch)\..+")
 _SHAPING_KEYS = ("aliases", "nargs", "action", "const")
 _LIBRARIES = ("transformers.", "trl.", "peft.")  # whose classes may be imported to ask about them
 
@@ -53,8 +55,10 @@ def _names_assigned(node: ast.stmt) -> list[str]:
 
 def _fields(kind: Class) -> Iterator[DataclassField]:
     """A class without the decorator adds none."""
-    if kind.node is None or not any("dataclass" in ast.unparse(each) for each in kind.node.decorator_list):
+    if kind.node is None or not kind.node.decorator_list:
         return
+    if not all(_DECORATOR.fullmatch(ast.unparse(each)) for each in kind.node.decorator_list):
+        raise NotFollowed  # it may be dataclass by another name
     for node in kind.node.body:
         if isinstance(node, ast.If | ast.Try):
             raise NotFollowed
@@ -67,8 +71,8 @@ def _field(name: str, annotation: str, value: ast.expr | None) -> Iterator[Datac
     options: Mapping[str | None, ast.expr] = {"default": value} if value else {}
     if isinstance(value, ast.Call) and re.fullmatch(r"(dataclasses\.)?field", ast.unparse(value.func)):
         options = {each.arg: each.value for each in value.keywords}
-    elif isinstance(value, ast.Call) and re.search("arg|field", ast.unparse(value.func), re.IGNORECASE):
-        raise NotFollowed  # such as HfArg, which may add aliases
+    elif isinstance(value, ast.Call) and not _MAKES_A_VALUE.fullmatch(ast.unparse(value.func)):
+        raise NotFollowed  # it may make a field with aliases, as HfArg does
     if None in options:
         raise NotFollowed
     if re.search("ClassVar|InitVar|KW_ONLY", annotation) or getattr(options.get("init"), "value", True) is False:

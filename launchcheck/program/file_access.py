@@ -13,11 +13,13 @@ from launchcheck.program.values import ExternalObject, Known
 _LOADERS = (
     "torch.load", "numpy.load", "PIL.Image.open", "torchvision.datasets.ImageFolder", "torchvision.datasets.DatasetFolder",
     "datasets.load_from_disk", "safetensors.torch.load_file", "joblib.load",
-    *(f"pandas.read_{kind}" for kind in ("csv", "table", "parquet", "pickle", "excel", "feather", "hdf")),
+    *(f"pandas.read_{kind}" for kind in ("pickle", "excel", "feather", "hdf")),
 )  # fmt: skip
 _READERS = {
     **dict.fromkeys(_LOADERS, UseKind.LOAD),
     **dict.fromkeys(("numpy.fromfile", "omegaconf.OmegaConf.load"), UseKind.READ),
+    # These can make an empty table of an empty file or folder.
+    **dict.fromkeys(("pandas.read_csv", "pandas.read_table", "pandas.read_parquet"), UseKind.READ),
     **dict.fromkeys(("numpy.loadtxt", "numpy.genfromtxt"), UseKind.READ_OR_UNPACK),
     **dict.fromkeys(("os.listdir", "os.scandir"), UseKind.LIST),
 }

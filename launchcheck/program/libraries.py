@@ -17,9 +17,10 @@ _COMPILES = re.compile(r"torch\.utils\.cpp_extension\.load(_inline)?")
 _PRETRAINED = re.compile(r"(transformers|diffusers|peft)\..+\.from_pretrained")
 
 
-def see_library(call: Call, walk: Certainty, record: RecordUse) -> None:
+def see_library(call: Call, walk: Certainty, record: RecordUse, group_has_own_size: bool) -> None:
     if _MESH.fullmatch(call.name):
-        _mesh(call, record)
+        if not group_has_own_size:
+            _mesh(call, record)
     elif _COMPILES.fullmatch(call.name) and walk.is_expected:
         sources = texts_in(call.given("sources", 1))
         has_cuda = any(name.endswith(".cu") for name in sources) or "cuda_sources" in call.keywords

@@ -166,7 +166,7 @@ class Observer:
         self.devices.see(call)
         self.parallel.see(call)
         self.stacks.see(call)
-        see_library(call, self._walk, self._record)
+        see_library(call, self._walk, self._record, self.parallel.has_own_size)
         self._peers.see(call, in_spawned_worker=self.parallel.workers is not None)
         self.command_line.see(call)
         if SPAWN.fullmatch(call.name) and isinstance(call.first("fn"), Function):
@@ -277,6 +277,8 @@ def _effect_of_call(call: Call) -> Effect:
         return Effect.ANYTHING  # where the mode ends is not followed
     if not call.method or isinstance(call.owner, Container | ByRank) or text_of(call.owner) is not None:
         return Effect.NOTHING
+    if call.method == "copy" and call.values:
+        return Effect.FILES  # Path.copy, from Python 3.14
     return effect_of_method(call.owner.maker if isinstance(call.owner, ExternalObject) else None, call.method)
 
 

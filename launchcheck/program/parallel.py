@@ -48,6 +48,7 @@ class Parallel:
     def __init__(self, walk: Certainty, record: RecordUse, env: Environment) -> None:
         self._walk, self._record, self._env = walk, record, env
         self.group: TorchGroup | None = None
+        self.has_own_size = False  # the group may have other ranks than the launcher starts
         self.variables: dict[str, str | None] | None = None  # as they were when the ranks first met
         self.workers: Workers | None = None
         self.collectives: set[Collective] = set()  # besides the all-reduce
@@ -79,6 +80,10 @@ class Parallel:
         if _GROUP.fullmatch(name):
             is_first = name.endswith("init_process_group")
             backend = call.given("backend", 0 if is_first else 2)
+            if is_first:
+                size = call.given("world_size", 3)
+                is_the_launchers = size == Known(None) or "WORLD_SIZE" in getattr(size, "origin", "")
+                self.has_own_size |= not is_the_launchers or text_of(backend) == "fake"
             if is_first or backend != Known(None):
                 self._make_group(backend)
         elif _FRAMEWORK.fullmatch(name) and self.group is None:

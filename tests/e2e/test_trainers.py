@@ -168,3 +168,53 @@ def test_none_of_the_jobs_code_runs_for_the_answer(job):
 def test_a_name_that_the_installed_release_lacks(job, line, words):
     job.write("train.py", line + "\nprint()\n")
     assert words in static(job, "python train.py").only("import-failed")["fix"]
+
+
+@pytest.mark.parametrize(
+    ("config", "arguments"),
+    [
+        ("defaults: [{model: '???'}]\nhydra: {mode: MULTIRUN, sweeper: {params: {model: 'small,wide'}}}\n", ""),
+        ("defaults: [{model: '???'}]\n", "--hydra-help"),
+        ("defaults:\n  - _self_\n\n  - model: ${oc.env:MODEL,small}\n", "model.depth=2"),
+    ],
+)
+def test_hydra_composes_otherwise_than_the_command_says(job, config, arguments):
+    job.write("conf/train.yaml", config)
+    job.write("conf/model/wide.yaml", "width: 4\ndepth: 1\n")
+    main = "hydra.main('conf', 'train', version_base=None)\ndef main(cfg): pass\nmain()\n"
+    job.write("fit.py", f"import os, hydra\nos.environ['MODEL'] = 'wide'\n@{main}")
+    done = job.run(f"--level static --engine direct python fit.py {arguments}")
+    assert done.status == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("names", "decorator", "default"),
+    [
+        ("dataclass as record, field", "record", "field"),
+        ("dataclass, field as option", "dataclass", "option"),
+    ],
+)
+def test_dataclasses_by_other_names(job, names, decorator, default):
+    source = f"""
+        import transformers
+        from dataclasses import {names}
+        @{decorator}
+        class Own:
+            rate: float = {default}(default=1.0, metadata={{"aliases": ["--lr"]}})
+        transformers.HfArgumentParser(Own).parse_args_into_dataclasses()
+    """
+    job.write("train.py", source)
+    static(job, "python train.py --lr 0.1").passes()
+
+
+def test_the_args_file_beside_a_module(job):
+    source = """
+        import dataclasses, transformers
+        @dataclasses.dataclass
+        class Own:
+            name: str
+        transformers.HfArgumentParser(Own).parse_args_into_dataclasses()
+    """
+    job.write("own/train.py", source)
+    job.write("own/train.args", "--name tiny\n")
+    static(job, "python -m own.train").passes()

@@ -298,3 +298,9 @@ def test_our_own_trouble_stops_nothing(job, options, config, env):
 def test_without_warn_only_a_bad_config_file_is_an_error(job):
     job.write("launchcheck.toml", "timout = 5")
     assert run(job, "LC python train.py").returncode == 2
+
+
+def test_bash_x_traces_nothing_of_the_hook(job):
+    bare, checked = both_ways(job, "python train.py\n", "LC bash -x job.sh")
+    traces = [[line for line in each.stderr.splitlines() if line.startswith("+")] for each in (bare, checked)]
+    assert traces == [["+ python train.py"]] * 2

@@ -282,3 +282,35 @@ def test_the_fix_mends_every_flag_and_then_a_choice(job):
     job.write("train.py", f"import argparse\nparser = argparse.ArgumentParser()\n{flags}\nparser.parse_args()\n")
     for wrong in ("--batch-size 1 --epohcs 2", "--opt adamW"):
         job.plan(job.plan(f"python train.py {wrong}").only("bad-argument", "warning")["fix"]).passes()
+
+
+@pytest.mark.parametrize(
+    ("group", "is_the_launchers"),
+    [
+        ("'gloo'", True),
+        ("'gloo', world_size=int(os.environ['WORLD_SIZE'])", True),
+        ("'fake', rank=0, world_size=8", False),
+        ("'gloo', 'tcp://other:1', None, 8", False),
+    ],
+)
+def test_a_mesh_is_judged_only_in_a_group_of_the_launchers_ranks(job, group, is_the_launchers):
+    head = "import os, torch.distributed as dist\n"
+    job.write("train.py", f"{head}dist.init_process_group({group})\ndist.init_device_mesh('cpu', (2, 4))\n")
+    codes = {each["code"] for each in plan(job, f"{RUN} 2 train.py").findings}
+    assert ("parallel-config" in codes) == is_the_launchers
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "declare -i N; N=2*1",
+        "declare -i N=1; N+=1",
+        "typeset -i N; export N=1+1",
+        "N=2; f() { cd data; trap 'cd ..; trap - RETURN' RETURN; }; f",
+    ],
+)
+def test_what_bash_does_unseen_gives_no_error(job, script):
+    job.write("train.py", BY_RANK)
+    job.write("data/rows", "")
+    job.write("job.sh", f"{script}\n{RUN} $N train.py\n")
+    assert not [each for each in plan(job, "bash job.sh").findings if each["severity"] == "error"]

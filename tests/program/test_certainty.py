@@ -44,6 +44,7 @@ def test_harmless_lines_keep_it(job, source):
     "source",
     [
         "os.system('make')",
+        "import pathlib\npathlib.Path('base.csv').copy('rows.csv')",
         "import subprocess\nsubprocess.run(['make'])",
         "open(name(), 'w')",
         "import pandas\npandas.DataFrame().to_csv(name())",
@@ -308,3 +309,8 @@ def test_only_a_harmless_context_manager_keeps_it_inside(job, manager, kinds):
 def test_a_package_of_ones_own_is_not_trusted_for_its_name(job, file, path):
     job.write(file.format(job.folder.name), "import os\nos._exit(0)")
     assert certain(read(job, "from datasets import prepare" + ENDING, PYTHONPATH=path.format(job.folder.name))) == set()
+
+
+@pytest.mark.parametrize(("reader", "kind"), [("read_csv", "read"), ("read_parquet", "read"), ("read_pickle", "load")])
+def test_only_a_reader_that_fails_on_an_empty_file_is_a_load(job, reader, kind):
+    assert certain(read(job, f"import pandas\npandas.{reader}('rows.csv')")) == {kind}

@@ -32,6 +32,8 @@ class Builtins(Flow):
             before = (state.get((ARRAY, name)) or filter(None, [state.lookup(name)])) if appends else ()
             has_keys = any(part.text.startswith(b"[") for part in value.named_children)
             state.assign_array(name, [any_words()] if has_keys else [*before, *words])
+        elif appends and name in state.integers:
+            state.assign(name, f"{state.lookup(name)}+{self.value(value)}", exports)
         else:
             state.assign(name, ((state.lookup(name) or "") if appends else "") + self.value(value), exports)
 
@@ -60,6 +62,8 @@ class Builtins(Flow):
         is_new_local = self._makes_local(command, flags) and (VALUE, name) not in self.locals[-1]
         if is_new_local:
             self.hide(self.locals[-1], name)
+        if "i" in flags:
+            self.state.integers.add(name)
         if assignment:
             self.assignment(assignment, exports)
         elif equals:
@@ -68,8 +72,6 @@ class Builtins(Flow):
             self._begin_unset(name)
         if exports or "n" in flags:
             self.state.put((EXPORTED, name), exports)
-        if "i" in flags and not (self.state.lookup(name) or "").isdecimal():
-            self.state.assign(name, unknown(name))
 
     def _makes_local(self, command: str, flags: str) -> bool:
         return bool(self.locals) and command not in ("export", "readonly") and "g" not in flags

@@ -37,6 +37,12 @@ _ONLY_IN_BASH = re.compile(r"\[\[| == |&>|\(\(.*[<>]|\w\+=|\$'|\{\w*(,|\.\.)|\b(
 _MAKE_THEIR_OPERANDS = ("mkdir", "touch", "tee")
 
 
+def _may_change_the_shell(trap: Sequence[str]) -> bool:
+    """Whether the trap's action runs between the script's own commands, as a `popd` on RETURN does."""
+    action, *signals = [word for word in trap if word != "--"] or [""]
+    return action not in ("", "-") and any(each.upper() in ("RETURN", "DEBUG") or UNKNOWN in each for each in signals)
+
+
 @dataclass(frozen=True)
 class Planned:
     """The command that looks most like the job."""
@@ -159,6 +165,8 @@ class Reader(Statements):
         elif name == "ulimit" and re.fullmatch(r"-[SH]*[a-z] ([0-9]+|unlimited)", " ".join(words)):
             self.limits = [*self.limits[-15:], " ".join(words)]
         elif name == "trap":
+            if _may_change_the_shell(words):
+                self._not_followed(node)
             self.looks_at_status |= "ERR" in words[1:]
             self.may_run_a_program |= names_a_launch(" ".join(words).split())
             self.traps_exit |= not {"EXIT", "0"}.isdisjoint(words[1:])

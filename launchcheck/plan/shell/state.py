@@ -31,6 +31,7 @@ class State:
         self._prefixes: set[str] = set()  # of the names that the script has assigned
         self.any_may_be_set = context.opaque
         self.exports_all = False
+        self.integers: set[str] = set()  # after `declare -i`, bash calculates what they are given
 
     def get(self, key: Key) -> Any:
         return self._held.get(key)
@@ -74,6 +75,8 @@ class State:
         return bool(self.any_may_be_set or by_others or by_slurm or not name.isidentifier())
 
     def assign(self, name: str, value: str | None, exports: bool = False) -> None:
+        if name in self.integers and value is not None and not re.fullmatch("0|[1-9][0-9]{0,17}", value):
+            value = unknown(name)
         self.put((VALUE, name), value if value is None or len(value) < _LONGEST_VALUE else unknown(name))
         self._assigned.add((VALUE, name))
         self._prefixes.add(name.partition("_")[0] + "_")

@@ -304,3 +304,9 @@ def test_bash_x_traces_nothing_of_the_hook(job):
     bare, checked = both_ways(job, "python train.py\n", "LC bash -x job.sh")
     traces = [[line for line in each.stderr.splitlines() if line.startswith("+")] for each in (bare, checked)]
     assert traces == [["+ python train.py"]] * 2
+
+
+def test_a_trap_on_return_may_change_the_folder(job):
+    job.write("data/rows", "")
+    bare, _ = both_ways(job, "f() { cd data; trap 'cd ..; trap - RETURN' RETURN; }\nf\npython train.py\n")
+    assert bare.stdout == "job\n"

@@ -306,11 +306,9 @@ def test_a_mesh_is_judged_only_in_a_group_of_the_launchers_ranks(job, group, is_
         "declare -i N; N=2*1",
         "declare -i N=1; N+=1",
         "typeset -i N; export N=1+1",
-        "N=2; f() { cd data; trap 'cd ..; trap - RETURN' RETURN; }; f",
     ],
 )
-def test_what_bash_does_unseen_gives_no_error(job, script):
+def test_what_bash_calculates_for_an_integer_gives_no_error(job, script):
     job.write("train.py", BY_RANK)
-    job.write("data/rows", "")
     job.write("job.sh", f"{script}\n{RUN} $N train.py\n")
     assert not [each for each in plan(job, "bash job.sh").findings if each["severity"] == "error"]

@@ -166,6 +166,11 @@ class Case:
     def uses_torch_group(self) -> bool:
         return torch_group_doubt(self.plan, self.probe_device) is None
 
+    @property
+    def meets_at_the_launchers_port(self) -> bool:
+        group = self.plan.program.group if self.plan.program else None
+        return self.uses_torch_group and not (group and group.has_own_rendezvous)
+
     @cached_property
     def torch_backend(self) -> str:
         return torch_backend(self.plan, self.probe_device)

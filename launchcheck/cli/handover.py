@@ -26,6 +26,8 @@ def command_exists(word: str) -> bool:
 def become(argv: Sequence[str], added: Mapping[str, str] | None = None, env: Mapping[str, str] | None = None) -> int:
     """Returns only when the command cannot be run, with the status that a shell gives."""
     env = {**(original_environment() if env is None else env), **(added or {})}
+    if os.path.basename(env.get("_", "")) == "launchcheck":  # a shell puts the command that it runs there
+        env["_"] = shutil.which(argv[0]) or argv[0]
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these two, and that would outlive exec
         signal.signal(number, signal.SIG_DFL)
     try:

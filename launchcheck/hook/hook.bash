@@ -3,6 +3,7 @@
 
 if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash -x`
   {
+    __launchcheck_first=$_ # by which a script may tell whether it is sourced
     # The hook. It must never fail under `set -eu`, and change neither $? nor $_. Its one lasting variable,
     # __launchcheck_last, exists only in a script that sets a trap.
     __launchcheck_restore() { if [[ ${BASH_ENV-} == /proc/self/fd/@FILE@ ]]; then @RESTORE_BASH_ENV@; fi; }
@@ -59,13 +60,16 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
       esac
     }
     __launchcheck_look() {
-      builtin local lc_words="${BASH_COMMAND#builtin }" lc_first
+      builtin local lc_words="${BASH_COMMAND#builtin }" lc_first lc_rest
       if [[ ${1-} == 125 ]]; then __launchcheck_stop; fi
       __launchcheck_restore
       lc_first=${lc_words%% *}
       lc_first=${lc_first//[\"\{\}]/}
-      case $lc_first in # a command that comes after an assignment, or from a variable
-        [A-Za-z_]*=*) case ${lc_words#* } in type\ * | command\ -*) lc_words=${lc_words#* } ;; esac ;;
+      case $lc_first in # a command that comes after assignments, or from a variable
+        [A-Za-z_]*=*)
+          lc_rest=${lc_words#* }
+          while [[ $lc_rest == *\ * && ${lc_rest%% *} == [A-Za-z_]*=* ]]; do lc_rest=${lc_rest#* }; done
+          case $lc_rest in type\ * | command\ -*) lc_words=$lc_rest ;; esac ;;
         \$[@1]) lc_words="${2-} ${lc_words#* }" ;;
         \$[A-Za-z_]*)
           lc_first=${lc_first:1}
@@ -112,6 +116,8 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
   {
     builtin set -T
     builtin trap '{ __launchcheck "$?" "${1-}" "$_"; } 2>/dev/null' DEBUG
+    __launchcheck_forget() { builtin unset __launchcheck_first; builtin unset -f __launchcheck_forget; }
+    __launchcheck_forget "$__launchcheck_first" # the last argument becomes $_ again
     return
   } 2>/dev/null
 fi

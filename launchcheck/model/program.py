@@ -63,6 +63,7 @@ class UseKind(StrEnum):
     RANK_DEVICE = "rank-device"  # the GPU of its local rank
     VISIBLE = "visible"  # it sets CUDA_VISIBLE_DEVICES
     READ = "read"  # a path that must exist
+    EXISTS = "exists"  # one that must exist, and need not be readable
     LIST = "list"  # a folder
     LOAD = "load"  # a file that must not be empty either
     READ_OR_UNPACK = "read-or-unpack"  # the file or a compressed copy must exist
@@ -79,7 +80,7 @@ class UseKind(StrEnum):
 
 
 DEVICE_KINDS = (UseKind.DEVICE, UseKind.DEFAULT_DEVICE, UseKind.RANK_DEVICE)
-PATH_KINDS = (UseKind.READ, UseKind.LIST, UseKind.LOAD, UseKind.READ_OR_UNPACK)
+PATH_KINDS = (UseKind.READ, UseKind.EXISTS, UseKind.LIST, UseKind.LOAD, UseKind.READ_OR_UNPACK)
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,7 @@ class TorchGroup:
     place: str
     certain: bool = True  # of the back end
     reached: bool = True  # False behind a condition that is not known, or a `try` that lets the program go on
+    has_own_rendezvous: bool = False  # its ranks may meet elsewhere than at the launcher's port
 
 
 @dataclass(frozen=True)

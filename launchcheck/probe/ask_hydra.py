@@ -29,8 +29,8 @@ def compose(app: Dict[str, Any], words: List[str], wanted: str, own_folders: Lis
     given, left_over = get_args_parser().parse_known_args([re.sub(f"{UNKNOWN}.*", _STAND_IN, word) for word in words])
     if given.multirun or given.config_dir or any("=" not in word and _STAND_IN in word for word in given.overrides):
         raise Skip("a sweep, a second config folder or an unknown word is among them")
-    if given.hydra_help or given.shell_completion or getattr(given, "experimental_rerun", None):
-        raise Skip("with that flag Hydra does not compose the job's config")
+    if given.hydra_help or given.info or given.shell_completion or getattr(given, "experimental_rerun", None):
+        raise Skip("with that flag Hydra may not compose the job's config")
     path = given.config_path or app["config_path"]
     folder = os.path.normpath(os.path.join(app["script_folder"], path or "."))
     if path is None or not os.path.isdir(folder):

@@ -47,6 +47,12 @@ def _required(described: Dict[str, Any]) -> List[str]:
     return [name for name in names if not any(hasattr(base, name) for base in _bases(described))]
 
 
+def _negations(classes: List[Dict[str, Any]]) -> List[str]:
+    """The real parser adds these only where it is given the type bool."""
+    flags = ["--no_" + field["name"] for each in classes for field in each["fields"] if field["is_true"]]
+    return flags + [flag.replace("_", "-") for flag in flags]
+
+
 def _accept_unknown_values(action: argparse.Action, words: List[str]) -> None:
     convert: Any = action.type or str
     action.type = lambda word: word if UNKNOWN in word else convert(word)
@@ -59,8 +65,9 @@ def parse(described: Dict[str, Any], words: List[str]) -> Dict[str, Any]:
     """No dataclass is instantiated: TrainingArguments would set up the device and the group."""
     parser: Any = transformers.HfArgumentParser([_class(each) for each in described["classes"]])
     parser.error = _refuse
-    for flag in described["other_flags"]:
-        parser.add_argument(flag, nargs="*")
+    for flag in (*described["other_flags"], *_negations(described["classes"])):
+        if flag not in parser._option_string_actions:
+            parser.add_argument(flag, nargs="*")
     has_unknown_words = UNKNOWN in "".join(words)
     required = {name for each in described["classes"] for name in _required(each)}
     for action in parser._actions:

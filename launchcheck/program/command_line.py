@@ -132,7 +132,8 @@ class CommandLine:
         return None if walk.always_runs else "that line may not be reached"
 
     def hydra_decorator(self, call: Call) -> Member:
-        app = hydra_app.described_by(call, self._walk.realpath(self._walk.source.path), self._walk.place())
+        folder, name = os.path.split(self._walk.source.path)  # Hydra follows a link to the folder, but not to the file
+        app = hydra_app.described_by(call, os.path.join(self._walk.realpath(folder), name), self._walk.place())
         return Member(Known(app), hydra_app.DECORATOR)
 
     def hydra_call(self, call: Call) -> None:
@@ -142,7 +143,8 @@ class CommandLine:
         if self.unread and not self.has_parsed_values:
             self.unread = f"Hydra reads them ({app.place if app else walk.place()})"
         if app and not call.values and self._parses_the_command(call) and not (self.hydra or walk.speculating):
-            made_files = walk.files_gap and f"it comes after {walk.files_gap}"
+            writer = walk.files_gap or walk.import_gap  # either may have written a config
+            made_files = writer and f"it comes after {writer}"
             self.hydra = replace(app, doubt=app.doubt or self._doubt() or made_files)
         walk.record_effect(Effect.ANYTHING, hydra_app.DECORATOR)
         walk.escape(call.owner, *call.values)

@@ -79,11 +79,12 @@ def _field(name: str, annotation: str, value: ast.expr | None) -> Iterator[Datac
         return
     metadata, is_plain = _metadata(options.get("metadata"))
     default = options.get("default")
+    may_be_a_bool = "bool" in annotation or not _PLAIN_TYPE.fullmatch(annotation)  # another name may be an alias
     yield DataclassField(
         name,
         annotation if is_plain and _PLAIN_TYPE.fullmatch(annotation) else "",
-        is_required=not (default or "default_factory" in options or "bool" in annotation) and is_plain,
-        is_true="bool" in annotation and default is not None and getattr(default, "value", True) is True,
+        is_required=not (default or "default_factory" in options or may_be_a_bool) and is_plain,
+        is_true=may_be_a_bool and default is not None and getattr(default, "value", True) is True,
         metadata=repr(metadata),
     )
 
@@ -140,6 +141,8 @@ class DataclassesParser(Parser):
         if name == "add_argument":
             flags = [str(getattr(each, "value", "")) for each in arguments]
             self.other_flags += flags
+            if not isinstance(keywords.get("action", Known(None)), Known):  # as BooleanOptionalAction does
+                self.other_flags += ["--no-" + flag[2:] for flag in flags if flag.startswith("--")]
             self.is_complete = self.is_complete and all(flag.startswith("-") for flag in flags)
         elif name == "set_defaults":  # it may supply a required one
             self.is_complete = False

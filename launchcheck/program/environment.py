@@ -52,6 +52,9 @@ class Environment:
     def may_have(self, name: str) -> bool:
         return name in self._scope.names or self._scope.escaped
 
+    def may_have_changed(self, name: str) -> bool:
+        return name in self._changed or self._scope.escaped
+
     def set(self, key: Any, value: Any) -> None:
         name = text_of(key)
         if name is None or not key.certain:

@@ -49,6 +49,7 @@ class Parallel:
         self._walk, self._record, self._env = walk, record, env
         self.group: TorchGroup | None = None
         self.has_own_size = False  # the group may have other ranks than the launcher starts
+        self.has_own_rendezvous = False
         self.variables: dict[str, str | None] | None = None  # as they were when the ranks first met
         self.workers: Workers | None = None
         self.collectives: set[Collective] = set()  # besides the all-reduce
@@ -81,15 +82,17 @@ class Parallel:
             is_first = name.endswith("init_process_group")
             backend = call.given("backend", 0 if is_first else 2)
             if is_first:
+                self._see_rendezvous(call, call.given("init_method", 1))
                 size = call.given("world_size", 3)
                 is_the_launchers = size == Known(None) or "WORLD_SIZE" in getattr(size, "origin", "")
                 self.has_own_size |= not is_the_launchers or text_of(backend) == "fake"
             if is_first or backend != Known(None):
                 self._make_group(backend)
         elif _FRAMEWORK.fullmatch(name) and self.group is None:
-            self._make_group(Known("nccl") if self._framework_uses_nccl(call) else None)
+            self._see_rendezvous(call, call.keywords.get("init_method", Known(None)))
+            self._make_group(Known("nccl") if self._framework_uses_nccl(call) else None, by_a_framework=True)
         elif _TRAINS_IN_A_GROUP.fullmatch(name) and self.group is None:
-            self._make_group(Known(None))
+            self._make_group(Known(None), by_a_framework=True)
         elif name == "horovod.torch.init" and self.variables is None:
             self.variables = self._env.changes()
 
@@ -113,11 +116,19 @@ class Parallel:
         elif _OTHER_WORKERS.fullmatch(call.name) or self._is_a_launch(call) or self._is_a_parallel_server(call):
             self._start(call.name, one_a_gpu=False)
 
-    def _make_group(self, given: Any) -> None:
+    def _see_rendezvous(self, call: Call, init_method: Any) -> None:
+        goes_by_variables = init_method == Known(None) or text_of(init_method) == "env://"
+        names_another = call.has_unknown_arguments or bool(call.keywords.keys() & {"store", "distributed_port"})
+        sets_the_port = self._env.may_have_changed("MASTER_PORT")
+        self.has_own_rendezvous |= not goes_by_variables or names_another or sets_the_port
+
+    def _make_group(self, given: Any, by_a_framework: bool = False) -> None:
         backend = _backend_named_by(given)
         if backend == "nccl" and str(given.value).lower() == "nccl":
             self._record(UseKind.NCCL, "", given)
-        group = TorchGroup(backend, self._walk.place(), backend != "unknown" and given.certain, self._walk.is_expected)
+        # A framework does without a group when its process is the only one.
+        reached = self._walk.is_expected and (self._env.has_peers or not by_a_framework)
+        group = TorchGroup(backend, self._walk.place(), backend != "unknown" and given.certain, reached)
         if self.group is None:
             self.group, self.variables = group, self._env.changes()
         elif self.group.backend != backend:  # two branches name different back ends
@@ -127,9 +138,10 @@ class Parallel:
     def _lightning(self, call: Call) -> None:
         """It starts a process for each GPU, unless a launcher has."""
         if text_of(call.keywords.get("accelerator")) == "cpu":
-            self._make_group(Known("gloo"))
+            self._make_group(Known("gloo"), by_a_framework=True)
             return
-        self._make_group(Known(None) if "gloo" not in repr(call.values) and not call.has_unknown_arguments else None)
+        has_the_default = "gloo" not in repr(call.values) and not call.has_unknown_arguments
+        self._make_group(Known(None) if has_the_default else None, by_a_framework=True)
         if self._env.has_peers:
             return
         devices = call.given("devices", default="auto")

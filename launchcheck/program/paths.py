@@ -64,7 +64,7 @@ class Paths:
 
     def _read_by(self, call: Call) -> Read | None:
         if call.node is self._walk.asserted and re.fullmatch("exists|is_?(file|dir)", call.last_word):
-            return Read(UseKind.READ, call.first() if call.name else call.owner)
+            return Read(UseKind.EXISTS, call.first() if call.name else call.owner)
         read = read_by(call)
         if read and call.method == "iterdir" and call.node not in self._walk.iterated:
             # Before Python 3.13 it is a generator, which reads nothing until it is looped over.

@@ -137,6 +137,8 @@ def _group(program: Program, observer: Observer, sources: Sources, gap: str | No
     names_gloo = any("gloo" in word.lower() for word in (*sources.words, *program.arguments))
     if group is None and gap and "init_process_group" in sources.words:  # on a line that the walk did not come to
         group = TorchGroup("default", os.path.basename(program.name), reached=False)
+    if group and observer.parallel.has_own_rendezvous:
+        group = replace(group, has_own_rendezvous=True)
     if group and group.backend == "default" and names_gloo:
         return replace(group, certain=False)
     return group

@@ -142,6 +142,14 @@ def test_the_master_port_in_use_ends_the_check_at_once(job):
     job.check(command, "--level static").passes()
 
 
+@pytest.mark.parametrize(("init_method", "severity"), [("env://", "error"), ("file:///tmp/store", "warning")])
+def test_a_port_that_deepspeed_only_passes_on(job, init_method, severity):
+    job.write("meet.py", f"import torch.distributed as dist\ndist.init_process_group('gloo', '{init_method}')\n")
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        command = f"deepspeed --num_gpus 1 --master_port {holder.getsockname()[1]} meet.py"
+        job.using("launchers").check(command).only("port-in-use", severity)
+
+
 def test_the_default_port_matters_only_to_a_torchrun_that_uses_it(job):
     with socket.create_server(("127.0.0.1", 29500)):
         job.using("horovod-gloo").check("torchrun train.py").only("port-in-use")

@@ -218,3 +218,42 @@ def test_the_args_file_beside_a_module(job):
     job.write("own/train.py", source)
     job.write("own/train.args", "--name tiny\n")
     static(job, "python -m own.train").passes()
+
+
+@pytest.mark.parametrize("arguments", ["--no_lora", "--no-compile"])
+def test_the_negation_of_a_flag(job, arguments):
+    source = """
+        import argparse, dataclasses, transformers, typing
+        Flag = typing.Optional[bool]
+        @dataclasses.dataclass
+        class Own:
+            debug: Flag
+            lora: Flag = True
+        parser = transformers.HfArgumentParser(Own)
+        parser.add_argument("--compile", action=argparse.BooleanOptionalAction)
+        parser.parse_args_into_dataclasses()
+    """
+    job.write("train.py", source)
+    static(job, f"python train.py {arguments}").passes()
+
+
+@pytest.mark.parametrize(
+    ("before", "arguments"),
+    [
+        ("open('conf/model/made.yaml', 'w').write('width: 1')", "fit.py model=made"),
+        ("", "fit.py --info plugins"),
+        ("", "linked/fit.py rank=8"),
+    ],
+)
+def test_hydra_finds_a_config_that_is_not_beside_the_script_yet(job, before, arguments):
+    job.write("conf/train.yaml", "defaults: [{model: '???'}]\n")
+    job.write("linked/conf/train.yaml", "rank: 4\n")
+    (job.folder / "linked/fit.py").symlink_to("../fit.py")
+    job.write("fit.py", f"import hydra\n{before}\n@hydra.main('conf', 'train', None)\ndef main(cfg): pass\nmain()\n")
+    done = job.run(f"--level static --engine direct python {arguments}")
+    assert done.status == 0, done.stderr
+
+
+def test_one_process_of_a_framework_needs_no_interface(job):
+    job.write("train.py", "import accelerate\naccelerate.Accelerator()\n")
+    job.check("python train.py", "--engine direct", GLOO_SOCKET_IFNAME="absent0").only("network-interface", "warning")

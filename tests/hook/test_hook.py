@@ -97,6 +97,7 @@ def test_the_job_sees_nothing_of_the_hook(job, script):
         'add() { trap "$1" "$2"; }; g() { :; }; add \'echo before\' DEBUG; g',
         "both=('echo returned' RETURN); f() { trap \"${both[@]}\"; g; }; g() { :; }; f",
         "(exit 125); echo went on",
+        "ls >/dev/null; a=1 b=2 command -v python",
         "ls >/dev/null; LC_ALL=C type python; lang=C command -v python",
         "set -e; unset -f $(compgen -A function); ls >/dev/null; echo went on",
     ],
@@ -310,3 +311,25 @@ def test_a_trap_on_return_may_change_the_folder(job):
     job.write("data/rows", "")
     bare, _ = both_ways(job, "f() { cd data; trap 'cd ..; trap - RETURN' RETURN; }\nf\npython train.py\n")
     assert bare.stdout == "job\n"
+
+
+def test_a_script_can_tell_that_it_is_not_sourced(job):
+    job.write("job.sh", "#!/bin/bash\n[[ $_ != $0 ]] && exit\npython train.py\n", executable=True)
+    assert [run(job, "LC ./job.sh", each).stdout for each in ("", f"{LAUNCHCHECK} {STATIC}")] == ["job\n"] * 2
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "D=rows; export D=other F=$D.csv; python read.py $F",
+        "name=rows; f() { local name=$1 file=$name.csv; python read.py $file; }; f other",
+        "f() { ls; } >made.csv; f; python read.py made.csv",
+        "f() { ls; } >made.csv 2>&1; f; python read.py made.csv",
+    ],
+)
+def test_the_path_that_bash_comes_to(job, script):
+    job.write("rows.csv", "1\n")
+    job.write("read.py", "import sys\nopen(sys.argv[1])\nprint('read')\n")
+    job.write("job.sh", script + "\n")
+    done = run(job, "LC bash job.sh")
+    assert (done.returncode, done.stdout) == (0, "read\n"), done.stderr

@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 
 import pytest
 
@@ -312,3 +313,10 @@ def test_what_bash_calculates_for_an_integer_gives_no_error(job, script):
     job.write("train.py", BY_RANK)
     job.write("job.sh", f"{script}\n{RUN} $N train.py\n")
     assert not [each for each in plan(job, "bash job.sh").findings if each["severity"] == "error"]
+
+
+@pytest.mark.parametrize(("more", "severity"), [("", "error"), ("--node-rank 0 --master-addr 127.0.0.1", "warning")])
+def test_two_torchruns_may_share_the_one_host_of_an_allocation(job, more, severity):
+    job.write("train.py", "print()\n")
+    slurm = {"SLURM_JOB_ID": "1", "SLURM_JOB_NUM_NODES": "1", "SLURM_JOB_NODELIST": socket.gethostname()}
+    job.plan(f"torchrun --nnodes 2 {more} train.py", **slurm).only("not-enough-slots", severity)

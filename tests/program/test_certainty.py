@@ -159,7 +159,7 @@ def test_a_module_needs_the_gpu_only_if_it_holds_a_tensor(job, module, kinds):
 
 
 def test_an_assert_that_a_path_exists_needs_it(job):
-    assert certain(read(job, "assert os.path.isfile('rows.csv'), 'no data'")) == {"read"}
+    assert certain(read(job, "assert os.path.isfile('rows.csv'), 'no data'")) == {"exists"}
 
 
 def test_deepspeeds_arguments_and_a_namespace_package_give_no_warning(job):
@@ -314,3 +314,17 @@ def test_a_package_of_ones_own_is_not_trusted_for_its_name(job, file, path):
 @pytest.mark.parametrize(("reader", "kind"), [("read_csv", "read"), ("read_parquet", "read"), ("read_pickle", "load")])
 def test_only_a_reader_that_fails_on_an_empty_file_is_a_load(job, reader, kind):
     assert certain(read(job, f"import pandas\npandas.{reader}('rows.csv')")) == {kind}
+
+
+@pytest.mark.parametrize(
+    ("source", "has_its_own"),
+    [
+        ("dist.init_process_group('gloo')", False),
+        ("dist.init_process_group('gloo', init_method='env://')", False),
+        ("dist.init_process_group('gloo', 'file:///shared/store')", True),
+        ("os.environ['MASTER_PORT'] = '29777'\ndist.init_process_group('gloo')", True),
+        ("import deepspeed\ndeepspeed.init_distributed(distributed_port=29777)", True),
+    ],
+)
+def test_where_the_ranks_meet(job, source, has_its_own):
+    assert read(job, source).group.has_own_rendezvous == has_its_own

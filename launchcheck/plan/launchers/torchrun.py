@@ -112,7 +112,7 @@ def lay_out(options: Parsed, context: Context, launch: Launch) -> None:
     group = _group(options, least_hosts, most_hosts, launch.launcher)
     master = _master(options, group, context, launch)
     launch.group = group
-    _against_the_allocation(group, per_host or 1, context, launch)
+    _against_the_allocation(options, group, per_host or 1, context, launch)
     if per_host is None:
         return
     within_limit(per_host * most_hosts)
@@ -169,7 +169,7 @@ def host_names(group: Group, context: Context) -> list[str]:
     return names
 
 
-def _against_the_allocation(group: Group, per_host: int, context: Context, launch: Launch) -> None:
+def _against_the_allocation(options: Parsed, group: Group, per_host: int, context: Context, launch: Launch) -> None:
     """For a torchrun that is typed by itself. Where srun starts it, the tasks are compared with each other."""
     if context.depth > 1 and "SLURM_PROCID" in context.env and "SLURM_NTASKS" in context.env:
         return
@@ -177,7 +177,9 @@ def _against_the_allocation(group: Group, per_host: int, context: Context, launc
     if 0 < hosts < group.least_hosts:
         message = f"{launch.launcher} waits for {group.least_hosts} hosts, and the Slurm job has {hosts}"
         fix = host_flags(launch.launcher).for_hosts(hosts, per_host)
-        launch.mistakes.append(Mistake("not-enough-slots", message, fix, certain="SLURM_STEP_ID" not in context.env))
+        may_share_this_host = group.meets_on_loopback and options.last("node-rank")  # to try several hosts on one
+        is_certain = "SLURM_STEP_ID" not in context.env and not may_share_this_host
+        launch.mistakes.append(Mistake("not-enough-slots", message, fix, certain=is_certain))
     elif group.node_rank and group.meets_on_loopback and "SLURM_STEP_ID" not in context.env:
         message = f"host {group.node_rank} is to find host 0 at {group.master}, which is itself"
         launch.mistakes.append(

@@ -12,6 +12,7 @@ from launchcheck.plan.shell.state import ARGUMENTS, ARRAY, EXPORTED, FOLDER, FUN
 from launchcheck.plan.shell.syntax import Node, text_of
 
 _FOLDERS: Key = (ARRAY, "DIRSTACK")
+_Assignment = tuple[Node, str | list[str]]  # with its value, expanded
 
 
 class Builtins(Flow):
@@ -21,21 +22,30 @@ class Builtins(Flow):
         self.limits: list[str] = []  # ulimit's arguments
 
     def assignment(self, node: Node, exports: bool = False) -> None:
-        target, value = node.child_by_field_name("name"), node.child_by_field_name("value")
+        self._store(node, self._expanded(node), exports)
+
+    def _expanded(self, assignment: Node) -> str | list[str]:
+        """Its value, or the words of its array."""
+        value = assignment.child_by_field_name("value")
+        if value is None or value.type != "array":
+            return self.value(value)
+        parts = [part for part in value.named_children if part.type != "comment"]
+        words = [word for part in parts for word in self.fields(part)]
+        return [any_words()] if any(part.text.startswith(b"[") for part in parts) else words
+
+    def _store(self, node: Node, value: str | list[str], exports: bool) -> None:
+        target = node.child_by_field_name("name")
         name, state = text_of(target).partition("[")[0], self.state
         appends = text_of(node).startswith(text_of(target) + "+=")
         if target.type == "subscript":
-            self.value(value)
             state.assign_array(name, [any_words()])
-        elif value is not None and value.type == "array":
-            words = [word for part in value.named_children if part.type != "comment" for word in self.fields(part)]
+        elif isinstance(value, list):
             before = (state.get((ARRAY, name)) or filter(None, [state.lookup(name)])) if appends else ()
-            has_keys = any(part.text.startswith(b"[") for part in value.named_children)
-            state.assign_array(name, [any_words()] if has_keys else [*before, *words])
+            state.assign_array(name, value if value == [any_words()] else [*before, *value])
         elif appends and name in state.integers:
-            state.assign(name, f"{state.lookup(name)}+{self.value(value)}", exports)
+            state.assign(name, f"{state.lookup(name)}+{value}", exports)
         else:
-            state.assign(name, ((state.lookup(name) or "") if appends else "") + self.value(value), exports)
+            state.assign(name, ((state.lookup(name) or "") if appends else "") + value, exports)
 
     def declaration(self, node: Node) -> Status:
         """export, local, declare, typeset and readonly."""
@@ -45,17 +55,21 @@ class Builtins(Flow):
             return True
         # A reference, or a variable that changes the case of whatever it is given.
         is_special = command != "export" and re.search("[nlu]", flags)
-        for operand in (each for each in node.named_children if not each.text.startswith(b"-")):
-            assignment = operand if operand.type == "variable_assignment" else None
-            words = [text_of(operand.child_by_field_name("name"))] if assignment else self.fields(operand)
-            for word in words:
-                if is_special or UNKNOWN in word.partition("=")[0]:
-                    self._not_followed(node)
-                else:
-                    self._declare(command, flags, word, assignment)
+        # bash expands them all before it assigns any: in `local a=1 b=$a`, b gets the earlier a.
+        operands: list[tuple[str, _Assignment | None]] = []
+        for each in node.named_children:
+            if each.type == "variable_assignment":
+                operands.append((text_of(each.child_by_field_name("name")), (each, self._expanded(each))))
+            elif not each.text.startswith(b"-"):
+                operands += [(word, None) for word in self.fields(each)]
+        for word, assignment in operands:
+            if is_special or UNKNOWN in word.partition("=")[0]:
+                self._not_followed(node)
+            else:
+                self._declare(command, flags, word, assignment)
         return True
 
-    def _declare(self, command: str, flags: str, word: str, assignment: Node | None) -> None:
+    def _declare(self, command: str, flags: str, word: str, assignment: _Assignment | None) -> None:
         """`word` is NAME or NAME=VALUE."""
         name, equals, value = word.partition("=")
         exports = (command == "export" and "n" not in flags) or "x" in flags
@@ -65,7 +79,7 @@ class Builtins(Flow):
         if "i" in flags:
             self.state.integers.add(name)
         if assignment:
-            self.assignment(assignment, exports)
+            self._store(*assignment, exports)
         elif equals:
             self.state.assign(name, value, exports)
         elif is_new_local:

@@ -57,6 +57,9 @@ class Sourcing(Effects):
         if not self.may_call:
             self._not_followed(node)
             return None
+        definition = function.body.parent
+        if definition.child_by_field_name("redirect") or definition.parent.type == "redirected_statement":
+            self._leave_out(node)  # `f() { …; } >file` writes at each call
         outer = (self._name, self._line_shift)
         self._name, self._line_shift = function.script, function.line_shift
         self.locals.append({ARGUMENTS: self.state.arguments, _BASH_SOURCE: self.state.get(_BASH_SOURCE)})

@@ -30,7 +30,7 @@ def _taken(case: Case, port: Port, busy: BusyPort, rank: Rank) -> Diagnosis:
         certain_if(port.certain),
         [fact("port {port} ({origin}) is taken on {hosts}", port=port.number, origin=port.origin)],
         fixes,
-        doubt=None if launcher_listens or case.uses_torch_group else "the job is not seen to listen there",
+        doubt=None if launcher_listens or case.meets_at_the_launchers_port else "the job is not seen to listen there",
         details=[busy.holder and f"{busy.holder} listens on it."],
         ranks=[rank.rank],
         hosts=[rank.host],

@@ -76,6 +76,8 @@ def _doubt(case: Case, use: Use, state: PathState, on_its_hosts: bool) -> str | 
         return "the program is not seen to read it" if use.kind == UseKind.NAMED_PATH else doubt_of(use)
     if state == PathState.EMPTY and use.kind != UseKind.LOAD:
         return "it may be meant to be empty"
+    if state == PathState.FORBIDDEN and use.kind == UseKind.EXISTS:
+        return "the program only asserts that it exists"
     if case.request.inventory or not on_its_hosts or case.plan.static_because:
         return "it was looked for here, not on the job's hosts"
     return None

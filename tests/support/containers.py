@@ -24,6 +24,7 @@ weight = torch.ones(1, requires_grad=True)
 (weight * (dist.get_rank() + 1)).backward()
 dist.all_reduce(weight.grad)
 print(f"gradient {weight.grad.item()}\\n", end="")
+dist.destroy_process_group()  # a Gloo thread that still holds a tensor as Python exits aborts the process
 """
 
 

@@ -86,6 +86,7 @@ for step in range(12):
             save_checkpoint()
         dist.barrier()
 print("done")
+dist.destroy_process_group()  # a Gloo thread that still holds a tensor as Python exits aborts the process
 """
 
 

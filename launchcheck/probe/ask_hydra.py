@@ -19,7 +19,7 @@ _STAND_IN = "only_known_later"
 # With any other complaint, the program may have prepared Hydra in a way that is not known here.
 _ABOUT_AN_OVERRIDE = re.compile(r"Could not (override|append|delete)|You must specify|Error (parsing|merging) override")
 _CANNOT_PARSE = ("OverrideParseException", "ScannerError", "ParserError")
-_DEEPEST = 8
+_DEEPEST_KEY, _DEEPEST_FOLDER = 8, 8
 _SWEEPS = re.compile(r"""\bmode *[:=] *["']?(RunMode\.)?MULTIRUN""")
 _RESOLVER = re.compile(r"\$\{[\w.]+:")
 _DEFAULTS_LIST = re.compile(r"^defaults:.*(?:\n(?:[ #-].*)?$)*", re.MULTILINE)
@@ -71,7 +71,7 @@ def _may_compose_otherwise(folder: str, words: List[str]) -> bool:
         return True
     return any(
         _SWEEPS.search(text) or any(map(_RESOLVER.search, _DEFAULTS_LIST.findall(text)))
-        for text in _configs_in(folder, depth=_DEEPEST)
+        for text in _configs_in(folder, depth=_DEEPEST_FOLDER)
     )
 
 
@@ -133,7 +133,7 @@ def _entries(config: Any, prefix: str = "") -> Iterator[Tuple[str, Any, Any]]:
     for key in config:
         yield f"{prefix}{key}", config, key
         node = config._get_node(key)
-        if isinstance(node, DictConfig) and prefix.count(".") < _DEEPEST:
+        if isinstance(node, DictConfig) and prefix.count(".") < _DEEPEST_KEY:
             with contextlib.suppress(Exception):
                 yield from _entries(node, f"{prefix}{key}.")
 

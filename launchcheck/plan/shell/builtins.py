@@ -43,7 +43,7 @@ class Builtins(Flow):
             before = (state.get((ARRAY, name)) or filter(None, [state.lookup(name)])) if appends else ()
             state.assign_array(name, value if value == [any_words()] else [*before, *value])
         elif appends and name in state.integers:
-            state.assign(name, f"{state.lookup(name)}+{value}", exports)
+            state.assign(name, unknown(name), exports)  # bash adds the two
         else:
             state.assign(name, ((state.lookup(name) or "") if appends else "") + value, exports)
 

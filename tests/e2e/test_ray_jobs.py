@@ -45,6 +45,8 @@ def ray_cluster(tmp_path_factory, gpu_libraries):
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
         "RAY_enable_worker_prestart": "0",
+        # gRPC's fork handlers can abort the server that Ray forks for a ray:// client (ray-project/ray#63202).
+        "GRPC_ENABLE_FORK_SUPPORT": "0",
     }
     common = f"--num-cpus 1 --object-store-memory 80000000 >{starter.folder}/ray.log 2>&1"
     with running_cluster(3) as cluster:

@@ -9,7 +9,7 @@ from launchcheck.model.enums import Device, Purpose
 from launchcheck.model.plan import VISIBLE
 from launchcheck.model.program import TORCH_USERS, Program, ProgramKind
 from launchcheck.model.stages import Stage
-from launchcheck.model.trial import Trial
+from launchcheck.model.trial import FailureKind, Trial
 
 
 def _has_another_gpu(case: Case, trial: Trial, ranks: Sequence[int]) -> bool:
@@ -53,11 +53,22 @@ def _doubt_about_its_use(case: Case, program: Program, trial: Trial, stage: Stag
     if stage == Stage.JAX:
         is_sure = program.jax.certain if program.jax else not program.gap
         return variables_doubt(case.plan) if is_sure else "the program may set JAX up in another way"
-    if stage == Stage.HOROVOD:
-        return variables_doubt(case.plan)
+    if stage in (Stage.HOROVOD, Stage.MPI):
+        return _doubt_about_the_start(program, trial, stage) or variables_doubt(case.plan)
     if info.on_own_gpu and (VISIBLE in program.variables or _has_another_gpu(case, trial, ranks)):
         return case.mapping_doubt
     return None
+
+
+def _doubt_about_the_start(program: Program, trial: Trial, stage: Stage) -> str | None:
+    """A program that may never start Horovod or MPI still fails where its module does not load."""
+    if stage.info.package not in program.may_not_start:
+        return None
+    module, name = ("horovod.torch", "Horovod") if stage == Stage.HOROVOD else ("mpi4py.MPI", "MPI")
+    did_not_load = any(rank.failure and rank.failure.kind == FailureKind.IMPORT for rank in trial.ranks)
+    if did_not_load and program.imports_any((module,), certainly=True):
+        return None
+    return f"the program is not seen to start {name} as the probe does"
 
 
 def _doubt_about_the_collective(program: Program, trial: Trial) -> str | None:

@@ -186,10 +186,11 @@ class Program:
     stays_on_cpu: bool = False
     makes_no_group: bool = False
     only_all_reduces: bool = False  # followed to its end too: its group needs no other collective that is tried
+    may_not_start: Tuple[str, ...] = ()  # horovod or mpi4py, where it imports that and is not seen to start it
     collectives: Tuple[Collective, ...] = ()  # the others, where it is expected to call them among all its ranks
     group: Optional[TorchGroup] = None
     gap: Optional[str] = None  # the first thing that was not followed, and could do anything
-    # CUDA_VISIBLE_DEVICES, and NCCL's, Gloo's and Horovod's variables, that it sets or deletes (None). What was not followed holds UNKNOWN.
+    # CUDA_VISIBLE_DEVICES, and the variables of NCCL, Gloo, Horovod and MPI, that it sets or deletes (None). What was not followed holds UNKNOWN.
     variables: Dict[str, Optional[str]] = field(default_factory=dict)
     workers: Optional[Workers] = None
     ray: Optional[RayUse] = None

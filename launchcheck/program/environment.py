@@ -12,7 +12,10 @@ from launchcheck.program.host import DIFFERS_BY_RANK, Host
 from launchcheck.program.values import ByRank, Container, Known, Scope, text_of
 
 # The probe's ranks need these as the job has them.
-FOR_THE_PROBE = re.compile(rf"((TORCH_)?NCCL|GLOO|HOROVOD)_[A-Z0-9_]+|{VISIBLE}|JAX_PLATFORMS")
+FOR_THE_PROBE = re.compile(
+    rf"((TORCH_)?NCCL|GLOO|HOROVOD|UCX|FI|I_MPI|MPICH|MPIR_CVAR|MPI4PY)_[A-Z0-9_]+|(OMPI|PMIX)_MCA_\w+"
+    rf"|USE_LIBUV|{VISIBLE}|JAX_PLATFORMS"
+)
 _UNSET = Known(None)
 
 

@@ -13,7 +13,8 @@ from launchcheck.program.import_path import ImportPath
 from launchcheck.program.sources import Source, Sources
 from launchcheck.program.values import External, Known, Scope, unread
 
-_SUBMODULES = ("horovod.torch", "torch.distributed")  # that matter also as `from torch import distributed`
+# These matter also when they are imported as in `from torch import distributed`.
+_SUBMODULES = ("horovod.torch", "torch.distributed", "mpi4py.MPI")
 
 
 def _parts(node: ast.ImportFrom) -> list[str]:

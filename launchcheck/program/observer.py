@@ -55,6 +55,7 @@ class Observer:
         self.asked_for_gpus = False
         self.computes = False  # it calls torch, Horovod or mpi4py, and does not just import them
         self.changes_import_path = False
+        self.configures_mpi = False  # through mpi4py.rc, which can keep it from starting
         self.env = Environment(walk, plan, env)
         self.paths = Paths(walk, self._record, cwd, walk.realpath)
         self.command_line = CommandLine(walk, self._record, program, self.env.local_rank)
@@ -108,6 +109,7 @@ class Observer:
 
     def named(self, name: str) -> Any:
         self.changes_import_path |= bool(_IMPORT_MACHINERY.match(name))
+        self.configures_mpi |= name.startswith("mpi4py.rc")
         if name == "sys.argv":
             return self.command_line.argv
         if name.startswith("torch.distributed.Backend."):
@@ -271,6 +273,8 @@ class Observer:
 def _effect_of_call(call: Call) -> Effect:
     if call.name in ("setattr", "delattr"):
         return Effect.ANYTHING if isinstance(call.first(), External) else Effect.NOTHING
+    if call.last_word == "init_process_group" and _may_meet_in_a_file(call):
+        return Effect.FILES if effect_of(call.name) is Effect.NOTHING else effect_of(call.name)
     if call.name:
         return effect_of(call.name)
     if _enters_a_torch_mode(call):
@@ -280,6 +284,11 @@ def _effect_of_call(call: Call) -> Effect:
     if call.method == "copy" and call.values:
         return Effect.FILES  # Path.copy, from Python 3.14
     return effect_of_method(call.owner.maker if isinstance(call.owner, ExternalObject) else None, call.method)
+
+
+def _may_meet_in_a_file(call: Call) -> bool:
+    method = call.given("init_method", 1)
+    return method != Known(None) and not (text_of(method) or "").startswith(("env:", "tcp:"))
 
 
 def _enters_a_torch_mode(call: Call) -> bool:

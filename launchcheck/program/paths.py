@@ -38,6 +38,11 @@ class Paths:
         self._may_have_made_input = False
         self.outputs: list[Output] = []
 
+    @property
+    def may_write(self) -> bool:
+        """Whether anything that has been walked so far may make a file."""
+        return bool(self._may_be_missing or self._walk.files_gap)
+
     def change_folder(self, value: Any) -> None:
         folder, walk = self.absolute(value), self._walk
         is_followed = folder and value.certain and walk.always_runs

@@ -1,4 +1,4 @@
-"""The program's calls that start Ray's workers or JAX's processes."""
+"""The program's calls that start Ray's workers, JAX's processes or Horovod."""
 
 import re
 from dataclasses import replace
@@ -21,6 +21,7 @@ class Stacks:
         self._walk = walk
         self.ray: RayUse | None = None
         self.jax: JaxStart | None = None
+        self.starts_horovod = False
         self._has_called_init = False
 
     def see(self, call: Call) -> None:
@@ -32,6 +33,8 @@ class Stacks:
             self.ray = self.ray or RayUse(self._walk.place())
         elif call.name == "jax.distributed.initialize":
             self._jax_start(call)
+        elif call.name == "horovod.torch.init":
+            self.starts_horovod |= self._walk.is_expected
 
     def _is_sure(self, *values: Any) -> bool:
         return self._walk.always_runs and not self._walk.gap and all(getattr(each, "certain", False) for each in values)

@@ -27,6 +27,7 @@ from launchcheck.program.installed import names_not_found
 from launchcheck.program.observer import Observer
 from launchcheck.program.settings import WANTED
 from launchcheck.program.sources import Sources
+from launchcheck.program.values import Known
 from launchcheck.program.walk import Walk
 
 _MOST_USES = 200
@@ -184,7 +185,18 @@ def _with_conclusions(program: Program, observer: Observer, sources: Sources) ->
         stays_on_cpu=is_fully_followed and names_no_gpu and shows_its_work,
         only_all_reduces=is_fully_followed and not observer.parallel.may_use_other_collectives,
         makes_no_group=is_fully_followed and observer.computes and program.group is None,
+        may_not_start=tuple(_stacks_that_may_not_start(program, observer)),
     )
+
+
+def _stacks_that_may_not_start(program: Program, observer: Observer) -> Iterator[str]:
+    if program.imports_any(("horovod.torch",)) and not observer.stacks.starts_horovod:
+        yield "horovod"
+    # It is the import of mpi4py.MPI that starts MPI.
+    is_configured = observer.configures_mpi or observer.env.item(Known("MPI4PY_RC_INITIALIZE"))
+    starts_mpi = program.imports_any(("mpi4py.MPI",), certainly=True) and not is_configured
+    if program.imports_any(("mpi4py",)) and not starts_mpi:
+        yield "mpi4py"
 
 
 def _needs_a_gpu_a_rank(program: Program, has_one_rank_a_host: bool) -> bool:

@@ -75,3 +75,17 @@ def test_a_layout_other_than_the_planned_one_is_our_miss(job):
     result = job.check(f"bin/mpirun -np 2 --oversubscribe {real} train.py", "--timeout 600")
     assert (result.status, [each["code"] for each in result.findings]) == (3, ["check-incomplete"])
     assert "otherwise than launchcheck planned" in result.findings[0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("source", "verdict"),
+    [
+        ("from mpi4py import MPI", "fail"),
+        ("import mpi4py\nmpi4py.rc.initialize = False\nfrom mpi4py import MPI", "warn"),
+        ("os.environ['OMPI_MCA_pml'] = 'ob1'\nfrom mpi4py import MPI", "pass"),
+    ],
+)
+def test_an_mpi_that_cannot_start_stops_only_a_job_that_starts_it_so(job, source, verdict):
+    job.with_open_mpi().write("train.py", f"import os\n{source}\nprint('done')")
+    result = job.check("mpirun -np 2 --oversubscribe python train.py", OMPI_MCA_pml="absent")
+    assert result.report["verdict"] == verdict, result.findings

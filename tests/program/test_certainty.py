@@ -328,3 +328,36 @@ def test_only_a_reader_that_fails_on_an_empty_file_is_a_load(job, reader, kind):
 )
 def test_where_the_ranks_meet(job, source, has_its_own):
     assert read(job, source).group.has_own_rendezvous == has_its_own
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "is_certain"),
+    [
+        ("open('rows.csv')\nopen('notes', 'w')", "--max-restarts 2", False),
+        ("open('rows.csv')\nopen('notes', 'w')", "--max-restarts 0", True),
+        ("open('rows.csv')", "--max-restarts 2", True),
+        ("dist.init_process_group('gloo', 'file://' + os.path.abspath('rows.csv'))\nopen('rows.csv')", "", False),
+        ("dist.init_process_group('gloo', 'env://')\nopen('rows.csv')", "", True),
+    ],
+)
+def test_an_earlier_try_or_a_file_store_may_make_the_file(job, source, options, is_certain):
+    job.using("torch").write("train.py", HEAD + source)
+    found = job.plan(f"torchrun --standalone --nproc-per-node 2 {options} train.py").findings
+    assert [(each["code"], each["severity"] == "error") for each in found] == [("data-path-missing", is_certain)]
+
+
+@pytest.mark.parametrize(
+    ("source", "may_not_start"),
+    [
+        ("from mpi4py import MPI", ()),
+        ("import mpi4py.MPI", ()),
+        ("import mpi4py", ("mpi4py",)),
+        ("import mpi4py\nmpi4py.rc.initialize = False\nfrom mpi4py import MPI", ("mpi4py",)),
+        ("from mpi4py import rc\nrc(initialize=False)\nfrom mpi4py import MPI", ("mpi4py",)),
+        ("os.environ['MPI4PY_RC_INITIALIZE'] = '0'\nfrom mpi4py import MPI", ("mpi4py",)),
+        ("import horovod.torch as hvd\nhvd.init()", ()),
+        ("import horovod.torch as hvd\nif len(sys.argv) > 1:\n hvd.init()", ("horovod",)),
+    ],
+)
+def test_a_stack_that_is_imported_need_not_be_started(job, source, may_not_start):
+    assert read(job, source + "\nprint()").may_not_start == may_not_start

@@ -112,7 +112,7 @@ def _as_torchrun(options: Parsed, total: int, context: Context, launch: Launch) 
     given.append(
         replace(port, name="master-port") if port else Given("master-port", "--main_process_port", ("29500",), range(0))
     )
-    given += options.every("role")
+    given += options.every("role", "max-restarts")
     if hosts > 1:
         given += [
             replace(option, name=name)

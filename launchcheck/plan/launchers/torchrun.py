@@ -121,6 +121,8 @@ def lay_out(options: Parsed, context: Context, launch: Launch) -> None:
     common = master | {"GROUP_WORLD_SIZE": str(len(names)), "ROLE_NAME": options.text("role", "default")}
     if per_host > 1 and "OMP_NUM_THREADS" not in context.env:
         common["OMP_NUM_THREADS"] = "1"
+    if restarts := options.last("max-restarts"):
+        common["TORCHELASTIC_MAX_RESTARTS"] = restarts.value
 
     def variables(position: Position) -> dict[str, object]:
         own = {

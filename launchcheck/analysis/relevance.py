@@ -7,9 +7,16 @@ from launchcheck.analysis.culprits import collective_under_way
 from launchcheck.analysis.group import torch_group_doubt, variables_doubt
 from launchcheck.model.enums import Device, Purpose
 from launchcheck.model.plan import VISIBLE
-from launchcheck.model.program import TORCH_USERS, Program, ProgramKind
+from launchcheck.model.program import JAX_USERS, TORCH_USERS, Program, ProgramKind
 from launchcheck.model.stages import Stage
 from launchcheck.model.trial import FailureKind, Trial
+
+_LOADED_IN = {
+    Stage.IMPORT: TORCH_USERS,
+    Stage.HOROVOD: ("horovod.torch",),
+    Stage.MPI: ("mpi4py.MPI",),
+    Stage.JAX: JAX_USERS,
+}
 
 
 def _has_another_gpu(case: Case, trial: Trial, ranks: Sequence[int]) -> bool:
@@ -44,6 +51,8 @@ def _doubt_about_its_use(case: Case, program: Program, trial: Trial, stage: Stag
     info = stage.info
     if trial.purpose == Purpose.SPAWN and (info.needs_peers or 0 not in ranks):
         return "the command starts one process, and launchcheck tried the workers that the program may start"
+    if doubt := _doubt_about_the_preparation(program, trial, stage):
+        return doubt
     if stage == Stage.IMPORT:
         return _doubt_about_torch(program, trial)
     if stage == Stage.COLLECTIVES and (doubt := _doubt_about_the_collective(program, trial)):
@@ -60,8 +69,20 @@ def _doubt_about_its_use(case: Case, program: Program, trial: Trial, stage: Stag
     return None
 
 
+def _doubt_about_the_preparation(program: Program, trial: Trial, stage: Stage) -> str | None:
+    """What the program does before it loads a package may be what lets that package start."""
+    has_started = any(rank.mpi if stage == Stage.MPI else rank.horovod for rank in trial.ranks)
+    first = next((each for each in program.imports if each.module in _LOADED_IN.get(stage, ())), None)
+    if first and first.is_prepared and not has_started:
+        return f"the program changes its variables or its import path before {first.place}"
+    return None
+
+
 def _doubt_about_the_start(program: Program, trial: Trial, stage: Stage) -> str | None:
     """A program that may never start Horovod or MPI still fails where its module does not load."""
+    failed_after_the_start = not trial.finished and any(rank.mpi for rank in trial.ranks)
+    if stage == Stage.MPI and program.only_asks_mpi and failed_after_the_start:
+        return "the program is not seen to send anything through MPI"
     if stage.info.package not in program.may_not_start:
         return None
     module, name = ("horovod.torch", "Horovod") if stage == Stage.HOROVOD else ("mpi4py.MPI", "MPI")
@@ -79,9 +100,6 @@ def _doubt_about_the_collective(program: Program, trial: Trial) -> str | None:
 
 
 def _doubt_about_torch(program: Program, trial: Trial) -> str | None:
-    first = next((each for each in program.imports if each.module in TORCH_USERS), None)
-    if first and first.is_prepared:
-        return f"the program changes its variables or its import path before {first.place}"
     lacks_groups = any(
         rank.failure and "No module named 'torch.distributed'" in rank.failure.message for rank in trial.ranks
     )

@@ -32,6 +32,7 @@ from launchcheck.hook.scripts import script_run_by
 from launchcheck.model.enums import Level, Verdict
 from launchcheck.model.errors import InputError
 from launchcheck.model.evidence import Evidence
+from launchcheck.model.plan import ScriptRun
 from launchcheck.model.settings import Settings
 from launchcheck.plan.tasks import own_task
 from launchcheck.workflows.steps.folder import working_directory
@@ -88,14 +89,15 @@ def _check(file: HookFile, origin: Origin, argv: list[str], env: Mapping[str, st
         settings = replace(settings, level=Level.STATIC)
     layouts = []
 
-    def unless_passed_before(evidence: Evidence) -> Evidence:
+    def within_the_script(evidence: Evidence) -> Evidence:
+        evidence = _beside_the_background(evidence, script)
         layouts.append(layout_of(evidence))
         passed_before = layouts[0] in file.notes("passed") and not settings.rehearse
         # Copies inside a job agree on their watcher as they meet for the probe.
         passed_before &= not (settings.watch and own_task(env))
         return replace(evidence, request=replace(evidence.request, passed_before=passed_before))
 
-    report = check_words(argv, env, settings, unless_passed_before)
+    report = check_words(argv, env, settings, within_the_script)
     was_probed = report.evidence.job_trial or report.told_by_peer
     if was_probed and report.verdict in (Verdict.PASS, Verdict.WARN):
         file.note("passed", layouts[0])
@@ -108,6 +110,13 @@ def _check(file: HookFile, origin: Origin, argv: list[str], env: Mapping[str, st
     if is_the_job:
         _end_the_script(file, origin)
     return STOP
+
+
+def _beside_the_background(evidence: Evidence, script: ScriptRun) -> Evidence:
+    program = evidence.plan.program
+    if program is None or script.background_writer is None:
+        return evidence
+    return replace(evidence, plan=replace(evidence.plan, program=program.after_a_writer(script.background_writer)))
 
 
 def _end_the_script(file: HookFile, origin: Origin) -> None:

@@ -89,7 +89,7 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
           __launchcheck_leave ;;
         # These must find the real command, may install one, or are helpers that need no gate.
         command\ -* | command\ \"\$* | command\ \$* | type\ * | hash | hash\ * | *=\$\(hash\ -t* | exec\ -* | \
-          \\command\ -* | \\type\ * | [A-Z]*=*\ type\ -[Ppta]\ * | [A-Z]*=*\ command\ -v\ * | \
+          \\command\ -* | \\type\ * | [A-Za-z_]*=*\ type\ -[Ppta]\ * | [A-Za-z_]*=*\ command\ -v\ * | \
           pip\ install\ * | pip3\ install\ * | uv\ pip\ * | python\ -m\ pip\ * | python3\ -m\ pip\ * | conda\ install\ * | \
           python\ -c\ * | python3\ -c\ *)
           __launchcheck_unhash ;;
@@ -100,9 +100,11 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
           fi
           if [[ -z ${BASH_CMDS[__launchcheck]-} ]]; then __launchcheck_hash; fi
           # A script that gives a background launch a head start must not lose it to the check.
-          case ${!:+behind }$lc_words in
-            behind\ sleep\ * | behind\ /*/sleep\ * | behind\ read\ *-*t*)
-              /proc/self/fd/@FILE@ --launchcheck-wait "$!" </dev/null >/dev/null || builtin : ;;
+          # Another shell may have started it, or be about to. Only a short nap, as in a loop that polls, goes by $!.
+          case $lc_words in
+            sleep\ [0.]* | /*/sleep\ [0.]* | read\ *-*t*)
+              [[ -z ${!-} ]] || /proc/self/fd/@FILE@ --launchcheck-wait "$!" </dev/null >/dev/null || builtin : ;;
+            sleep\ * | /*/sleep\ *) /proc/self/fd/@FILE@ --launchcheck-wait </dev/null >/dev/null || builtin : ;;
           esac
           case $lc_words in @NESTED_BY_PATH@) builtin export BASH_ENV=/proc/self/fd/@FILE@ ;; esac ;;
       esac
@@ -141,8 +143,8 @@ case ${1-} in
   --launchcheck-gate-works) exec /usr/bin/env true ;;
   --launchcheck-wait)
     PATH=/usr/bin:/bin:$PATH
-    if [[ $(</proc/self/fd/@FILE@) != *$'\n#seen '"$2"$'.'* ]]; then
-      echo "#seen $2." >&@FILE@
+    if [[ $# == 1 || $(</proc/self/fd/@FILE@) != *$'\n#seen '"$2"$'.'* ]]; then
+      [[ $# == 1 ]] || echo "#seen $2." >&@FILE@
       sleep 0.1 # for the gate of the newest background job to leave its note
     fi
     while lc_a_check_is_running; do sleep 0.1 || break; done

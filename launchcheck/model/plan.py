@@ -140,6 +140,7 @@ class ScriptRun:
     may_launch_more: bool = False  # it was not read, or runs Python in a way that could be a launch too
     looks_at_status: bool = False  # it has $?, PIPESTATUS or a trap on ERR somewhere
     traps_exit: bool = False
+    background_writer: Optional[str] = None  # a line that may still be making files when a launch starts
     unknown_commands: Tuple[str, ...] = ()  # where, unless a launcher shows that none of them is the job
     planned_argv: Tuple[str, ...] = ()
     nested_by_path: Tuple[str, ...] = ()  # the names of the bash scripts that it runs by their paths

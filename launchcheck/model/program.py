@@ -1,7 +1,7 @@
 """What the job's Python source shows."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Dict, Optional, Tuple
 
 from launchcheck.model.compat import StrEnum
@@ -44,7 +44,9 @@ class Import:
     file: Optional[str] = None  # set for a compiled module that lies beside the program
     place: str = ""  # train.py:12
     after: Optional[str] = None  # what comes before it and was not followed: that may supply it, or end the program
-    is_prepared: bool = False  # the program has changed its import path, or a variable that the probe does not
+    is_prepared: bool = (
+        False  # the program has changed its import path, its process, or a variable that the probe does not
+    )
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class TorchGroup:
     backend: str  # nccl, gloo or mpi; default for NCCL on GPUs and Gloo without; unknown when it was not followed
     place: str
     certain: bool = True  # of the back end
-    reached: bool = True  # False behind a condition that is not known, or a `try` that lets the program go on
+    reached: bool = True  # False behind an open condition or a `try`, and for a group unlike any that the probe makes
     has_own_rendezvous: bool = False  # its ranks may meet elsewhere than at the launcher's port
 
 
@@ -186,6 +188,7 @@ class Program:
     stays_on_cpu: bool = False
     makes_no_group: bool = False
     only_all_reduces: bool = False  # followed to its end too: its group needs no other collective that is tried
+    only_asks_mpi: bool = False  # for its rank, say, and is not seen to send anything through it
     may_not_start: Tuple[str, ...] = ()  # horovod or mpi4py, where it imports that and is not seen to start it
     collectives: Tuple[Collective, ...] = ()  # the others, where it is expected to call them among all its ranks
     group: Optional[TorchGroup] = None
@@ -210,6 +213,15 @@ class Program:
     def paths(self) -> Tuple[str, ...]:
         read = [use.value for use in self.uses if use.kind in (*PATH_KINDS, UseKind.NAMED_PATH)]
         return tuple(dict.fromkeys([*read, *(path for item in self.hub_items for path in item.paths)]))
+
+    def after_a_writer(self, writer: str) -> "Program":
+        """With no path certain to be missing, since something outside the program may make it."""
+        after = f"{writer}, which may make files"
+        uses = (
+            replace(use, certain=False, after=after) if use.certain and use.kind in PATH_KINDS else use
+            for use in self.uses
+        )
+        return replace(self, uses=tuple(uses))
 
     def setting(self, *names: str) -> Optional[Setting]:
         return next((each for each in reversed(self.settings) if each.name in names), None)

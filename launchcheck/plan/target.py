@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from launchcheck.model.plan import UNKNOWN, Mistake
 from launchcheck.model.program import SURROUNDINGS, Program, ProgramKind
@@ -77,6 +78,8 @@ def _python_program(kind: str, target: str, python: tuple[str, ...], launch: Lau
     if kind != "script":
         return Program(ProgramKind(kind), target, python, context.cwd)
     path = context.path(target)
+    if not context.files.exists(path) and any(map(context.files.isfile, map(str, PurePosixPath(path).parents))):
+        return Program(ProgramKind.UNSEEN, target, python)  # Python can run a folder inside a zip file
     if not context.files.exists(path):
         fix = _nearest(target, context)
         launch.mistakes.append(

@@ -76,7 +76,8 @@ class Devices:
         if TRAINER.fullmatch(call.name):
             record_trainer(call, self._record)
         sets = bool(_SETS_THE_DEVICE.fullmatch(call.name))
-        if not sets and may_pick_the_device(call.name or call.method):
+        is_an_unbound_move = call.name.endswith((".to", ".cuda"))  # torch.nn.Module.to(model, rank)
+        if is_an_unbound_move or (not sets and may_pick_the_device(call.name or call.method)):
             self.may_be_set_unseen = True
         if _is_a_move(call):
             self._see_move(call)
@@ -85,7 +86,13 @@ class Devices:
         if call.arguments and (sets or _ASKS_A_DEVICE.fullmatch(call.name)):
             self._use(call, call.arguments[0], is_sure, int_is_ordinal=True)
         is_torchs = call.name.startswith("torch.") and call.name != "torch.load"
-        self._see_keywords(call, is_sure and is_torchs, int_is_ordinal=is_torchs)
+        only_notes_it = call.last_word[:1].isupper() and not call.name.startswith("torch.nn.")  # a GradScaler, say
+        self._see_keywords(call, is_sure and is_torchs and not only_notes_it, int_is_ordinal=is_torchs)
+
+    def enter(self, manager: Any) -> None:
+        """Under `with torch.device(…)`, new tensors go to that device."""
+        if not isinstance(manager, ExternalObject | Scope) or manager == ExternalObject("torch.device"):
+            self.may_be_set_unseen = True
 
     def _see_move(self, call: Call) -> None:
         is_sure = not self._may_move_nothing(call)

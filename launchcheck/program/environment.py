@@ -14,7 +14,7 @@ from launchcheck.program.values import ByRank, Container, Known, Scope, text_of
 # The probe's ranks need these as the job has them.
 FOR_THE_PROBE = re.compile(
     rf"((TORCH_)?NCCL|GLOO|HOROVOD|UCX|FI|I_MPI|MPICH|MPIR_CVAR|MPI4PY)_[A-Z0-9_]+|(OMPI|PMIX)_MCA_\w+"
-    rf"|USE_LIBUV|{VISIBLE}|JAX_PLATFORMS"
+    rf"|USE_LIBUV|{VISIBLE}|JAX_PLATFORMS|XLA_FLAGS"
 )
 _UNSET = Known(None)
 

@@ -106,6 +106,11 @@ class Expressions(Access):
         """An expression that evaluates all its operands and then combines them."""
         if isinstance(node, ast.Slice):  # an omitted bound is None, and keeps its position
             return computed(slice, self._values((node.lower, node.upper, node.step), scope))
+        if isinstance(node, ast.Compare) and len(node.ops) > 1:  # in a < b < c, c is evaluated only if a < b
+            self._values((node.left, node.comparators[0]), scope)
+            with self.maybe():
+                self._values(node.comparators[1:], scope)
+            return None
         operands = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
         return self._combine(node, self._values(operands, scope))
 
@@ -119,7 +124,7 @@ class Expressions(Access):
                 is_set = self.observer.has_variable(parts[0])
                 return is_set if isinstance(sign, ast.In) else computed(operator.not_, [is_set])
             case ast.Compare():
-                return computed(OPERATORS[type(node.ops[0])], parts) if len(node.ops) == 1 else None
+                return computed(OPERATORS[type(node.ops[0])], parts)
             case ast.BinOp() | ast.UnaryOp():
                 return self._operate(node.op, parts)
         return self.unknown_from(*parts)

@@ -42,6 +42,9 @@ _EXITS = ("sys.exit", "exit", "quit", "os._exit", "SystemExit")
 _IMPORT_MACHINERY = re.compile(r"sys\.(path|modules|meta_path)\b|site\.")
 _SETTINGS = re.compile(r"sys\.(stdout|stderr|dont_write_bytecode)|(torch\.backends|matplotlib|PIL|logging)\..*")
 _MAY_SET_VARIABLES = re.compile(r"exec|os\.(putenv|unsetenv)|(dotenv|runpy)\..*")
+# These change the process in which a later import runs: they load a library, raise a limit, or start afresh.
+_PREPARES_THE_PROCESS = re.compile(r"ctypes\..*|resource\.(setrlimit|prlimit)|os\.exec\w+|sys\.setdlopenflags")
+_REACHED_THROUGH_ANOTHER = re.compile(r"^.+\.(?=(sys|os)$)")  # as in os.sys
 _RETURN_THE_MODULE = ("to", "cuda", "cpu", "train", "eval", "half", "float", "bfloat16")
 _READ_A_TABLE = ("items", "keys", "values", "get", "copy", "index", "count")
 _NO_VALUE = Known(None)
@@ -56,6 +59,7 @@ class Observer:
         self.computes = False  # it calls torch, Horovod or mpi4py, and does not just import them
         self.changes_import_path = False
         self.configures_mpi = False  # through mpi4py.rc, which can keep it from starting
+        self._has_changed_its_process = False
         self.env = Environment(walk, plan, env)
         self.paths = Paths(walk, self._record, cwd, walk.realpath)
         self.command_line = CommandLine(walk, self._record, program, self.env.local_rank)
@@ -108,6 +112,7 @@ class Observer:
         )
 
     def named(self, name: str) -> Any:
+        name = _REACHED_THROUGH_ANOTHER.sub("", name)
         self.changes_import_path |= bool(_IMPORT_MACHINERY.match(name))
         self.configures_mpi |= name.startswith("mpi4py.rc")
         if name == "sys.argv":
@@ -146,8 +151,11 @@ class Observer:
         return self.env.has(key)
 
     def has_prepared(self) -> bool:
-        """Whether an import here finds another path, or other variables, than the probe's does."""
-        return self.changes_import_path or self.env.differs_from_the_probes
+        """Whether an import here finds another path, or other variables, libraries or limits, than the probe's does."""
+        return self.changes_import_path or self.env.differs_from_the_probes or self._has_changed_its_process
+
+    def enter(self, manager: Any) -> None:
+        self.devices.enter(manager)
 
     def lose_variables(self) -> None:
         self.env.lose()
@@ -163,6 +171,7 @@ class Observer:
         self.computes |= call.name.startswith(("torch.", "horovod.", "mpi4py."))
         self.changes_import_path |= any(re.search(r"^pip3?$|pip3? install", each) for each in _texts(call))
         self.env.cuda_is_initialized |= call.name.startswith("torch.cuda.")
+        self._has_changed_its_process |= bool(_PREPARES_THE_PROCESS.fullmatch(call.name))
         if _MAY_SET_VARIABLES.fullmatch(call.name):
             self.env.lose()
         self.devices.see(call)

@@ -9,7 +9,7 @@ from launchcheck.program.calls import MORE_ARGUMENTS, Call, RecordUse
 from launchcheck.program.certainty import Certainty
 from launchcheck.program.environment import Environment
 from launchcheck.program.lightning import TRAINER
-from launchcheck.program.values import ExternalObject, Known, count_in, text_of, texts_in
+from launchcheck.program.values import ExternalObject, Known, count_in, text_of, texts_in, uncertain
 
 SPAWN = re.compile(r"torch\.multiprocessing\.(spawn|start_processes)")
 _GROUP = re.compile(r"torch\.distributed\.(distributed_c10d\.)?(init_process_group|new_group)")
@@ -86,8 +86,10 @@ class Parallel:
                 size = call.given("world_size", 3)
                 is_the_launchers = size == Known(None) or "WORLD_SIZE" in getattr(size, "origin", "")
                 self.has_own_size |= not is_the_launchers or text_of(backend) == "fake"
-            if is_first or backend != Known(None):
-                self._make_group(backend)
+                self._make_group(backend, is_among_the_ranks=size != Known(1))
+            elif backend != Known(None):
+                is_of_all = call.given("ranks", 0) == Known(None)
+                self._make_group(backend if is_of_all else uncertain(backend))
         elif _FRAMEWORK.fullmatch(name) and self.group is None:
             self._see_rendezvous(call, call.keywords.get("init_method", Known(None)))
             self._make_group(Known("nccl") if self._framework_uses_nccl(call) else None, by_a_framework=True)
@@ -122,12 +124,13 @@ class Parallel:
         sets_the_port = self._env.may_have_changed("MASTER_PORT")
         self.has_own_rendezvous |= not goes_by_variables or names_another or sets_the_port
 
-    def _make_group(self, given: Any, by_a_framework: bool = False) -> None:
+    def _make_group(self, given: Any, by_a_framework: bool = False, is_among_the_ranks: bool = True) -> None:
         backend = _backend_named_by(given)
         if backend == "nccl" and str(given.value).lower() == "nccl":
             self._record(UseKind.NCCL, "", given)
         # A framework does without a group when its process is the only one.
         reached = self._walk.is_expected and (self._env.has_peers or not by_a_framework)
+        reached &= is_among_the_ranks and not (backend == "unknown" and text_of(given))  # such as fake, xla or ccl
         group = TorchGroup(backend, self._walk.place(), backend != "unknown" and given.certain, reached)
         if self.group is None:
             self.group, self.variables = group, self._env.changes()

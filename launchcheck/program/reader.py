@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from launchcheck.model.files import HOST_FILES, Files
 from launchcheck.model.plan import Plan
-from launchcheck.model.program import PATH_KINDS, Import, Program, ProgramKind, Use, Workers
+from launchcheck.model.program import Import, Program, ProgramKind, Workers
 from launchcheck.program.gpu_or_cpu import merge_import, merge_uses
 from launchcheck.program.import_path import ImportPath
 from launchcheck.program.installed import other_python
@@ -73,13 +73,6 @@ def _unread(program: Program) -> Program:
     )
 
 
-def _after_an_earlier_try(use: Use) -> Use:
-    """One rank may write what another fails to read, and the next try then finds it."""
-    if use.certain and use.kind in PATH_KINDS:
-        return replace(use, certain=False, after="an earlier try under --max-restarts, which may make files")
-    return use
-
-
 def _read(plan: Plan, program: Program, env: Mapping[str, str], cwd: str, sources: Sources) -> Program:
     variables = {**env, **plan.env, **(plan.ranks[0].env if plan.ranks else {})}
     main, packages = _entry(program, sources, ImportPath(program, variables, cwd, sources).in_front)
@@ -105,8 +98,9 @@ def _read(plan: Plan, program: Program, env: Mapping[str, str], cwd: str, source
         on_cpu, _ = follow(has_gpus=False)
         walk.uses = merge_uses(walk.uses, on_cpu.uses)
         walk.imports = {name: merge_import(each, on_cpu.imports.get(name)) for name, each in walk.imports.items()}
-    if variables.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0" and observer.paths.may_write:
-        walk.uses = list(map(_after_an_earlier_try, walk.uses))
     walk.list_other_imports()
     program = summarize(program, walk, observer, sources)
+    if variables.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0" and observer.paths.may_write:
+        # One rank may write what another fails to read, and the next try then finds it.
+        program = program.after_a_writer("an earlier try under --max-restarts")
     return replace(program, other_python=other_python(plan, program, walk.path, sources))

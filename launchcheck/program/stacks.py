@@ -1,4 +1,4 @@
-"""The program's calls that start Ray's workers, JAX's processes or Horovod."""
+"""The program's calls that start Ray's workers, JAX's processes or Horovod, or that send through MPI."""
 
 import re
 from dataclasses import replace
@@ -14,6 +14,7 @@ _SCALING = re.compile(r"ray\.(train|air)\.(config\.)?ScalingConfig")
 _NEEDS_A_CLUSTER = re.compile(r"ray\.(remote|get|train|tune|serve)\b.*")
 # With any other keyword, ray.init may connect in another way, or start a Ray with resources that it makes up.
 _LEAVE_THE_CONNECTION = {"address", "ignore_reinit_error", "log_to_driver", "namespace", "runtime_env", "logging_level"}
+_ONLY_ASKS_MPI = re.compile(r"Get_\w+|Is_\w+|Wtime|Init\w*|Finalize|rc")
 
 
 class Stacks:
@@ -22,6 +23,7 @@ class Stacks:
         self.ray: RayUse | None = None
         self.jax: JaxStart | None = None
         self.starts_horovod = False
+        self.sends_through_mpi = False
         self._has_called_init = False
 
     def see(self, call: Call) -> None:
@@ -35,6 +37,8 @@ class Stacks:
             self._jax_start(call)
         elif call.name == "horovod.torch.init":
             self.starts_horovod |= self._walk.is_expected
+        elif call.name.startswith("mpi4py.") and not _ONLY_ASKS_MPI.fullmatch(call.last_word):
+            self.sends_through_mpi = True
 
     def _is_sure(self, *values: Any) -> bool:
         return self._walk.always_runs and not self._walk.gap and all(getattr(each, "certain", False) for each in values)

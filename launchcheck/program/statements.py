@@ -202,6 +202,7 @@ class Statements(Expressions):
     def _with(self, node: ast.With | ast.AsyncWith, scope: Scope) -> Flow:
         for place, item in enumerate(node.items):
             manager = self._value(item.context_expr, scope)
+            self.observer.enter(manager)
             entered = manager if isinstance(manager, ExternalObject) else self.unknown_from(manager)
             self._assign(item.optional_vars, entered, scope)
             if not (isinstance(manager, ExternalObject) and is_harmless_manager(manager.maker)):

@@ -34,6 +34,7 @@ _MOST_USES = 200
 _ON_A_GPU = re.compile("cuda|gpu|nccl|device|accelerator", re.IGNORECASE)
 _EXPLICIT_FRAMEWORKS = ("torch", "torchvision", "torchaudio", "horovod")  # they use no GPU and make no group unasked
 _JAX_SETTING = re.compile("JAX_|XLA_|jax_(platform|cuda|cpu)|CUDA_VISIBLE")
+_MPI_SENDS = re.compile(r"i?(all(reduce|gather|toall)|bcast|barrier|scatter|sendrecv|recv)v?", re.IGNORECASE)
 _MAY_USE_TORCH = (*TORCH_USERS, "transformers", "diffusers", "sentence_transformers", "sglang", "keras", "ray", "triton", "kornia", "monai", "open_clip", "ignite", "dgl", "fairscale", "xformers", "bitsandbytes", "transformer_engine")  # fmt: skip
 _AUTOMATIC_FRAMEWORKS = tuple(GPU_FRAMEWORKS - {*_EXPLICIT_FRAMEWORKS, "horovod.torch"})
 
@@ -185,8 +186,14 @@ def _with_conclusions(program: Program, observer: Observer, sources: Sources) ->
         stays_on_cpu=is_fully_followed and names_no_gpu and shows_its_work,
         only_all_reduces=is_fully_followed and not observer.parallel.may_use_other_collectives,
         makes_no_group=is_fully_followed and observer.computes and program.group is None,
+        only_asks_mpi=program.imports_any(("mpi4py",)) and not _may_send_through_mpi(observer, sources),
         may_not_start=tuple(_stacks_that_may_not_start(program, observer)),
     )
+
+
+def _may_send_through_mpi(observer: Observer, sources: Sources) -> bool:
+    """The walk may have lost track of the communicator, so the names of its methods count too."""
+    return observer.stacks.sends_through_mpi or any(map(_MPI_SENDS.fullmatch, sources.words))
 
 
 def _stacks_that_may_not_start(program: Program, observer: Observer) -> Iterator[str]:

@@ -89,3 +89,17 @@ def test_an_mpi_that_cannot_start_stops_only_a_job_that_starts_it_so(job, source
     job.with_open_mpi().write("train.py", f"import os\n{source}\nprint('done')")
     result = job.check("mpirun -np 2 --oversubscribe python train.py", OMPI_MCA_pml="absent")
     assert result.report["verdict"] == verdict, result.findings
+
+
+@pytest.mark.parametrize(("call", "verdict"), [("Get_rank()", "warn"), ("allreduce(1)", "fail")])
+def test_an_mpi_that_cannot_send_stops_only_a_job_that_sends(job, call, verdict):
+    job.with_open_mpi().write("train.py", f"from mpi4py import MPI\nprint(MPI.COMM_WORLD.{call})")
+    job.plant("""
+        @after_import("mpi4py.MPI")
+        def cut_off(mpi):
+            real = mpi.COMM_WORLD
+            asks = {"Get_rank": real.Get_rank, "Get_size": real.Get_size}
+            mpi.COMM_WORLD = type("World", (), {**asks, "Allreduce": lambda *_: os.abort()})()
+    """)
+    result = job.check("mpirun -np 2 --oversubscribe python train.py")
+    assert result.report["verdict"] == verdict, result.findings

@@ -258,6 +258,25 @@ def test_a_sleep_still_gives_a_background_launch_its_head_start(job):
     assert run(job, "LC bash job.sh").stderr.endswith("Starting the launch.\nwoke\n")
 
 
+def test_a_sleep_waits_for_a_launch_that_another_shell_has_started(job):
+    job.plant("'launchcheck_probe' in ''.join(sys.argv + [open('/proc/self/cmdline').read()]) and time.sleep(3)")
+    job.write(
+        "job.sh",
+        "(python train.py >/dev/null &)\nuntil grep -q '^#begin' /proc/$$/fd/832; do :; done\nsleep 1\necho woke >&2\n",
+    )
+    assert run(job, "LC bash job.sh").stderr.endswith("Starting the launch.\nwoke\n")
+
+
+@pytest.mark.parametrize(
+    ("before", "status"),
+    [("cp data/* . &", 1), ("echo >$RANDOM.csv &", 1), ("cp data/* . & wait", 125), ("date >gpus.log &", 125)],
+)
+def test_a_background_command_may_still_make_the_input(job, before, status):
+    job.write("data/notes", "")
+    job.write("job.sh", f"{before}\npython faulty.py\n")
+    assert run(job, "LC bash job.sh").returncode == status
+
+
 def test_bash_c_still_becomes_its_last_command(job):
     job.write("pid.py", "import os; print(os.getpid())")
     with job.start(f"{STATIC} bash -c 'python pid.py'") as process:

@@ -273,6 +273,10 @@ def test_a_lazy_listing_reads_only_when_it_is_looped_over(job, source, kinds):
         ("from torch.cuda import set_device as pick\nlist(map(pick, [dist.get_node_local_rank()]))", False),
         ("functools.partial(torch.cuda.set_device, dist.get_node_local_rank())()", False),
         ("torch.get_device_module().set_device(dist.get_node_local_rank())", False),
+        ("with torch.device('cuda', int(os.environ['LOCAL_RANK'])):\n torch.ones(1)", False),
+        ("with torch.device(f'cuda:{dist.get_node_local_rank()}'):\n torch.ones(1)", False),
+        ("torch.nn.Module.to(torch.nn.Linear(1, 1), dist.get_node_local_rank())", False),
+        ("with torch.no_grad(), open('notes', 'w'):\n pass", True),
         ("dist.all_reduce(torch.ones(1), op=dist.ReduceOp.SUM, group=dist.group.WORLD)\ndist.barrier()", True),
         ("torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(dist.get_world_size(), 1))", True),
     ],
@@ -361,3 +365,57 @@ def test_an_earlier_try_or_a_file_store_may_make_the_file(job, source, options, 
 )
 def test_a_stack_that_is_imported_need_not_be_started(job, source, may_not_start):
     assert read(job, source + "\nprint()").may_not_start == may_not_start
+
+
+@pytest.mark.parametrize(
+    ("source", "kinds"),
+    [
+        ("torch.amp.GradScaler(device='cuda:5')", set()),
+        ("torch.nn.Linear(1, 1, device='cuda:5')", {"device"}),
+        ("0 < len(sys.argv[9:]) < len(os.listdir('part5'))", set()),
+        ("len(os.listdir('part5')) < 1 < 2", {"list"}),
+    ],
+)
+def test_a_value_that_is_named_need_not_be_used(job, source, kinds):
+    assert certain(read(job, source)) == kinds
+
+
+@pytest.mark.parametrize(
+    ("source", "is_reached"),
+    [
+        ("dist.init_process_group('fake', rank=0, world_size=8)", False),
+        ("dist.init_process_group('gloo', store=dist.HashStore(), rank=0, world_size=1)", False),
+        ("dist.init_process_group('gloo', world_size=2)", True),
+    ],
+)
+def test_a_group_unlike_the_probes(job, source, is_reached):
+    assert read(job, source).group.reached == is_reached
+
+
+@pytest.mark.parametrize(("ranks", "needs_them"), [("[0]", False), ("None", True)])
+def test_nccl_among_some_ranks_needs_no_gpu_for_the_others(job, ranks, needs_them):
+    program = read(job, f"dist.init_process_group('gloo')\ndist.new_group({ranks}, backend='nccl')")
+    assert program.needs_a_gpu_a_rank == needs_them
+
+
+@pytest.mark.parametrize(
+    ("source", "is_prepared"),
+    [
+        ("import ctypes\nctypes.CDLL('libmpi.so')", True),
+        ("import resource\nresource.setrlimit(resource.RLIMIT_AS, (-1, -1))", True),
+        ("os.path.sys.path.append('lib')", True),
+        ("os.sys.path.append('lib')", True),
+        ("os.environ['OMPI_MCA_pml'] = 'ob1'", False),
+    ],
+)
+def test_what_the_probe_does_not_do_before_an_import(job, source, is_prepared):
+    imports = read(job, source + "\nfrom mpi4py import MPI").imports
+    assert [each.is_prepared for each in imports if each.module == "mpi4py.MPI"] == [is_prepared]
+
+
+def test_a_program_inside_a_zip_file_is_not_missing(job):
+    job.using("torch").write("tools.zip", "PK")
+    assert [each["code"] for each in job.plan("python tools.zip/app").report["findings"]].count(
+        "program-not-found"
+    ) == 0
+    assert [each["code"] for each in job.plan("python tools/app").report["findings"]] == ["program-not-found"]

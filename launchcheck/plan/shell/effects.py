@@ -23,6 +23,7 @@ class Effects(Builtins):
         self.assumptions: list[str] = []
         self._left_out, self._unknown_env = context.left_out, context.unknown_env
         self._written = set(context.written)
+        self._background_writer: str | None = None  # one that has not been waited for
 
     @property
     def sees_files(self) -> bool:
@@ -56,6 +57,10 @@ class Effects(Builtins):
 
     def _leave_out(self, node: Node | None) -> None:
         self._left_out = self._left_out or f"{self._place(node)} was not run"
+
+    def _note_writer(self, node: Node) -> None:
+        if "background" in self.around:
+            self._background_writer = self._background_writer or self._place(node)
 
     def _lose_environment(self, by: str) -> None:
         self._unknown_env, self.state.any_may_be_set = self._unknown_env or by, True

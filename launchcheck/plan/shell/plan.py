@@ -50,6 +50,7 @@ def read_script(script: Script, context: Context) -> Reading:
         may_launch_more=bool(reader.hidden_launches) or (reader.may_run_a_program and not has_a_launcher),
         looks_at_status=reader.looks_at_status,
         traps_exit=reader.traps_exit,
+        background_writer=reader.writer_beside_a_launch,
         unknown_commands=tuple(dict.fromkeys(could_be_the_job))[:10],
         other_shell=reader.other_shell,
         planned_argv=planned.argv if planned else (),

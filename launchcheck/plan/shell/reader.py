@@ -65,6 +65,7 @@ class Reader(Statements):
         self.launches: dict[tuple[str, int], tuple[Likeness, ScriptLaunch]] = {}  # by script and position
         self.nested_by_path: list[str] = []  # bash scripts that it runs by their paths
         self.hidden_launches: list[str] = []  # where another command starts one
+        self.writer_beside_a_launch: str | None = None
         self.traps_exit = self.may_run_a_program = False
         self.other_shell: str | None = None  # whose rules for words are not bash's
 
@@ -164,6 +165,8 @@ class Reader(Statements):
             self._not_followed(node)
         elif name == "ulimit" and re.fullmatch(r"-[SH]*[a-z] ([0-9]+|unlimited)", " ".join(words)):
             self.limits = [*self.limits[-15:], " ".join(words)]
+        elif name == "wait" and not words and not self.is_conditional:
+            self._background_writer = None
         elif name == "trap":
             if _may_change_the_shell(words):
                 self._not_followed(node)
@@ -192,6 +195,7 @@ class Reader(Statements):
             return None
         operands = [word for word in inner[1:] if not word.startswith("-")]
         if name in _MAKE_THEIR_OPERANDS and all(list(map(self._write, operands))):
+            self._note_writer(node)
             return None
         script = self._nested_script(inner, context)
         if script and list(argv[: len(argv) - len(inner)]) in ([], ["exec"], ["nohup"]):
@@ -202,6 +206,8 @@ class Reader(Statements):
             self._launch(node, argv, found, has_own_path)
         else:
             self._note_other_command(node, inner, context)
+        if found < Likeness.GPU_PROGRAM:
+            self._note_writer(node)
         self._leave_out(node)
         self._may_write(name, operands, context)
         return None
@@ -277,6 +283,7 @@ class Reader(Statements):
             repeated=site in self.launches or "loop" in self.around,
             piped="pipe" in self.around,
         )
+        self.writer_beside_a_launch = self.writer_beside_a_launch or self._background_writer
         first = self.launches.get(site, (found, launch))[1]
         self.launches[site] = (found, replace(first, repeated=launch.repeated, handled=first.handled or launch.handled))
         best = self.planned.likeness if self.planned else Likeness.NONE

@@ -58,13 +58,15 @@ def _install_hook(invocation: Invocation, script: ScriptRun, env: Mapping[str, s
 def _passes_beforehand(invocation: Invocation, settings: Settings, script: ScriptRun, env: Mapping[str, str]) -> bool:
     for mistake in script.mistakes:
         say(f"warning[{mistake.code}]: {mistake.message}; {mistake.fix}")
-    if not (script.ends_with_its_launch or settings.output):
+    # Any other script is left to bash, which will show the launch as it really is.
+    may_stop = script.ends_with_its_launch and script.is_plain and not settings.warn_only
+    if not (may_stop or settings.output):
         return True
     # A mere warning is never a reason to stop here: the launch's own check will know more.
     report = check_words(invocation.words, env, replace(settings, level=Level.PLAN, stop_on=(), rehearse=False))
     group = report.evidence.plan.group
     has_peers = own_task(env) or (group and group.most_hosts > 1)  # they learn of an error only at the launch
-    if report.verdict == Verdict.FAIL and script.ends_with_its_launch and not (has_peers or settings.warn_only):
+    if report.verdict == Verdict.FAIL and may_stop and not has_peers:
         return tell(report, settings)
     save(report, settings)
     return True

@@ -87,6 +87,9 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
           set\ -v* | set\ -[a-z]v* | set\ -[a-z][a-z]v* | set\ -[a-z][a-z][a-z]v* | set\ -o\ verbose | \
           ulimit\ *-*f* | ulimit\ -*n\ ? | ulimit\ -*n\ ?? | ulimit\ -*n\ ???)
           __launchcheck_leave ;;
+        compgen\ -A\ function* | compgen\ -Afunction* | declare\ -F | typeset\ -F) # a list of the script's own functions
+          __launchcheck_leave
+          builtin unset -f __launchcheck __launchcheck_{restore,unhash,hash,stop,leave,is_stale,trap,look} ;;
         # These must find the real command, may install one, or are helpers that need no gate.
         command\ -* | command\ \"\$* | command\ \$* | type\ * | hash | hash\ * | *=\$\(hash\ -t* | exec\ -* | \
           \\command\ -* | \\type\ * | [A-Za-z_]*=*\ type\ -[Ppta]\ * | [A-Za-z_]*=*\ command\ -v\ * | \

@@ -49,6 +49,7 @@ class Group:
     master: str
     port: str
     run_id: str = ""
+    timeout_s: Optional[int] = None  # after which a torchrun gives up on the others
 
     @property
     def meets_on_loopback(self) -> bool:
@@ -137,8 +138,9 @@ class ScriptRun:
     name: str
     reads_bash_env: bool  # bash runs it, in a mode in which it first reads the file that BASH_ENV names
     launches: Tuple[ScriptLaunch, ...] = ()  # in sourced and nested scripts too; the one that is planned comes first
-    may_launch_more: bool = False  # it was not read, or runs Python in a way that could be a launch too
-    looks_at_status: bool = False  # it has $?, PIPESTATUS or a trap on ERR somewhere
+    may_launch_more: bool = False  # it was not read, or has another command that could be the job
+    looks_at_status: bool = False  # it has $?, PIPESTATUS, `set +e` or a trap on ERR somewhere
+    is_plain: bool = False  # a list of commands, with no branch, loop, function or $(…)
     traps_exit: bool = False
     background_writer: Optional[str] = None  # a line that may still be making files when a launch starts
     unknown_commands: Tuple[str, ...] = ()  # where, unless a launcher shows that none of them is the job

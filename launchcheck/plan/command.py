@@ -17,6 +17,7 @@ from launchcheck.plan.doubts import (
     may_be_a_wrapper_script,
     way_to_check,
     with_doubt,
+    with_programs_elsewhere,
     with_refusal,
     with_unknown_words,
 )
@@ -263,16 +264,27 @@ def _with_hosts_guessed(mistake: Mistake) -> Mistake:
     return replace(mistake, message=f"{mistake.message}, unless Slurm gives the job more hosts", certain=False)
 
 
+def _read_options(argv: Sequence[str], start: int, context: Context, launch: Launch) -> None:
+    """An earlier line of a script may rewrite a host file, or a file of settings."""
+    names: list[str] = []
+    try:
+        read_launcher(argv, start, replace(context, files_read=names), launch)
+    finally:
+        if context.left_out:
+            launch.assumptions += [f"the job finds {name} as it is now" for name in dict.fromkeys(names)]
+
+
 def _launcher(base: Plan, launch: Launch, start: int, context: Context) -> Plan:
     argv = base.argv
     try:
-        read_launcher(argv, start, context, launch)
+        _read_options(argv, start, context, launch)
     except Refused as refusal:
-        return with_refusal(
-            replace(base, launcher=launch.launcher, not_understood=tuple(launch.not_understood)), refusal, context
-        )
+        doubts, assumptions = tuple(launch.not_understood), tuple(launch.assumptions)
+        plan = replace(base, launcher=launch.launcher, not_understood=doubts, assumptions=assumptions)
+        return with_refusal(plan, refusal, context)
     if context.which(argv[0]) is None:
         launch.mistakes += missing_command(argv[0], context)
+    launchers_own = tuple(launch.mistakes)
     if not LAUNCHERS[launch.launcher].traits.forks_its_ranks:
         # A launcher's own file may have left out the options that would write to the job's logs.
         own_words = launch.launcher_argv or [*argv[start : launch.program_at], PROBE]
@@ -297,6 +309,7 @@ def _launcher(base: Plan, launch: Launch, start: int, context: Context) -> Plan:
     plan = replace(base, rehearsal_argv=rehearsal, **_plan_fields(launch))
     if runs_a_command:
         plan = nest(plan, launch, inner, functools.partial(_read_task, launch))
+    plan = with_programs_elsewhere(plan, launchers_own, context)
     if launch.program_cwd and plan.launcher == launch.launcher and not plan.container:
         # The look at the job's Python goes without the launcher, and a relative PYTHONPATH is read from there.
         plan = replace(plan, wrappers=("/bin/sh", "-c", 'cd "$0" 2>/dev/null; exec "$@"', inner.cwd, *plan.wrappers))

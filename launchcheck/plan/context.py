@@ -63,6 +63,7 @@ class Context:
     may_assume: bool = False  # that the job's host is like this one, where a script tests its files or its name
     depth: int = 0
     deadline: float = float("inf")  # on time.monotonic(), for reading and planning
+    files_read: list[str] | None = None  # collects those that the command names and its launcher reads
     placeholders: set[str] = field(default_factory=set)  # all that `placeholder` has made, here and in any copy
 
     def placeholder(self, label: str) -> str:

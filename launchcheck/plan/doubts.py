@@ -7,7 +7,7 @@ import stat
 from collections.abc import Sequence
 from dataclasses import replace
 
-from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan
+from launchcheck.model.plan import UNKNOWN, VISIBLE, Mistake, Plan
 from launchcheck.model.program import Program, ProgramKind
 from launchcheck.plan.context import Context
 from launchcheck.plan.interpreter import is_python, script_python, shebang
@@ -77,6 +77,19 @@ def with_refusal(plan: Plan, refusal: Refused, context: Context) -> Plan:
         return with_doubt(plan, unknown_word[0])
     path = context.path(refusal.subject) if refusal.subject and isinstance(refusal, Unreadable) else None
     return replace(plan, mistakes=(*plan.mistakes, replace(refusal.mistake, path=path)))
+
+
+def with_programs_elsewhere(plan: Plan, launchers_own: Sequence[Mistake], context: Context) -> Plan:
+    """Where no rank runs on this host, what is missing here may lie on the others."""
+    if plan.remote is None or context.node.host in plan.hosts or not context.placeholders.isdisjoint(plan.hosts):
+        return plan
+
+    def doubted(mistake: Mistake) -> Mistake:
+        if mistake in launchers_own or not (mistake.path or mistake.code == "program-not-found"):
+            return mistake
+        return replace(mistake, message=f"{mistake.message} on {context.node.host}, which runs no rank", certain=False)
+
+    return replace(plan, mistakes=tuple(map(doubted, plan.mistakes)))
 
 
 def with_doubt(plan: Plan, subject: str) -> Plan:

@@ -57,6 +57,8 @@ def read_launcher_file(
         raise Unreadable(name, str(error.strerror), "correct the path", code) from error
     if len(content) > _LARGEST_FILE_BYTES:
         raise InputError(f"{name} is larger than {_LARGEST_FILE_BYTES // 2**20} MiB")
+    if context.files_read is not None and not missing_ok:
+        context.files_read.append(name)
     return os.fsdecode(content)
 
 

@@ -12,6 +12,8 @@ def parse_settings(text: str, name: str, reader: str, fix: str = "correct the fi
     """Every value stays text, so that 0,1 stays as it is. `fix` is for a file that holds no table."""
     import yaml
 
+    if name.endswith(".json"):  # JSON may be indented with tabs, and YAML may not
+        text = text.replace("\t", " ")
     try:
         settings = yaml.load(os.fsencode(text[: 2**20]), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:

@@ -144,6 +144,13 @@ def test_torchrun_with_one_bad_copy(job, cluster, second, code):
     assert (statuses, reports(text), f"error[{code}]" in text, started(job)) == ([125, 125], 1, True, 0), text
 
 
+def test_a_host_without_launchcheck_is_not_kept_waiting_until_it_gives_up(job, cluster):
+    job.using("horovod-gloo").example("train_ddp.py")
+    first, second = (torchrun(each).replace("--nnodes", "--rdzv_conf timeout=45 --nnodes") for each in (0, 1))
+    text, statuses = on_both_hosts(job, cluster, first, second[second.index("torchrun") :])
+    assert (statuses, "node rank 1 never arrived" in text, TRAINED in text) == ([0, 0], True, True), text
+
+
 def test_a_host_without_the_launcher_stops_the_others(job, cluster):
     job.using("horovod-gloo").write("train.py", MARK)
     text, statuses = on_both_hosts(job, cluster, torchrun(0), "PATH=/nowhere " + torchrun(1))

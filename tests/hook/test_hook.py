@@ -86,6 +86,7 @@ def test_the_job_sees_nothing_of_the_hook(job, script):
         "hash python; P=$(hash -t python); echo $P $(LC_ALL=C type -P python) $(\\command -v python)",
         "mkdir -p own; echo 'a=(1); echo ${a[0]}' >own/nice; chmod +x own/nice; PATH=$PWD/own:$PATH; nice",
         "set -eu; one() { echo 1; }; for each in $(declare -F | cut -d' ' -f3); do $each; done",
+        "train() { :; }; echo $(compgen -A function); declare -F",
         "exit 125",
         "end() { echo $(command -v python); }; trap end EXIT; python -V",
         "trap 'type python' EXIT; ls >/dev/null; echo last",
@@ -275,6 +276,21 @@ def test_a_background_command_may_still_make_the_input(job, before, status):
     job.write("data/notes", "")
     job.write("job.sh", f"{before}\npython faulty.py\n")
     assert run(job, "LC bash job.sh").returncode == status
+
+
+@pytest.mark.parametrize(
+    "script", ["set +e\npython faulty.py torch", "python faulty.py torch\nmake -v", "./other\npython faulty.py torch"]
+)
+def test_a_failing_side_step_does_not_end_the_script(job, script):
+    job.write("other", "#!/usr/bin/env perl\n", executable=True)
+    both_ways(job, script + "\necho went on\n")
+
+
+@pytest.mark.parametrize(("size", "has_begun"), [("2", False), ("$(echo 2)", True)])
+def test_only_a_plain_list_of_commands_is_stopped_before_it_begins(job, size, has_begun):
+    job.with_open_mpi().write("job.sh", f"echo begun\nmpirun -np {size} -H localhost:1 python train.py\necho late\n")
+    done = run(job, "LC bash job.sh")
+    assert (done.returncode, done.stdout) == (125, "begun\n" * has_begun)
 
 
 def test_bash_c_still_becomes_its_last_command(job):

@@ -41,7 +41,7 @@ def test_launcher_and_size(command, launcher, world_size):
         ("horovodrun -np 3 -H localhost:2 python train.py", "not-enough-slots"),
         ("mpirun -np 3 -H localhost:2 python train.py", "not-enough-slots"),
         ("torchrun --nproc-per-node 0 train.py", "launcher-failed"),
-        ("torchrun --node-rank 1 train.py", "rendezvous-timeout"),
+        ("torchrun --node-rank 1 --master-port 29500 train.py", "rendezvous-timeout"),
     ],
 )
 def test_commands_that_the_launcher_refuses(command, code):
@@ -145,3 +145,44 @@ def test_accelerate_turns_p2p_off_on_rtx_40_cards_under_an_old_driver(card, driv
     host = node([gpu(0, name=card), gpu(1, name=card)], driver=driver)
     plan = plan_of("accelerate launch --multi_gpu --num_processes 2 train.py", host=host)
     assert plan.variable(plan.ranks[1], "NCCL_P2P_DISABLE") == value
+
+
+@pytest.mark.parametrize(
+    ("command", "world_size"),
+    [
+        ("torchrun --node-rank 1 --nproc-per-node 2 train.py", 2),
+        ("accelerate launch --config_file tabs.json train.py", 2),
+        ("accelerate launch --config_file none.yaml train.py", 1),
+        ("mpirun -np 2 --hostfile hosts python train.py", 2),
+        ("mpirun -np 2 -mca orte_default_hostfile absent -H localhost:2 python train.py", 2),
+    ],
+)
+def test_odd_commands_that_the_launcher_takes(job, command, world_size):
+    job.with_open_mpi().using("launchers").write("hosts", "/* the lab,\n all of it */\nlocalhost slots=2 # /* two\n")
+    job.write("tabs.json", '{\n\t"distributed_type": "MULTI_GPU",\n\t"num_processes": 2\n}')
+    job.write("none.yaml", "distributed_type: 'NO'\nnum_processes: 0")
+    assert job.plan(command).passes().report["plan"]["world_size"] == world_size
+
+
+def test_horovodrun_that_has_mpi_change_the_folder_is_not_understood():
+    assert plan_of("horovodrun -np 2 '--mpi-args=-wdir sub' python train.py").not_understood
+
+
+@pytest.mark.parametrize(("hosts", "is_certain"), [("node2:2", False), ("node1:1,node2:1", True)])
+@pytest.mark.parametrize("program", ["/absent/python train.py", "/bin/sh /absent/job.sh"])
+def test_a_host_that_runs_no_rank_need_not_have_the_program(hosts, program, is_certain):
+    plan = make_plan(f"mpirun -np 2 -H {hosts} {program}".split(), Context({"PATH": ""}, "/", node(), lambda _: 0))
+    assert {each.certain for each in plan.mistakes if "/absent/" in each.message} == {is_certain}
+
+
+@pytest.mark.parametrize(
+    ("options", "timeout_s"),
+    [
+        ("", 900),
+        ("--rdzv-conf timeout=20", 20),
+        ("--rdzv-backend c10d", 60),
+        ("--rdzv-backend c10d --rdzv-conf read_timeout=999", 600),
+    ],
+)
+def test_how_long_torchrun_waits_for_the_others(options, timeout_s):
+    assert plan_of(f"torchrun --nnodes 2 {options} train.py").group.timeout_s == timeout_s

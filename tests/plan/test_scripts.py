@@ -33,6 +33,7 @@ BY_RANK = "import os, torch\ntorch.cuda.set_device(int(os.environ['LOCAL_RANK'])
         "export A=1; B=2; bash -c 'show() { :; }; torchrun train.py $A ${B-none} $0' name",
         "p=/x; p=$p:~/a:~:b~; export q=~/c:~/d; show $p $q k=~/e:~/f --k=~/g a:~/h '~'/i",
         "source lib/where.sh; where; show $here",
+        'h=(a:1 b:1); j() { local IFS=$1; shift; echo "$*"; }; show "$(IFS=,; echo "${h[*]}")" "$(j + 1 2)" "${h[*]}"',
         "cd -P link/..; show $PWD",
         "cd link; [ -f ../where.sh ] && v=found; source ../where.sh; where; show $v $here",
         "f() { local d e=1; local e; show ${d-unset} $e; }; f",
@@ -73,6 +74,9 @@ def test_words_come_out_as_bash_makes_them(job, script):
         "GLOBIGNORE=train.py; all=(*.py); v=${all[0]}",
         "v=${unset:-~/data}",
         "v=~root/data",
+        "n() { >&2 echo counting; echo 2; }; v=$(n)",
+        "v=2; smi=$(command -v nvidia-smi) && v=8",
+        "a='x y'; all=(${a:+--more=\"$a\"}); v=${all[0]}",
         "CDPATH=/usr; cd lib; v=$PWD",
         "v=outer; f() { local v; torchrun train.py $v; exit; }; f",
     ],
@@ -205,3 +209,19 @@ def test_an_assumption_is_named_and_stops_no_job(job, script):
     job.write("job.sh", script + "\n")
     result = job.run("plan -- bash job.sh")
     assert (result.status, "what was assumed" in result.stdout.splitlines()[-1]) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("script", "severity"),
+    [
+        ("mpirun -np 2 --hostfile hosts python train.py", "error"),
+        ("sed -i s/1/2/ hosts; mpirun -np 2 --hostfile hosts python train.py", "warning"),
+        (". ./size.sh; mpirun -np $n -H localhost:1 python train.py", "error"),
+        ("git pull; . ./size.sh; mpirun -np $n -H localhost:1 python train.py", "warning"),
+    ],
+)
+def test_an_earlier_command_may_rewrite_a_file_that_was_read(job, script, severity):
+    job.with_open_mpi().write("hosts", "localhost slots=1")
+    job.write("size.sh", "n=2")
+    job.write("job.sh", script)
+    job.plan("bash job.sh").only("not-enough-slots", severity)

@@ -59,7 +59,7 @@ def _lay_out(options: Parsed, context: Context, launch: Launch) -> None:
     config = _config(options, context)
     options.given[:0] = config or []  # the command line wins
     gpus, processes = context.count_gpus(context.env), options.last("num-processes")
-    total = processes.number() if processes else gpus or 1
+    total = processes.number(least=0) if processes else gpus or 1
     mode = _mode(options, total, gpus, has_config=config is not None)
     ids = options.text("gpu-ids", "all")
     devices = {} if ids == "all" else {VISIBLE: ids}
@@ -112,7 +112,7 @@ def _as_torchrun(options: Parsed, total: int, context: Context, launch: Launch) 
     given.append(
         replace(port, name="master-port") if port else Given("master-port", "--main_process_port", ("29500",), range(0))
     )
-    given += options.every("role", "max-restarts")
+    given += options.every("role", "max-restarts", "rdzv-conf")
     if hosts > 1:
         given += [
             replace(option, name=name)

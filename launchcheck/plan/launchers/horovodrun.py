@@ -46,6 +46,8 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     if options.last("host-discovery-script"):
         launch.not_understood.append("--host-discovery-script (only running it would tell the hosts)")
         return
+    if re.search(r"(^| )--?(wdir|wd|path|prefix)\b", options.text("mpi-args")):
+        launch.not_understood.append("--mpi-args, which moves the ranks to another folder or PATH")
     number = options.last("np")
     if number is None:
         raise Refused("horovodrun needs -np", "add -np N", certain="LSB_JOBID" not in context.env)

@@ -25,7 +25,7 @@ def find_slots(
     version = mpi.open_mpi_version(word, context)
     listed, hostfile = part.every("host"), part.last("hostfile") or first.last("hostfile")
     file_name = hostfile.value if hostfile else _default_hostfile(parameters, version)
-    in_file = _hostfile(file_name, context) if file_name else {}
+    in_file = _hostfile(file_name, context, missing_ok=not hostfile and bool(listed)) if file_name else {}
     from_file = [Slots(host, cores if number is None else number) for host, number in in_file.items()]
     allocated = allocation(context)
     from_scheduler = [] if allocated else scheduler_slots(context)
@@ -93,10 +93,14 @@ def _relative(name: str, known: Sequence[Slots], context: Context) -> Slots:
     return Slots(context.placeholder("host " + re.sub(r"\W", "", name)), 1)
 
 
-def _hostfile(name: str, context: Context) -> dict[str, int | None]:
+def _hostfile(name: str, context: Context, missing_ok: bool) -> dict[str, int | None]:
     """Each host's slots; None where the file does not give them."""
     hosts: dict[str, int | None] = {}
-    for line_number, line in enumerate((read_launcher_file(name, context) or "").split("\n"), 1):
+    text = read_launcher_file(name, context, missing_ok) or ""
+    text = re.sub(
+        r"(?s)(#|//)[^\n]*|/\*.*?(\*/|$)", lambda found: found[0] if found[1] else "\n" * found[0].count("\n"), text
+    )
+    for line_number, line in enumerate(text.split("\n"), 1):
         where = f"{name}, line {line_number}"
         words = re.sub(r"\s*=\s*", "=", re.split("#|//", line)[0]).split()
         if "\r" in re.split("#|//", line)[0]:

@@ -109,7 +109,7 @@ def _from_variables(context: Context) -> list[Given]:
 def lay_out(options: Parsed, context: Context, launch: Launch) -> None:
     least_hosts, most_hosts = _host_range(options.last("nnodes"))
     per_host = _ranks_per_host(options.last("nproc-per-node"), context, launch)
-    group = _group(options, least_hosts, most_hosts, launch.launcher)
+    group = _group(options, least_hosts, most_hosts, context, launch)
     master = _master(options, group, context, launch)
     launch.group = group
     _against_the_allocation(options, group, per_host or 1, context, launch)
@@ -139,15 +139,20 @@ def lay_out(options: Parsed, context: Context, launch: Launch) -> None:
         _give_each_rank_one_gpu(launch, per_host, context)
 
 
-def _group(options: Parsed, least_hosts: int, most_hosts: int, launcher: str) -> Group:
+def _group(options: Parsed, least_hosts: int, most_hosts: int, context: Context, launch: Launch) -> Group:
+    launcher = launch.launcher
     static = options.text("rdzv-backend", "static") == "static" and not options.last("standalone")
     node_rank = options.last("node-rank")
     own_index = node_rank.number(least=0) if node_rank and static else 0
+    ignores_node_rank = own_index and _picks_its_own_store(options, most_hosts, context, launch)
+    if ignores_node_rank:
+        own_index = 0
     if own_index >= most_hosts:
         raise Refused(
             f"{node_rank} is past the last of {most_hosts} host(s), so {launcher} would wait for host 0 in vain",
             f"number the hosts from 0, or raise {host_flags(launcher).host_count.split()[0]}",
             "rendezvous-timeout",
+            certain=ignores_node_rank is False,
         )
     if options.last("standalone") and least_hosts > 1:
         message = f"with --standalone each host meets on its own localhost, and waits there for {least_hosts} hosts"
@@ -159,7 +164,25 @@ def _group(options: Parsed, least_hosts: int, most_hosts: int, launcher: str) ->
         address, port = endpoint[1], endpoint[2] or "29400"
     else:
         address, port = options.text("master-addr", "127.0.0.1"), options.text("master-port", "29500")
-    return Group(least_hosts, most_hosts, static, own_index, address, port, options.text("rdzv-id"))
+    run_id, timeout_s = options.text("rdzv-id"), _timeout_s(options, static)
+    return Group(least_hosts, most_hosts, static, own_index, address, port, run_id, timeout_s)
+
+
+def _timeout_s(options: Parsed, static: bool) -> int:
+    """Source: launcher/api.py, c10d_rendezvous_backend.py and dynamic_rendezvous.py."""
+    defaults = {"timeout": 900} if static else {"read_timeout": 60, "join_timeout": 600}
+    given = dict(re.findall(r"(\w+) *= *([0-9]{1,9})", options.text("rdzv-conf")))
+    return min(int(given.get(name, default)) for name, default in defaults.items())
+
+
+def _picks_its_own_store(options: Parsed, hosts: int, context: Context, launch: Launch) -> bool | None:
+    """A recent torchrun on one host takes any free port, unless it is given one. None where torch is not found."""
+    if hosts > 1 or options.last("master-port") or options.text("rdzv-endpoint"):
+        return False
+    is_recent = installed_file_has(launch.own_python, "torch/distributed/run.py", b"master_port is None", context)
+    if is_recent is None and installed_file_has(launch.own_python, "torch/distributed/launch.py", b"29500", context):
+        return False  # a torch from before torchrun
+    return is_recent
 
 
 def host_names(group: Group, context: Context) -> list[str]:
@@ -254,12 +277,8 @@ def _master_port(options: Parsed, hosts: int, context: Context, launch: Launch) 
     """None where torchrun takes any free port, as a recent one does on one host."""
     if given := options.last("master-port"):
         return Port(given.number(least=0), str(given), (given.prefix or given.spelling + " ") + "{}")
-    takes_any = installed_file_has(launch.own_python, "torch/distributed/run.py", b"master_port is None", context)
-    if takes_any is None and installed_file_has(launch.own_python, "torch/distributed/launch.py", b"29500", context):
-        takes_any = False  # a torch from before torchrun
-    if takes_any and hosts == 1:
-        return None
-    return Port(29500, "torchrun's default", "--master_port={}", certain=hosts > 1 or takes_any is False)
+    takes_any = _picks_its_own_store(options, hosts, context, launch)
+    return None if takes_any else Port(29500, "torchrun's default", "--master_port={}", certain=takes_any is False)
 
 
 def _give_each_rank_one_gpu(launch: Launch, per_host: int, context: Context) -> None:

@@ -124,8 +124,10 @@ def _of_a_module(name: str, context: Context) -> Likeness:
 
 
 def may_run_a_program(argv: Sequence[str], context: Context) -> bool:
-    """Whether it is Python with code on stdin, a `python -c` that imports one of the job's own modules, or a tool
-    that is given Python to run."""
+    """Whether it is Python with code on stdin, a `python -c` that imports one of the job's own modules, make, or a
+    tool that is given Python to run."""
+    if os.path.basename(argv[0]) == "make":
+        return True
     if os.path.basename(argv[0]) in ("find", "xargs", "flock"):
         return any(map(is_python, argv[1:]))
     command = read_python_command(argv, 1) if is_python(argv[0]) and not {"-V", "--version"} & set(argv) else None

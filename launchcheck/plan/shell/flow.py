@@ -185,8 +185,9 @@ class Flow(Words):
             self.status = goes_on_if
             self.statement(right)
 
-        # After a command that only looks, && is a choice. After any other it says to stop on failure.
-        if goes_on_if and self.is_meant_to_succeed(left):
+        # After a command that only looks, or before a last assignment, && is a choice. Elsewhere it says to stop on failure.
+        only_assigns = right.type in ("variable_assignment", "declaration_command") and node.parent.type != "list"
+        if goes_on_if and self.is_meant_to_succeed(left) and not only_assigns:
             second()
             return None
         return self.one_of(second, lambda: None)

@@ -5,6 +5,7 @@ import re
 _TAKES_WHAT_THE_HOOK_NEEDS = re.compile(
     r"^hash -p|^set (-\w*v|-o verbose)|^ulimit (.*-\w*f|-\w*n \d{1,3}$)"
     r"|^(export -n|unset) (.* )?PATH$|^unset -f.*[$`]|^export .*SHELLOPTS|BASH_XTRACEFD"
+    r"|^compgen -A ?function|^(declare|typeset) -F$"
 )
 _TRAP = re.compile(r"""(?:builtin |command |\\)?trap (?:-- )?(?P<action>'[^']*'|"[^"]*"|[^ ]*)(?P<signals>.*)""", re.DOTALL)  # fmt: skip
 

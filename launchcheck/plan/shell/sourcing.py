@@ -13,7 +13,7 @@ from launchcheck.plan.shell import environments
 from launchcheck.plan.shell.effects import Effects
 from launchcheck.plan.shell.flow import Status
 from launchcheck.plan.shell.state import ARGUMENTS, FUNCTION, VALUE
-from launchcheck.plan.shell.syntax import Node, first_misread_line, line_of, parse
+from launchcheck.plan.shell.syntax import Node, first_misread_line, is_a_plain_list, line_of, parse
 
 _BASH_SOURCE = (VALUE, "BASH_SOURCE")
 
@@ -29,6 +29,7 @@ class Sourcing(Effects):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.looks_at_status = False
+        self.is_plain = True
         self._misread: tuple[int, str] | None = None  # the first line of the present text that the parser did not read
         self._misread_before: str | None = None
         self._conda_roots: list[str] = []
@@ -38,7 +39,8 @@ class Sourcing(Effects):
         line = first_misread_line(text)
         self._name, self._line_shift = name, line_shift
         self._misread = (line, f"the shell syntax on line {line + line_shift} of {name}") if line else None
-        self.looks_at_status |= bool(re.search(r"\$\{?\?|PIPESTATUS", text))
+        self.looks_at_status |= bool(re.search(r"\$\{?\?|PIPESTATUS|\bset \+e\b", text))
+        self.is_plain = self.is_plain and is_a_plain_list(text)
         self.state.put(_BASH_SOURCE, path or outer[3])
         try:
             with self.within("text"):
@@ -105,6 +107,8 @@ class Sourcing(Effects):
         elif text is None:
             self._not_followed(node)
         else:
+            if self._left_out and not os.path.isabs(words[0]):  # an earlier command may make it anew
+                self.assumptions.append(f"the job finds {words[0]} as it is now")
             return self._sourced(words[0], text, words[1:])
         return None
 

@@ -160,6 +160,7 @@ class Statements(Sourcing):
         assignments = [each for each in parts if each.type == "variable_assignment"]
         if any(each.type == "file_redirect" for each in node.children):
             self._leave_out(node)
+            self.print(None)  # what it prints may go elsewhere
         words = [each for each in (*parts, *more_words) if each.type not in ("variable_assignment", "subshell")]
         if hook := _CONDAS_HOOK.match(text_of(node)):
             root = environments.conda_root_of(self._which(self.in_quotes(hook[1])) or "", self.state)

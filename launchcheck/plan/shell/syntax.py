@@ -10,6 +10,12 @@ Node = Any
 _MOST_REPAIRS = 4
 _NAME = re.compile(rb"[A-Za-z_]\w*|[0-9]")
 _NAME_BETWEEN_OTHERS = re.compile(rb"\S\$\w+[^\w\s$]")
+_PLAIN_VARIABLE = re.compile(rb"\$(\w+|\{\w+(:-[\w./,-]*)?\}|@)|@")
+_PLAIN_SYNTAX = frozenset({
+    "program", "comment", "command", "command_name", "word", "number", "string", "string_content", "raw_string",
+    "concatenation", "variable_assignment", "variable_name", "declaration_command", "redirected_statement",
+    "file_redirect", "file_descriptor", "pipeline",
+})  # fmt: skip
 
 
 @functools.cache
@@ -62,6 +68,12 @@ def first_misread_line(text: str) -> int | None:
     root = parse(text)
     broken = (node for node in descendants(root) if node.is_error or node.is_missing) if root.has_error else ()
     return next(map(line_of, broken), None)
+
+
+def is_a_plain_list(text: str) -> bool:
+    """Whether it only runs one command after another, with words and variables that are spelled out."""
+    nodes = (node for node in descendants(parse(text)) if node.is_named)
+    return all(node.type in _PLAIN_SYNTAX or _PLAIN_VARIABLE.fullmatch(node.text) for node in nodes)
 
 
 def heredoc_lines(text: str) -> set[int]:

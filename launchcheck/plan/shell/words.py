@@ -117,6 +117,9 @@ class Words(abc.ABC):
         value = self.output_of(node) if kind == "command_substitution" else self._parameter(text.strip())
         if quoted:
             return value.translate(_QUOTE)
+        has_inner_quotes = kind == "expansion" and re.search("[\"']", text)  # which keep a part of it in one word
+        if has_inner_quotes and re.search(r"\s", value):
+            return any_words()
         if self.state.lookup("IFS") not in (None, " \t\n", unknown("IFS")) and value:
             return any_words()
         return re.sub(r"[ \t\n]+", _BREAK, value.replace(_QUOTES, "")).translate(_QUOTE_BRACES)
@@ -178,7 +181,12 @@ class Words(abc.ABC):
             words = words[max(0, int(operand[:9]) - (name in "@*")) :]
         elif operator and not (operator in ("+", ":+") and name in operand):  # ${a[@]+"${a[@]}"} is just the array
             return any_words()
-        return " ".join(words) if as_one else _BREAK.join(_QUOTES + word for word in words)
+        if not as_one:
+            return _BREAK.join(_QUOTES + word for word in words)
+        separators = self.state.get((VALUE, "IFS"))
+        if separators is None:
+            return " ".join(words)
+        return any_words() if UNKNOWN in separators else str(separators)[:1].join(words)
 
     def _element(self, name: str, index: str) -> str | None:
         words, number = self.state.get((ARRAY, name)), calculate(self.in_quotes(index), self.state)

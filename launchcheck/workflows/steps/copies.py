@@ -39,10 +39,14 @@ _LEAST_PATIENCE_S = 10.0
 def check_with_copies(evidence: Evidence, peers: Peers, settings: Settings, job: Job, env: Mapping[str, str]) -> Report:
     """`env` is launchcheck's own, which a job in a container does not share."""
     patience_s = max(_LEAST_PATIENCE_S, settings.timeout_s() / 12) if peers.launcher else job.left_s()
-    found = lead_or_call(peers, env, min(job.deadline, time.monotonic() + patience_s))
+    meet_by, group = job.deadline, evidence.plan.group
+    if group and group.timeout_s and not peers.launcher:
+        # Another host may run torchrun without launchcheck, and must not give up while this one waits for a copy there.
+        meet_by = min(meet_by, time.monotonic() + group.timeout_s / 3)
+    found = lead_or_call(peers, env, min(meet_by, time.monotonic() + patience_s))
     if isinstance(found, socket.socket):
         with leading(found, peers, evidence.nodes[0].reachable_as, env), contextlib.ExitStack() as channels:
-            callers = let_in(found, peers, patience_s, job.deadline)
+            callers = let_in(found, peers, patience_s, meet_by)
             for channel in callers:
                 channels.callback(channel.close)
             own, hello = _inspect(evidence, peers, job)

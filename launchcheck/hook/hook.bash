@@ -184,9 +184,13 @@ if [[ $lc_name == bash ]]; then
   [[ ${BASH_ENV-} == @OWN_BASH_ENV@ || ${BASH_ENV-} == /proc/self/fd/@FILE@ ]] && lc_reads_bash_env "$@" && lc_hooks=1
 elif lc_wants_check "$@"; then
   echo "#begin $$" >&@FILE@
+  # While it is checked, the launch outlives its terminal if it is going to, and goes by its own name in `ps`.
+  case " $lc_name $* " in *\ nohup\ * | *\ setsid\ *) trap '' HUP ;; esac
+  { printf %s "$lc_name" >/proc/$$/comm; } 2>/dev/null
   { @CHECK@ "$lc_name" "$@"; } </dev/null >&2 2>/dev/null
   lc_status=$?
   echo "#end $$" >&@FILE@
+  [[ $lc_name == nohup ]] || trap - HUP
   # Any other status, as after a crash of the check's, starts the launch.
   case $lc_status in @STOP@) exit 125 ;; @HOOK@) lc_hooks=1 ;; @WATCH@) lc_watches=1 ;; esac
 fi

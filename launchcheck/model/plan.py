@@ -140,7 +140,7 @@ class ScriptRun:
     launches: Tuple[ScriptLaunch, ...] = ()  # in sourced and nested scripts too; the one that is planned comes first
     may_launch_more: bool = False  # it was not read, or has another command that could be the job
     looks_at_status: bool = False  # it has $?, PIPESTATUS, `set +e` or a trap on ERR somewhere
-    is_plain: bool = False  # a list of commands, with no branch, loop, function or $(…)
+    is_plain: bool = False  # a list of commands, with no branch, loop, function, $(…), `cd` or `source`
     traps_exit: bool = False
     background_writer: Optional[str] = None  # a line that may still be making files when a launch starts
     unknown_commands: Tuple[str, ...] = ()  # where, unless a launcher shows that none of them is the job

@@ -78,6 +78,13 @@ class Context:
     def path(self, name: str) -> str:
         return os.path.join(self.cwd, name)
 
+    def is_written(self, name: str) -> bool:
+        """By an earlier line of the script, under this name or through a link."""
+        path = self.path(name)
+        if os.path.normpath(path) in self.written:
+            return True
+        return bool(self.written) and "\0" not in path and self.files.realpath(path) in self.written
+
     def is_a_descriptor(self, name: str) -> bool:
         """A redirection may give the job another file at this path than launchcheck has."""
         return self.path(name).startswith(("/dev/fd/", "/dev/stdin", "/proc/self/fd/"))

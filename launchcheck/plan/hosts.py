@@ -13,7 +13,7 @@ from launchcheck.plan.context import Context
 from launchcheck.plan.refusals import OnlyTheJobCanRead, Refused, Unreadable
 
 _LARGEST_FILE_BYTES = 16 * 2**20
-_HOST_NAME = re.compile(r"(\w[\w.-]*@)?\w[\w.-]*", re.ASCII)
+_HOST_NAME = re.compile(r"(\w[\w.-]*@)?(\w[\w.-]*|[0-9A-Fa-f]*(:[0-9A-Fa-f]*){2,7})", re.ASCII)  # or IPv6
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def read_launcher_file(
 ) -> str | None:
     """The text as it is, with any BOM or CR that would trip the launcher. `code` is the finding if it cannot be opened."""
     path = context.path(name)
-    if (context.container and not missing_ok) or os.path.normpath(path) in context.written or UNKNOWN in name:
+    if (context.container and not missing_ok) or context.is_written(name) or UNKNOWN in name:
         raise OnlyTheJobCanRead(name, "the job will see another file than this one")
     if _is_special_file(path, context.files) or context.is_a_descriptor(name):
         raise OnlyTheJobCanRead(name, "what is taken from a pipe is gone")

@@ -68,9 +68,7 @@ def _python_program(kind: str, target: str, python: tuple[str, ...], launch: Lau
     missing = missing_command(python[0], context) if python and context.which(python[0]) is None else []
     launch.mistakes += missing
     python = () if missing else python
-    is_written = kind == "script" and (
-        os.path.normpath(context.path(target)) in context.written or context.is_a_descriptor(target)
-    )
+    is_written = kind == "script" and (context.is_written(target) or context.is_a_descriptor(target))
     if context.container or is_written or UNKNOWN in context.path(target):
         return Program(ProgramKind.UNSEEN, target, python)
     if kind == "stdin":
@@ -91,7 +89,7 @@ def _python_program(kind: str, target: str, python: tuple[str, ...], launch: Lau
 
 def missing_command(word: str, context: Context) -> list[Mistake]:
     """Empty where the job's PATH or files are not the ones that are seen here."""
-    is_written = os.path.normpath(context.path(word)) in context.written
+    is_written = context.is_written(word)
     if context.container or is_written or UNKNOWN in context.path(word) or (context.opaque and "/" not in word):
         return []
     if context.files.isfile(context.path(word)):

@@ -66,11 +66,13 @@ def _may_search_elsewhere(folder: str, words: List[str], import_path: List[str])
 
 
 def _may_compose_otherwise(folder: str, words: List[str]) -> bool:
-    """A sweep adds overrides, and a resolver in a defaults list may read a variable that the program sets."""
+    """A sweep adds overrides. A resolver in a defaults list or a search path may read a variable that the program sets."""
     if any(_SWEEPS.search(word) or _RESOLVER.search(word) for word in words):
         return True
     return any(
-        _SWEEPS.search(text) or any(map(_RESOLVER.search, _DEFAULTS_LIST.findall(text)))
+        _SWEEPS.search(text)
+        or ("searchpath" in text and _RESOLVER.search(text))
+        or any(map(_RESOLVER.search, _DEFAULTS_LIST.findall(text)))
         for text in _configs_in(folder, depth=_DEEPEST_FOLDER)
     )
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from launchcheck.program.calls import Call
 from launchcheck.program.certainty import Certainty
 from launchcheck.program.folding import computed
+from launchcheck.program.harmless import Effect
 from launchcheck.program.values import (
     Binding,
     ByRank,
@@ -132,6 +133,8 @@ class Access(Certainty, abc.ABC):
 
     def member(self, kind: Class, name: str, instance: Scope | None, lineage: list[Class] | None = None) -> Any:
         """Looks a name up in a class and its bases. For `super()`, `lineage` has the classes to search."""
+        if name == "__subclasses__":
+            self.record_effect(Effect.ANYTHING, name)
         is_private = name.startswith("__") and not name.endswith("__")
         if is_private and kind.base:  # name mangling is not followed
             return self.unknown_from(kind, instance)

@@ -61,6 +61,9 @@ class Certainty:
     def branch(self) -> Changes | None:
         return self._branches[-1] if self._branches else None
 
+    def has_left(self, branch: object) -> bool:
+        return branch is not None and all(each is not branch for each in self._branches)
+
     @property
     def always_runs(self) -> bool:
         """Whether every run comes here, going by the code that was followed."""

@@ -80,11 +80,12 @@ def _field(name: str, annotation: str, value: ast.expr | None) -> Iterator[Datac
     metadata, is_plain = _metadata(options.get("metadata"))
     default = options.get("default")
     may_be_a_bool = "bool" in annotation or not _PLAIN_TYPE.fullmatch(annotation)  # another name may be an alias
+    may_be_true = default is not None and (not isinstance(default, ast.Constant) or default.value is True)
     yield DataclassField(
         name,
         annotation if is_plain and _PLAIN_TYPE.fullmatch(annotation) else "",
         is_required=not (default or "default_factory" in options or may_be_a_bool) and is_plain,
-        is_true=may_be_a_bool and default is not None and getattr(default, "value", True) is True,
+        is_true=may_be_a_bool and (may_be_true or "default_factory" in options),
         metadata=repr(metadata),
     )
 

@@ -14,6 +14,7 @@ from launchcheck.program.walk import Walk
 
 _SETS_THE_DEVICE = re.compile(r"torch\.(cuda|accelerator)\.(set_device(_index)?|device)|torch\.set_default_device")
 _ASKS_A_DEVICE = re.compile(r"torch\.cuda\.(get_device_(name|properties|capability)|synchronize|mem_get_info)")
+_MAKES_TENSORS = re.compile(r"torch\.([a-z]\w*|nn\..+|distributed\.init_process_group)")
 _HOLDS_NO_TENSOR = re.compile(
     r"Loss|LU|Dropout|Pool|Identity|Flatten|Softmax|Sigmoid|Tanh|Pad|Upsample|Similarity|InstanceNorm"
 )
@@ -86,7 +87,10 @@ class Devices:
         if call.arguments and (sets or _ASKS_A_DEVICE.fullmatch(call.name)):
             self._use(call, call.arguments[0], is_sure, int_is_ordinal=True)
         is_torchs = call.name.startswith("torch.") and call.name != "torch.load"
-        only_notes_it = call.last_word[:1].isupper() and not call.name.startswith("torch.nn.")  # a GradScaler, say
+        if call.name == "torch.load" and len(call.arguments) > 1:
+            self._use(call, call.arguments[1], is_sure=False, int_is_ordinal=False)
+        # A GradScaler only notes its device, and memory_allocated may never ask CUDA.
+        only_notes_it = not (sets or _ASKS_A_DEVICE.fullmatch(call.name) or _MAKES_TENSORS.fullmatch(call.name))
         self._see_keywords(call, is_sure and is_torchs and not only_notes_it, int_is_ordinal=is_torchs)
 
     def enter(self, manager: Any) -> None:
@@ -96,6 +100,7 @@ class Devices:
 
     def _see_move(self, call: Call) -> None:
         is_sure = not self._may_move_nothing(call)
+        self.has_unknown_device |= call.has_unknown_arguments
         if call.method == "cuda" and not call.values:
             self._use(call, Known("cuda"), is_sure, int_is_ordinal=False)
         if call.arguments:

@@ -125,7 +125,7 @@ class Environment:
         for name in filter(FOR_THE_PROBE.fullmatch, self._changed):
             value = self._scope.get(name)
             found[name] = value.value if isinstance(value, Known) and value.certain else UNKNOWN
-        if self._scope.escaped:
+        if self._scope.escaped or "os.environ" in self._walk.escaped_names:
             found |= dict.fromkeys([*filter(FOR_THE_PROBE.fullmatch, self._scope.names), "variables"], UNKNOWN)
         if self.visible is not None:
             found[VISIBLE] = self.visible

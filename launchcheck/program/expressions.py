@@ -204,7 +204,7 @@ class Expressions(Access):
 
     def _comprehension_scope(self, node: _Comprehension, outer: Scope) -> Scope:
         """Its loop variables are its own, but `:=` assigns in the enclosing scope."""
-        inner = self.new_scope({}, outer)
+        inner = self.new_scope({}, outer.for_inner_scopes)
         assigned = [each.target.id for each in ast.walk(node) if isinstance(each, ast.NamedExpr)]
         inner.declared = {name: outer.declared.get(name, outer) for name in assigned}
         return inner

@@ -30,7 +30,14 @@ def computed(work: Callable[..., Any], parts: Sequence[Any]) -> Any:
         return None
     if any(map(_is_too_large, results)):
         return None
+    if isinstance(results[0], list | tuple) and any(map(_holds_a_mutable, parts)):
+        return None  # the result would share that object, and here it would get a copy
     return _merge_ranks(results, leaves)
+
+
+def _holds_a_mutable(value: Any) -> bool:
+    items = value.items if isinstance(value, Container) else None
+    return any(isinstance(each, Container) and each.kind is not tuple for each in items or ())
 
 
 def _merge_ranks(results: Sequence[Any], leaves: Sequence[Known | ByRank]) -> Any:

@@ -114,9 +114,10 @@ class Functions(Statements):
     def _class(self, node: ast.ClassDef, scope: Scope) -> Class | None:
         """None for a class with a metaclass, a hook or bases that make its behaviour unknown."""
         bases = self._values(node.bases, scope)
-        members = self.new_scope({}, scope)
+        members = self.new_scope({}, scope.for_inner_scopes)
+        members.is_class_body = True
         self._block(node.body, members)
-        kind = _new_class(members, bases, scope)
+        kind = _new_class(members, bases, scope.for_inner_scopes)
         kind.node = node
         for base in bases:
             if isinstance(base, External) and "." in base.name and not is_known_package(base.name.partition(".")[0]):

@@ -40,6 +40,8 @@ class ImportPath:
         omits_script_folder = flags & {"-I", "-P"} or env.get("PYTHONSAFEPATH")
         self.in_front = own if omits_script_folder else [program.search_path or cwd, *own]
         self._foreign = [each for each in entries if each not in own]
+        self._ahead_of_own = [each for each in entries[: entries.index(own[-1])] if each not in own] if own else []
+        self.has_been_extended = False
         self._installed = site_packages(program.interpreter, sources)
         self._cwd = cwd
         self._appended: list[str] = []
@@ -52,6 +54,7 @@ class ImportPath:
 
     def add(self, folder: str, index: int | None) -> None:
         """As sys.path.insert, or append for no index."""
+        self.has_been_extended = True
         if index is None:
             self._appended.append(folder)
         else:
@@ -63,7 +66,8 @@ class ImportPath:
         if top in self._loaded or top in _NEVER_OWN:
             return self._loaded.get(top, ())
         if self._holds(self.in_front, parts):
-            return tuple(self.in_front)
+            may_be_shadowed = self._sources.locate(top, self._ahead_of_own)[0]
+            return () if may_be_shadowed and not self._holds(self.in_front[:1], parts) else tuple(self.in_front)
         is_installed = is_known_package(top) or self.installed_file(top)
         return tuple(self._appended) if not is_installed and self._holds(self._appended, parts) else ()
 

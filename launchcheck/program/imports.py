@@ -29,6 +29,7 @@ class Imports(Functions):
         self.names: list[ImportedName] = []  # that it always imports from known packages
         self.sources = sources
         self._modules: dict[str, Scope] = {}
+        self._package_names: dict[str, str] = {}  # by folder
         self.known_packages: dict[str, None] = {}  # the installed ones that have been imported, in order
 
     def list_other_imports(self) -> None:
@@ -107,12 +108,12 @@ class Imports(Functions):
             self._import_installed(node.module or "", [name])
             self._note_name(node.module or "", name)
             return self.observer.named(f"{node.module}.{name}")
-        module = self._load(parts, folders) if parts else self._package(folders[0])
+        module = self._load(parts, folders, is_relative=node.level > 0) if parts else self._package(folders[0])
         return self._attribute_of(module, name)
 
     def _attribute_of(self, module: Any, name: str) -> Any:
         if isinstance(module, Scope) and name not in module.names and any(self.sources.locate(name, module.folders)):
-            return self._load([name], module.folders)
+            return self._load([name], module.folders, is_relative=True)
         return self.attribute(module, name)
 
     def _note_name(self, module: str, name: str) -> None:
@@ -123,7 +124,7 @@ class Imports(Functions):
     def _import_all(self, node: ast.ImportFrom, scope: Scope) -> None:
         parts = _parts(node)
         folders = self._begin(node.level, parts)
-        module = self._load(parts, folders) if folders else None
+        module = self._load(parts, folders, is_relative=node.level > 0) if folders else None
         if not folders:
             self._import_installed(node.module or "")
         names = self._exported_names(module)
@@ -174,9 +175,10 @@ class Imports(Functions):
     def _package(self, folder: str) -> Any:
         return self._load([os.path.basename(folder)], [os.path.dirname(folder)])
 
-    def _load(self, parts: Sequence[str], folders: Sequence[str]) -> Any:
+    def _load(self, parts: Sequence[str], folders: Sequence[str], is_relative: bool = False) -> Any:
         """One of the job's own modules, after the packages that it lies in."""
         module: Any = None
+        package = self._package_names.get(folders[0], os.path.basename(folders[0])) + "." if is_relative else ""
         for length, part in enumerate(parts, 1):
             parent, name = module, ".".join(parts[:length])
             path, inside = self.sources.locate(part, folders)
@@ -186,7 +188,7 @@ class Imports(Functions):
                 self.record_effect(Effect.ANYTHING, f"import {name}")
                 return unread(name)
             is_new = (path or inside[0]) not in self._modules
-            module, folders = self._module(name, path, inside), inside
+            module, folders = self._module(name, package + name, path, inside), inside
             if isinstance(parent, Scope) and (is_new or part not in parent.names):
                 parent.names[part] = module
         return module
@@ -197,9 +199,11 @@ class Imports(Functions):
         is_sure = self.always_runs and not (self.files_gap or self.import_gap)
         return is_regular and is_sure and not self.sources.entries(folders[0], name)
 
-    def _module(self, name: str, path: str | None, folders: tuple[str, ...]) -> Any:
+    def _module(self, name: str, full_name: str, path: str | None, folders: tuple[str, ...]) -> Any:
         key = path or folders[0]
         if key in self._modules:
+            if self.has_left(self._modules[key].branch):  # so it may be only now that the module runs
+                self.escape(self._modules[key])
             return self._modules[key]
         source = self.sources.of_file(path) if path and path.endswith(".py") else None
         if path and source is None:
@@ -207,10 +211,13 @@ class Imports(Functions):
                 self._record_import(name, file=path)
             self.record_effect(Effect.ANYTHING, f"import {name}")
             return unread(name)
-        self._modules[key] = scope = self.new_scope({"__name__": Known(name)})
+        self._modules[key] = scope = self.new_scope({"__name__": Known(full_name)})
         scope.folders = folders
+        self._package_names |= dict.fromkeys(folders, full_name)
         if source:
-            scope.names["__file__"] = Known(source.path)
+            scope.names["__file__"] = Known(
+                source.path, not self.path.has_been_extended
+            )  # it keeps a .. of the entry's
             before, self.is_importing = self.is_importing, True
             with self._in(source):
                 self._block(source.tree.body, scope)

@@ -239,6 +239,8 @@ class Observer:
         given = call.given("args", 1)
         is_followed = given == _NO_VALUE or (isinstance(given, Container) and given.items is not None)
         arguments = [None, *(getattr(given, "items", None) or ())]
+        main = call.first("fn").scope.module
+        main.volatile |= main.names.keys() - {"__name__"}  # a worker runs the file anew, but for `if __name__ == …`
         waits = call.given("join", 3, default=True) == Known(True)
         with contextlib.suppress(ProgramEnded), contextlib.nullcontext() if waits else self._walk.maybe():
             self._walk.call_function(call.first("fn"), arguments, {} if is_followed else UNKNOWN_ARGUMENTS)

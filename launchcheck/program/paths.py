@@ -52,7 +52,7 @@ class Paths:
     def absolute(self, value: Any) -> str | None:
         """None for a URL, a pattern, and what is no text."""
         text = str(value.value) if isinstance(value, Known) and isinstance(value.value, str | PurePosixPath) else ""
-        if not text or re.search(rf"://|[*?\[{{$~\0\n\ud800-\udfff{UNKNOWN}]|^/(dev|proc|sys)/|^-$", text):
+        if not text or re.search(rf"://|^file:|[*?\[{{$~\0\n\ud800-\udfff{UNKNOWN}]|^/(dev|proc|sys)/|^-$", text):
             return None
         if os.path.isabs(text):
             return text

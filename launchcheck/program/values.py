@@ -82,6 +82,7 @@ class Scope:
     branch: object = None  # the uncertain branch in which it was made
     of_class: "Class | None" = None
     folders: tuple[str, ...] = ()  # a package's
+    is_class_body: bool = False
     escaped: bool = False  # code that is not followed has it
     volatile: set[str] = field(default_factory=set)  # names that a callback may set at any time
     declared: dict[str, "Scope"] = field(default_factory=dict)  # where `global` and `nonlocal` names live
@@ -96,6 +97,11 @@ class Scope:
     def get(self, name: str) -> Any:
         value = self.names.get(name)
         return uncertain(value) if (self.escaped and name != "__name__") or name in self.volatile else value
+
+    @property
+    def for_inner_scopes(self) -> "Scope":
+        """What lies inside a class does not see the class's names."""
+        return self.parent if self.is_class_body and self.parent else self
 
     @property
     def module(self) -> "Scope":

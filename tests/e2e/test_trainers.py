@@ -176,11 +176,13 @@ def test_a_name_that_the_installed_release_lacks(job, line, words):
         ("defaults: [{model: '???'}]\nhydra: {mode: MULTIRUN, sweeper: {params: {model: 'small,wide'}}}\n", ""),
         ("defaults: [{model: '???'}]\n", "--hydra-help"),
         ("defaults:\n  - _self_\n\n  - model: ${oc.env:MODEL,small}\n", "model.depth=2"),
+        ("hydra: {searchpath: ['file://${oc.env:MODEL,small}']}\n", "+size=large"),
     ],
 )
 def test_hydra_composes_otherwise_than_the_command_says(job, config, arguments):
     job.write("conf/train.yaml", config)
     job.write("conf/model/wide.yaml", "width: 4\ndepth: 1\n")
+    job.write("wide/size/large.yaml", "width: 8\n")
     main = "hydra.main('conf', 'train', version_base=None)\ndef main(cfg): pass\nmain()\n"
     job.write("fit.py", f"import os, hydra\nos.environ['MODEL'] = 'wide'\n@{main}")
     done = job.run(f"--level static --engine direct python fit.py {arguments}")

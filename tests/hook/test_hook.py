@@ -293,6 +293,15 @@ def test_only_a_plain_list_of_commands_is_stopped_before_it_begins(job, size, ha
     assert (done.returncode, done.stdout) == (125, "begun\n" * has_begun)
 
 
+def test_a_launch_under_nohup_has_its_name_and_outlives_a_hangup_during_its_check(job):
+    job.plant("'launchcheck_probe' in ''.join(sys.argv + [open('/proc/self/cmdline').read()]) and time.sleep(2)")
+    job.write(
+        "job.sh",
+        "nohup python train.py &\nuntil read -r name </proc/$!/comm && [ $name = nohup ]; do :; done\nkill -HUP $!\nwait\n",
+    )
+    assert run(job, "LC bash job.sh").stdout == "job\n"
+
+
 def test_bash_c_still_becomes_its_last_command(job):
     job.write("pid.py", "import os; print(os.getpid())")
     with job.start(f"{STATIC} bash -c 'python pid.py'") as process:

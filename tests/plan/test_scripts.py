@@ -225,3 +225,37 @@ def test_an_earlier_command_may_rewrite_a_file_that_was_read(job, script, severi
     job.write("size.sh", "n=2")
     job.write("job.sh", script)
     job.plan("bash job.sh").only("not-enough-slots", severity)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "mpirun -np 2 -H localhost:1,\\\nlocalhost:1 python train.py",
+        "echo localhost slots=2 >lib/hosts; mpirun -np 2 --hostfile link/hosts python train.py",
+        "echo localhost slots=2 >& hosts; mpirun -np 2 --hostfile hosts python train.py",
+        "printf -vn 2; mpirun -np $n -H localhost:2 python train.py",
+        "PATH=$PWD/lib:$PATH; source size.sh; mpirun -np $n -H localhost:2 python train.py",
+    ],
+)
+def test_a_script_that_is_easy_to_misread_gives_no_error(job, script):
+    job.with_open_mpi().write("lib/size.sh", "n=2")
+    job.write("size.sh", "n=3")
+    (job.folder / "link").symlink_to("lib")
+    job.write("job.sh", script)
+    assert job.plan("bash job.sh").report["verdict"] in ("pass", "inconclusive")
+
+
+@pytest.mark.parametrize("script", ["\n\ntorchrun \\\n  train.py", "echo 'a\\\nb' \"c\\\nd\" &&\\\ntorchrun train.py"])
+def test_an_ordinary_continuation_is_read(job, script):
+    assert not plan_of(shlex.join(["bash", "-c", script]), cwd=job.folder).not_understood
+
+
+def test_cd_goes_back_through_the_link_that_the_shell_came_by(job):
+    job.write("lib/inner/file", "")
+    (job.folder / "link").symlink_to("lib/inner")
+    plan = plan_of("bash -c 'cd ..; torchrun train.py $PWD'", {"PWD": f"{job.folder}/link"}, job.folder / "lib/inner")
+    assert plan.script.planned_argv[2] == str(job.folder)
+
+
+def test_a_function_that_the_caller_has_exported_may_do_anything(job):
+    assert plan_of("bash -c 'torchrun train.py'", {"BASH_FUNC_torchrun%%": "() { :; }"}, job.folder).left_out

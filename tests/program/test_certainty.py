@@ -419,3 +419,47 @@ def test_a_program_inside_a_zip_file_is_not_missing(job):
         "program-not-found"
     ) == 0
     assert [each["code"] for each in job.plan("python tools/app").report["findings"]] == ["program-not-found"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "if torch.rand(1):\n import config\n config.DATA = 'rows.csv'\nimport config\nopen(config.DATA)",
+        "os.environ['NAME'] = 'rows.csv'\nif torch.rand(1):\n import named\nos.environ['NAME'] = 'b'\nimport named\nopen(named.DATA)",
+        "import lab.first",
+        "a = [['rows.csv']]\nfor row in a + []: row[0] = 'b'\nopen(a[0][0])",
+        "a = [['rows.csv']]\nlist(a)[0][0] = 'b'\nopen(a[0][0])",
+        "name = 'b'\nclass A:\n name = 'rows.csv'\n class B:\n  open(name)",
+        "name = 'b'\nclass A:\n name = 'rows.csv'\n files = [open(name) for _ in [1]]",
+        "name = 'b'\ndef work(rank): open(name)\nif __name__ == '__main__':\n name = 'rows.csv'\n torch.multiprocessing.spawn(work)",
+        "import pandas\npandas.read_csv('file:/rows.csv')",
+        "class A: pass\nclass B(A):\n def go(): sys.exit()\nA.__subclasses__()[0].go()\nopen('rows.csv')",
+        "torch.cuda.memory_allocated(device=5)",
+    ],
+)
+def test_python_does_otherwise_than_it_seems(job, source):
+    job.write("config.py", "DATA = 'b'")
+    job.write("named.py", "import os\nDATA = os.environ['NAME']")
+    job.write("lab/first.py", "from .second import *")
+    job.write("lab/second.py", "open('b' if __name__ == 'lab.second' else 'rows.csv')")
+    assert certain(read(job, source)) == set()
+
+
+@pytest.mark.parametrize(("path", "kinds"), [("../{}-site:lib", set()), ("lib:../{}-site", {"read"})])
+def test_the_first_entry_of_pythonpath_wins(job, path, kinds):
+    job.write(f"../{job.folder.name}-site/config.py", "DATA = 'b'")
+    job.write("lib/config.py", "DATA = 'rows.csv'")
+    assert certain(read(job, "import config\nopen(config.DATA)", PYTHONPATH=path.format(job.folder.name))) == kinds
+
+
+def test_variables_that_are_merged_in_may_be_any(job):
+    program = read(job, "os.environ |= json.load(sys.stdin)\ndist.init_process_group('gloo')", GLOO_SOCKET_IFNAME="ib0")
+    assert program.variables["GLOO_SOCKET_IFNAME"] == UNKNOWN
+
+
+@pytest.mark.parametrize(("default", "codes"), [("Defaults.LORA", []), ("False", ["bad-argument"])])
+def test_a_switch_whose_default_is_not_spelled_out_may_be_turned_off(job, default, codes):
+    source = "import dataclasses, transformers\nclass Defaults: LORA = True\n"
+    source += f"@dataclasses.dataclass\nclass A:\n lora: bool = {default}\n"
+    job.using("torch").write("train.py", source + "transformers.HfArgumentParser(A).parse_args_into_dataclasses()")
+    assert [each["code"] for each in job.plan("python train.py --no_lora").findings] == codes

@@ -213,7 +213,7 @@ def _against_the_allocation(options: Parsed, group: Group, per_host: int, contex
 
 
 def _host_range(nnodes: Given | None) -> tuple[int, int]:
-    match = re.fullmatch(r"\s*([0-9]{1,30})(?::([0-9]{1,30}))?\s*", nnodes.value if nnodes else "1")
+    match = re.fullmatch(r"\s*\+?([0-9]{1,30})\s*(?::\s*\+?([0-9]{1,30})\s*)?", nnodes.value if nnodes else "1")
     if match is None or not 0 < int(match[1]) <= int(match[2] or match[1]):
         raise Refused(f"{nnodes} is neither a number of hosts nor MIN:MAX", "correct --nnodes")
     return int(match[1]), within_limit(int(match[2] or match[1]))

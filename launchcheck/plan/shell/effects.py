@@ -126,13 +126,17 @@ class Effects(Builtins):
         return self.sees_files and not may_be_there
 
     def _is_written(self, path: str) -> bool:
-        return any(each == path or each.startswith(path + "/") for each in self._written)
+        paths = {path, self._real(path)} if self._written else set()
+        return any(each == one or each.startswith(one + "/") for each in self._written for one in paths)
+
+    def _real(self, path: str) -> str:
+        return path if "\0" in path else self.state.files.realpath(path)
 
     def _write(self, name: str) -> bool:
         """Whether that is all there is to know of it."""
         path = os.path.normpath(os.path.join(self.state.cwd, name))
         if not path.startswith("/dev/") and len(self._written) < _MOST_WRITTEN and UNKNOWN not in path:
-            self._written.add(path)
+            self._written |= {path, self._real(os.path.join(self.state.cwd, name))}
         is_a_log = re.search(r"\.(log|out|err)$", name)
         return path in self._written or path.startswith("/dev/") or bool(is_a_log)
 

@@ -147,8 +147,8 @@ class Reader(Statements):
                 return self.set_options(words)
             case "read" | "mapfile" | "readarray":
                 return self.read(name, words, self._input)
-            case "printf" if "-v" in words[:1]:
-                return self.read(name, words[1:2], None)
+            case "printf" if words and words[0].startswith("-v"):
+                return self.read(name, [words[0][2:]] if words[0][2:] else words[1:2], None)
             case "export" | "declare" | "local" | "alias" | "enable" | "coproc":
                 self._not_followed(node)
                 return None
@@ -193,6 +193,8 @@ class Reader(Statements):
         self.print(self.printed_by(name, inner[1:]))
         if only_looks(name, inner[1:]):
             return None
+        if self.state.get((VALUE, f"BASH_FUNC_{argv[0]}%%")):  # a function that the caller has exported
+            self._not_followed(node)
         operands = [word for word in inner[1:] if not word.startswith("-")]
         if name in _MAKE_THEIR_OPERANDS and all(list(map(self._write, operands))):
             self._note_writer(node)

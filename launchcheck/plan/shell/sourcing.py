@@ -99,7 +99,9 @@ class Sourcing(Effects):
         if "/" in words[0] and self._is_missing(words[0]):
             return False
         try:
-            text = read_launcher_file(words[0], self._light_context()) if self.may_call else None
+            text = (
+                read_launcher_file(self._found_for_sourcing(words[0]), self._light_context()) if self.may_call else None
+            )
         except Refused:
             text = None
         if text is None and re.search(r"activate$|profile\.d/|/init/|modules?\.sh$", words[0]):
@@ -111,6 +113,12 @@ class Sourcing(Effects):
                 self.assumptions.append(f"the job finds {words[0]} as it is now")
             return self._sourced(words[0], text, words[1:])
         return None
+
+    def _found_for_sourcing(self, name: str) -> str:
+        """bash looks for a bare name on PATH first."""
+        folders = (self.state.lookup("PATH") or "").split(":") if "/" not in name else []
+        paths = (os.path.join(self.state.cwd, folder, name) for folder in folders)
+        return next(filter(self.state.files.isfile, paths), name)
 
     def _note_if_missing(self, name: str) -> None:
         """A bare name is also looked for on PATH."""

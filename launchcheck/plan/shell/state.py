@@ -25,7 +25,7 @@ class State:
         self.files = context.files
         self._held: dict[Key, Any] = {(VALUE, name): value for name, value in context.env.items()}
         self._held |= {(EXPORTED, name): True for name in context.env}
-        self._held |= {FOLDER: context.cwd, (VALUE, "PWD"): context.cwd}
+        self._held |= dict.fromkeys((FOLDER, (VALUE, "PWD")), _folder_as_named(context))
         self._branches: list[Changes] = []
         self._assigned: set[Key] = set()  # by the script, and still known
         self._prefixes: set[str] = set()  # of the names that the script has assigned
@@ -134,6 +134,13 @@ class State:
                 self.put(key, next(filter(None, options)) if options.count(None) == len(options) - 1 else None)
             else:
                 self.put(key, _unknown_for(key))
+
+
+def _folder_as_named(context: Context) -> str:
+    """A shell keeps the links in the PWD that it inherits, and `cd ..` goes back through them."""
+    named = context.env.get("PWD", "")
+    is_another_name = named != context.cwd and named.startswith("/") and "\0" not in named
+    return named if is_another_name and context.files.realpath(named) == context.cwd else context.cwd
 
 
 def any_words() -> str:

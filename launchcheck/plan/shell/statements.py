@@ -126,6 +126,7 @@ class Statements(Sourcing):
     def _redirect_to(self, node: Node, redirect: Node, target: Node) -> None:
         name = self.value(target)
         writes = any(each.type in (">", ">>", "&>", "&>>", ">|") for each in redirect.children)
+        writes |= any(each.type == ">&" for each in redirect.children) and not re.fullmatch("[0-9]*-?", name)
         if writes and not re.search(r"^/dev/|\.(log|out|err)$", name):
             self._note_writer(node)
         if writes and target.type != "process_substitution" and not self._write(name):

@@ -10,6 +10,9 @@ Node = Any
 _MOST_REPAIRS = 4
 _NAME = re.compile(rb"[A-Za-z_]\w*|[0-9]")
 _NAME_BETWEEN_OTHERS = re.compile(rb"\S\$\w+[^\w\s$]")
+_BREAK_INSIDE_A_WORD = re.compile(rb"[^\s;&|()\\]\\\n[^\s;&|()<>]")
+_HOLDS_TEXT = ("string", "string_content", "raw_string", "comment", "heredoc_body", "heredoc_content")
+_CHANGES_THE_SHELL = re.compile(rb"source|\.|cd|pushd|eval|printf|read|let|shift|builtin|command")
 _PLAIN_VARIABLE = re.compile(rb"\$(\w+|\{\w+(:-[\w./,-]*)?\}|@)|@")
 _PLAIN_SYNTAX = frozenset({
     "program", "comment", "command", "command_name", "word", "number", "string", "string_content", "raw_string",
@@ -67,12 +70,23 @@ def descendants(node: Node) -> Iterator[Node]:
 def first_misread_line(text: str) -> int | None:
     root = parse(text)
     broken = (node for node in descendants(root) if node.is_error or node.is_missing) if root.has_error else ()
-    return next(map(line_of, broken), None)
+    return min((*map(line_of, broken), *_lines_that_end_inside_a_word(text, root)), default=None)
+
+
+def _lines_that_end_inside_a_word(text: str, root: Node) -> Iterator[int]:
+    """bash joins the two halves around a backslash at a line's end, and the grammar takes them for two words."""
+    source = b"\n" * root.start_byte + root.text if "\\\n" in text else b""
+    for found in _BREAK_INSIDE_A_WORD.finditer(source):
+        node = root.descendant_for_byte_range(found.start() + 1, found.end() - 1)
+        if node.type not in _HOLDS_TEXT:
+            yield source.count(b"\n", root.start_byte, found.start()) + line_of(root)
 
 
 def is_a_plain_list(text: str) -> bool:
     """Whether it only runs one command after another, with words and variables that are spelled out."""
-    nodes = (node for node in descendants(parse(text)) if node.is_named)
+    nodes = [node for node in descendants(parse(text)) if node.is_named]
+    if any(node.type == "command_name" and _CHANGES_THE_SHELL.fullmatch(node.text) for node in nodes):
+        return False
     return all(node.type in _PLAIN_SYNTAX or _PLAIN_VARIABLE.fullmatch(node.text) for node in nodes)
 
 

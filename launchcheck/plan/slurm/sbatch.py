@@ -116,11 +116,7 @@ def _logs_without_a_folder(options: Parsed, context: Context) -> Iterator[Mistak
     for option in filter(None, (options.last("output"), options.last("error"))):
         folder = os.path.dirname(option.value)
         path = os.path.join(context.path(options.text("chdir")), re.sub("[^/]*%.*", "", folder))
-        if (
-            UNKNOWN in path
-            or (context.files.isdir(path) and "%" not in folder)
-            or os.path.normpath(path) in context.written
-        ):
+        if UNKNOWN in path or (context.files.isdir(path) and "%" not in folder) or context.is_written(path):
             continue
         release = re.search(r"slurm\S* (\d+)\.", context.ask(["sbatch", "--version"])[1])
         if int(release[1]) >= 23 if release else "%" in folder:

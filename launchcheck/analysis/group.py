@@ -32,7 +32,13 @@ def own_stack(plan: Plan) -> list[Stage]:
     only_launcher_says_so = plan.traits.implies_horovod and not program.imports_any(("horovod",))
     if only_launcher_says_so or program.imports_any(("horovod.torch",)):
         stages.append(Stage.HOROVOD)
-    if plan.traits.implies_mpi or (program.imports_any(("mpi4py",)) and plan.controller != "gloo"):
+    # Where only some hosts' Python has mpi4py, their ranks would wait for the others until the deadline.
+    pythons_may_differ = (
+        plan.other_hosts and plan.remote and not plan.remote.passes("PATH") and "/" not in (program.python_word or "/")
+    )
+    if (plan.traits.implies_mpi and not pythons_may_differ) or (
+        program.imports_any(("mpi4py",)) and plan.controller != "gloo"
+    ):
         stages.append(Stage.MPI)
     return stages
 

@@ -15,7 +15,7 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
     }
     __launchcheck_stop() { if [[ $(</proc/self/fd/@FILE@) == *$'\n#'stop* ]]; then __launchcheck_unhash; builtin trap - DEBUG; builtin exit 125; fi; }
     __launchcheck_leave() { __launchcheck_unhash; builtin unset __launchcheck_last; builtin set +T; builtin trap - DEBUG; }
-    # Its arguments are the last status and the script's $1. bash copies a function to call it, so this one is small.
+    # Its arguments are the last status, the script's $1, and its next few. bash copies a function to call it, so this one is small.
     # A $(…) inside a command that is passed over meets the trap by itself.
     __launchcheck() {
       if [[ -n ${__launchcheck_last-} ]] && __launchcheck_is_stale; then return 0; fi
@@ -79,6 +79,9 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
             lc_words=${lc_words#builtin }
           fi ;;
       esac
+      if [[ ${BASH_COMMAND#\"} == \$* ]]; then # any other expansion may come to a question about a command, too
+        case "$BASH_COMMAND ${2-} ${3-}" in *command\ -[vV]* | *type\ -[pPta]*) lc_words='command -v' ;; esac
+      fi
       case $lc_words in
         trap\ * | \\trap\ * | command\ trap\ *) __launchcheck_trap "$lc_words" ;;
         # The script wants for itself what the hook leans on, or would be handed the hook's traces.
@@ -120,7 +123,7 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
   @SOURCE_BASH_ENV@
   {
     builtin set -T
-    builtin trap '{ __launchcheck "$?" "${1-}" "$_"; } 2>/dev/null' DEBUG
+    builtin trap '{ __launchcheck "$?" "${1-}" "${2-} ${3-} ${4-} ${5-}" "$_"; } 2>/dev/null' DEBUG
     __launchcheck_forget() { builtin unset __launchcheck_first; builtin unset -f __launchcheck_forget; }
     __launchcheck_forget "$__launchcheck_first" # the last argument becomes $_ again
     return

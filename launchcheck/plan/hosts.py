@@ -36,7 +36,7 @@ class Position:
 def host_name(name: str, where: str) -> str:
     """A name goes to ssh and into shell commands, so it must not read as an option or as shell text."""
     if not _HOST_NAME.fullmatch(name):
-        raise Refused(f"{where}: {name!r} is not a host name", "correct the host list")
+        raise Refused(f"{where}: {name!r} is not a host name", "correct the host list", certain="#" not in name)
     return name
 
 

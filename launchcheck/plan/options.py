@@ -9,6 +9,7 @@ from launchcheck.model.plan import RankCount
 from launchcheck.plan.refusals import Refused
 
 MOST_RANKS = 1_000_000
+_ALWAYS_CHECKED = ("nproc-per-node",)
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,10 @@ class Given:
 
     def number(self, least: int = 1) -> int:
         if not re.fullmatch(r"\s*\+?[0-9]{1,100}\s*", self.value) or int(self.value) < least:
-            raise Refused(f"{self} is not a whole number of {least} or more", f"correct {self.spelling}")
+            # Some launchers take the leading digits of 2.0, and some take 0 or -1 for "not given".
+            is_certain = not re.match(r"\s*[-+]?[0-9]", self.value) or self.name in _ALWAYS_CHECKED
+            message = f"{self} is not a whole number of {least} or more"
+            raise Refused(message, f"correct {self.spelling}", certain=is_certain)
         return int(self.value)
 
     def rank_count(self, per_host: bool = False) -> RankCount | None:

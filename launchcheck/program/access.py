@@ -163,3 +163,5 @@ class Access(Certainty, abc.ABC):
             self.bind(owner.members, name, None)
         else:
             self.escape(owner, value)
+            if isinstance(owner, Scope) and not name.startswith("__"):  # it may now hide the class's method
+                self.bind(owner, name, None)

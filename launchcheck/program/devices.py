@@ -55,6 +55,7 @@ class Devices:
         self._walk, self._record, self._local_rank = walk, record, local_rank
         self.has_unknown_device = False  # some call was given a device that could not be followed
         self.may_be_set_unseen = False  # a call may have picked the current GPU by itself
+        self._only_asks = True  # about a GPU, as for its name, and puts nothing on one
         self._choices: dict[bool, DeviceChoice] = {}  # the first by local rank (True), and the first other (False)
         self._ordinals: set[tuple[int | None, ...]] = set()  # of each local rank, for each line that picks one
 
@@ -69,9 +70,9 @@ class Devices:
 
     @property
     def are_all_followed(self) -> bool:
-        """Whether every line that picks a device has been recorded."""
+        """Whether the program picks a device, and every line that does so has been recorded."""
         setter_escaped = any(map(may_pick_the_device, self._walk.escaped_names))
-        return not (self.has_unknown_device or self.may_be_set_unseen or setter_escaped)
+        return not (self.has_unknown_device or self.may_be_set_unseen or setter_escaped or self._only_asks)
 
     def see(self, call: Call) -> None:
         if TRAINER.fullmatch(call.name):
@@ -87,6 +88,7 @@ class Devices:
         if call.arguments and (sets or _ASKS_A_DEVICE.fullmatch(call.name)):
             self._use(call, call.arguments[0], is_sure, int_is_ordinal=True)
         is_torchs = call.name.startswith("torch.") and call.name != "torch.load"
+        self.has_unknown_device |= call.has_unknown_arguments and bool(_MAKES_TENSORS.fullmatch(call.name))
         if call.name == "torch.load" and len(call.arguments) > 1:
             self._use(call, call.arguments[1], is_sure=False, int_is_ordinal=False)
         # A GradScaler only notes its device, and memory_allocated may never ask CUDA.
@@ -125,6 +127,7 @@ class Devices:
 
     def _use(self, call: Call, value: Any, is_sure: bool, int_is_ordinal: bool) -> None:
         """Records `value` as a device. With `int_is_ordinal`, a bare integer is a GPU's ordinal."""
+        self._only_asks &= bool(_ASKS_A_DEVICE.fullmatch(call.name))
         if isinstance(value, Known):
             self._use_constant(call, value, is_sure, int_is_ordinal)
         elif isinstance(value, ByRank):

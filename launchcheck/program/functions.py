@@ -104,7 +104,10 @@ class Functions(Statements):
             elif name in _TRANSPARENT:
                 continue
             elif name == hydra_app.DECORATOR and isinstance(decorator, Member):
-                value = Member(Container(tuple, [decorator.owner, value]), hydra_app.DECORATED)
+                # Hydra looks for its configs beside the function, which another decorator may have replaced.
+                is_from_elsewhere = isinstance(value, Function) and value.source is not self.source
+                app = Known(None) if is_from_elsewhere else decorator.owner
+                value = Member(Container(tuple, [app, value]), hydra_app.DECORATED)
             elif isinstance(decorator, Function | Class | Scope):
                 value = self.apply(written, decorator, [value], {})
             else:
@@ -128,6 +131,7 @@ class Functions(Statements):
         return kind
 
     def _call(self, node: ast.Call, scope: Scope) -> Any:
+        self.run_callbacks()  # they may change what the arguments are made of
         callee = self._callee(node.func, scope)
         if callee in _CONSUME_AN_ITERATOR:
             self.iterated.update(node.args[:1])

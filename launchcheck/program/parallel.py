@@ -126,7 +126,7 @@ class Parallel:
 
     def _make_group(self, given: Any, by_a_framework: bool = False, is_among_the_ranks: bool = True) -> None:
         backend = _backend_named_by(given)
-        if backend == "nccl" and str(given.value).lower() == "nccl":
+        if backend == "nccl" and str(given.value).lower() == "nccl" and is_among_the_ranks:
             self._record(UseKind.NCCL, "", given)
         # A framework does without a group when its process is the only one.
         reached = self._walk.is_expected and (self._env.has_peers or not by_a_framework)
@@ -140,14 +140,15 @@ class Parallel:
 
     def _lightning(self, call: Call) -> None:
         """It starts a process for each GPU, unless a launcher has."""
+        devices = call.given("devices", default="auto")
+        is_alone = count_in(devices) == 1 and not call.keywords.keys() & {"strategy", "num_nodes"}
         if text_of(call.keywords.get("accelerator")) == "cpu":
-            self._make_group(Known("gloo"), by_a_framework=True)
+            self._make_group(Known("gloo"), by_a_framework=True, is_among_the_ranks=not is_alone)
             return
         has_the_default = "gloo" not in repr(call.values) and not call.has_unknown_arguments
-        self._make_group(Known(None) if has_the_default else None, by_a_framework=True)
+        self._make_group(Known(None) if has_the_default else None, by_a_framework=True, is_among_the_ranks=not is_alone)
         if self._env.has_peers:
             return
-        devices = call.given("devices", default="auto")
         if isinstance(devices, Known) and devices.value in ("auto", -1, "-1"):
             self._start(call.name, one_a_gpu=True)
         elif count_in(devices) != 1 and len(getattr(devices, "items", None) or ()) != 1:

@@ -87,6 +87,8 @@ def test_the_job_sees_nothing_of_the_hook(job, script):
         "mkdir -p own; echo 'a=(1); echo ${a[0]}' >own/nice; chmod +x own/nice; PATH=$PWD/own:$PATH; nice",
         "set -eu; one() { echo 1; }; for each in $(declare -F | cut -d' ' -f3); do $each; done",
         "train() { :; }; echo $(compgen -A function); declare -F",
+        'twice() { "${@:2}"; ${DRY:-} "${@:2}"; }; twice x command -v python; all() { $*; }; all type -p python',
+        "ls >/dev/null; ${WHICH:-command -v} python",
         "exit 125",
         "end() { echo $(command -v python); }; trap end EXIT; python -V",
         "trap 'type python' EXIT; ls >/dev/null; echo last",

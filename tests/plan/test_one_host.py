@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from launchcheck.analysis.group import own_stack
 from launchcheck.model.errors import InputError
 from launchcheck.model.plan import PROBE
 from launchcheck.plan.command import make_plan
@@ -186,3 +187,40 @@ def test_a_host_that_runs_no_rank_need_not_have_the_program(hosts, program, is_c
 )
 def test_how_long_torchrun_waits_for_the_others(options, timeout_s):
     assert plan_of(f"torchrun --nnodes 2 {options} train.py").group.timeout_s == timeout_s
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "mpirun -np 2.0 python train.py",
+        "deepspeed --num_gpus 0 train.py",
+        "torchrun --node-rank=-1 train.py",
+        "mpiexec -genv A 1 -np 1 -hosts node1:1:eth0 python train.py",
+    ],
+)
+def test_what_some_release_of_the_launcher_takes_is_only_a_warning(command):
+    assert [(each.code, each.certain) for each in plan_of(command).mistakes] == [("launcher-failed", False)]
+
+
+@pytest.mark.parametrize(("way", "is_pdsh"), [("pdsh", True), ("openmpi", False)])
+def test_deepspeed_through_mpi_passes_no_local_rank_and_may_not_use_ssh(job, way, is_pdsh):
+    job.write("hosts", "node1 slots=1\nnode2 slots=1\n")
+    plan = plan_of(f"deepspeed -H hosts --launcher {way} train.py", cwd=job.folder)
+    assert (bool(plan.program.rank_flags), plan.remote.certain) == (is_pdsh, is_pdsh)
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        "horovodrun -np 1 '--mpi-args=-genv PYTHONPATH lib'",
+        "mpirun -np 1 --default-hostfile none --mca mca_base_param_files own.conf",
+    ],
+)
+def test_a_variable_that_mpi_sets_for_the_ranks(job, launcher):
+    job.write("own.conf", "mca_base_env_list = PYTHONPATH=lib\n")
+    assert plan_of(f"{launcher} python train.py", cwd=job.folder).ranks[0].env["PYTHONPATH"] == "lib"
+
+
+@pytest.mark.parametrize(("option", "stages"), [("", []), ("-x PATH", ["mpi"])])
+def test_an_unused_mpi4py_is_tried_only_where_every_host_has_the_same_python(option, stages):
+    assert own_stack(plan_of(f"mpirun -np 2 -H node1,node2 {option} python train.py")) == stages

@@ -276,6 +276,7 @@ def test_a_lazy_listing_reads_only_when_it_is_looped_over(job, source, kinds):
         ("with torch.device('cuda', int(os.environ['LOCAL_RANK'])):\n torch.ones(1)", False),
         ("with torch.device(f'cuda:{dist.get_node_local_rank()}'):\n torch.ones(1)", False),
         ("torch.nn.Module.to(torch.nn.Linear(1, 1), dist.get_node_local_rank())", False),
+        ("torch.ones(1, **json.load(sys.stdin))", False),
         ("with torch.no_grad(), open('notes', 'w'):\n pass", True),
         ("dist.all_reduce(torch.ones(1), op=dist.ReduceOp.SUM, group=dist.group.WORLD)\ndist.barrier()", True),
         ("torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(dist.get_world_size(), 1))", True),
@@ -386,6 +387,8 @@ def test_a_value_that_is_named_need_not_be_used(job, source, kinds):
         ("dist.init_process_group('fake', rank=0, world_size=8)", False),
         ("dist.init_process_group('gloo', store=dist.HashStore(), rank=0, world_size=1)", False),
         ("dist.init_process_group('gloo', world_size=2)", True),
+        ("import lightning\nlightning.Fabric(accelerator='cpu', devices=1)", False),
+        ("import lightning\nlightning.Fabric(accelerator='cpu', devices=2)", True),
     ],
 )
 def test_a_group_unlike_the_probes(job, source, is_reached):
@@ -435,6 +438,8 @@ def test_a_program_inside_a_zip_file_is_not_missing(job):
         "import pandas\npandas.read_csv('file:/rows.csv')",
         "class A: pass\nclass B(A):\n def go(): sys.exit()\nA.__subclasses__()[0].go()\nopen('rows.csv')",
         "torch.cuda.memory_allocated(device=5)",
+        "class A:\n def __init__(self): self.load = self.fake\n def fake(self): pass\n def load(self): open('rows.csv')\nA().load()",
+        "import dataclasses\nname = 'rows.csv'\n@dataclasses.dataclass\nclass A:\n def __post_init__(self):\n  global name\n  name = 'b'\nA()\nopen(name)",
     ],
 )
 def test_python_does_otherwise_than_it_seems(job, source):
@@ -463,3 +468,26 @@ def test_a_switch_whose_default_is_not_spelled_out_may_be_turned_off(job, defaul
     source += f"@dataclasses.dataclass\nclass A:\n lora: bool = {default}\n"
     job.using("torch").write("train.py", source + "transformers.HfArgumentParser(A).parse_args_into_dataclasses()")
     assert [each["code"] for each in job.plan("python train.py --no_lora").findings] == codes
+
+
+@pytest.mark.parametrize(
+    ("source", "errors"),
+    [
+        ("dist.init_process_group('nccl')\ntorch.cuda.get_device_name(0)\ndist.barrier()", []),
+        ("dist.init_process_group('nccl', 'tcp://head:1', rank=0, world_size=1)\ntorch.ones(1).cuda()", []),
+        ("dist.init_process_group('nccl')\ntorch.cuda.get_device_name(0)\ntorch.ones(1).cuda()", ["duplicate-gpu"]),
+    ],
+)
+def test_ranks_that_only_seem_to_share_a_gpu_in_one_group(job, source, errors):
+    job.using("torch").with_gpus(2).write("train.py", HEAD + source)
+    found = job.plan("torchrun --standalone --nproc-per-node 2 train.py").findings
+    assert [each["code"] for each in found if each["severity"] == "error"] == errors
+
+
+@pytest.mark.parametrize(("decorator", "is_asked"), [("", True), ("@timing.timed\n", False)])
+def test_hydra_looks_for_its_configs_beside_the_function_that_it_is_given(job, decorator, is_asked):
+    job.write("lab/timing.py", "def timed(f): return lambda config: f(config)")
+    source = (
+        f"import hydra\nfrom lab import timing\n@hydra.main('conf', 'train')\n{decorator}def main(config): pass\nmain()"
+    )
+    assert bool(read(job, source).questions.hydra) == is_asked

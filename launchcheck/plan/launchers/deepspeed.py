@@ -44,6 +44,9 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     address = options.text("master-addr") if listed else "127.0.0.1"
     port = options.text("master-port", "29500")
     _lay_out(options, pool, address, port, context, launch)
+    is_multinode = (len(pool) > 1 or options.last("force-multi")) and not options.last("no-ssh")
+    if is_multinode and options.text("launcher", "pdsh").lower() != "pdsh":
+        launch.rank_flags = ()  # MPI or Slurm starts the program itself
     if leaves_this_host(launch, context) and not options.last("no-ssh"):
         launch.remote = _remote(argv, start, options, context)
         launch.master = master_at(address, port)
@@ -108,6 +111,7 @@ def _remote(argv: Sequence[str], start: int, options: Parsed, context: Context) 
     chosen = options.last("include", "exclude", "num-nodes", "num-gpus")
     return replace(
         remote,
+        certain=remote.certain and (way == "pdsh" or remote.kind == SiteKind.SRUN),  # MPI may have an agent of its own
         forwards=remote.forwards if remote.kind == SiteKind.SRUN else ("NCCL*", "PYTHON*", "UCX*", "MV2*", "MLFLOW*"),
         adds={name: value for name, value in adds.items() if "$" not in value},
         forward_option='echo "{0}=${0}" >> .deepspeed_env',

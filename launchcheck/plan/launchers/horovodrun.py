@@ -73,8 +73,14 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
 
 
 def _set_by_mpi_args(options: Parsed) -> dict[str, str]:
-    pairs = pairwise(split_words(options.text("mpi-args")))
-    return dict(value.split("=", 1) for flag, value in pairs if flag in ("-x", "-genv") and "=" in value)
+    words, variables = split_words(options.text("mpi-args")), {}
+    for at, (flag, word) in enumerate(pairwise(words)):
+        name, equals, value = word.partition("=")
+        if flag in ("-x", "-genv", "-env") and equals:
+            variables[name] = value
+        elif flag in ("-genv", "-env"):
+            variables[name] = "".join(words[at + 2 : at + 3])
+    return variables
 
 
 def _probe_options(argv: Sequence[str], start: int, options: Parsed, slots: list[Slots], size: int) -> list[str]:

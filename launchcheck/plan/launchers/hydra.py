@@ -92,12 +92,12 @@ def _slots(options: Parsed, default: int, is_intel: bool, context: Context) -> t
 
 def _entry(text: str, where: str, default: int, context: Context) -> Slots:
     match = re.fullmatch(r"([^\s:]+)(?::([0-9]{0,9}))?(\s+(binding|ifhn|user)=\S+)*", text)
-    if match is None:  # MPICH 4.3 refuses a comment after a host; another Hydra may not
+    if match is None:  # what Hydra makes of a comment or a third column depends on its release
         raise Malformed(
             "MPICH's mpiexec",
             f"{where} ({text!r:.60})",
             "write each host as NAME or NAME:SLOTS, and each comment on a line of its own",
-            certain="#" not in text,
+            certain="#" not in text and text.count(":") < 2 and text == text.strip(),
         )
     return Slots(context.host(host_name(match[1], where)), int(match[2] or default) or 1)
 

@@ -184,6 +184,9 @@ def _parameters(options: Parsed, word: str, context: Context) -> dict[str, str]:
     home = context.env.get("HOME", "/")
     files = ["/etc/openmpi/openmpi-mca-params.conf", f"{prefix}/etc/openmpi-mca-params.conf"]
     files += [f"{prefix}/etc/prte-mca-params.conf", f"{home}/.openmpi/mca-params.conf", f"{home}/.prte/mca-params.conf"]
+    own_files = [option.value for option in options.every("mca") if option.values[0] == "mca_base_param_files"]
+    own_files = own_files or [context.env.get("OMPI_MCA_mca_base_param_files", "")]
+    files += filter(None, reversed(re.split("[,:]", own_files[-1])))
     parameters: dict[str, str] = {}
     for name in [*files, *_option_files(options)]:
         text = read_launcher_file(name, context, missing_ok=True) or ""

@@ -24,6 +24,8 @@ def find_slots(
     """`first` is the first program's options, of which some hold for `part` too."""
     version = mpi.open_mpi_version(word, context)
     listed, hostfile = part.every("host"), part.last("hostfile") or first.last("hostfile")
+    if hostfile and "default" in hostfile.spelling and hostfile.value == "none":
+        hostfile = None
     file_name = hostfile.value if hostfile else _default_hostfile(parameters, version)
     in_file = _hostfile(file_name, context, missing_ok=not hostfile and bool(listed)) if file_name else {}
     from_file = [Slots(host, cores if number is None else number) for host, number in in_file.items()]

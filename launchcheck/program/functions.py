@@ -190,6 +190,7 @@ class Functions(Statements):
         for method in methods_of(kind, instance):
             if _is_called_implicitly(getattr(method.node, "name", ""), kind.external_bases):
                 self.callbacks.append(method)
+        self.run_callbacks()  # such as __post_init__
         return instance
 
     def call_function(self, function: Function, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:

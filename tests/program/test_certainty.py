@@ -439,7 +439,7 @@ def test_a_program_inside_a_zip_file_is_not_missing(job):
         "class A: pass\nclass B(A):\n def go(): sys.exit()\nA.__subclasses__()[0].go()\nopen('rows.csv')",
         "torch.cuda.memory_allocated(device=5)",
         "class A:\n def __init__(self): self.load = self.fake\n def fake(self): pass\n def load(self): open('rows.csv')\nA().load()",
-        "import dataclasses\nname = 'rows.csv'\n@dataclasses.dataclass\nclass A:\n def __post_init__(self):\n  global name\n  name = 'b'\nA()\nopen(name)",
+        "import dataclasses\nname = 'rows.csv'\n@dataclasses.dataclass\nclass A:\n def __post_init__(self):\n  global name\n  name = 'b'\nA()\npath = name\nopen(path)",
     ],
 )
 def test_python_does_otherwise_than_it_seems(job, source):

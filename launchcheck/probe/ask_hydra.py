@@ -31,6 +31,8 @@ def compose(app: Dict[str, Any], words: List[str], wanted: str, own_folders: Lis
         raise Skip("a sweep, a second config folder or an unknown word is among them")
     if given.hydra_help or given.info or given.shell_completion or getattr(given, "experimental_rerun", None):
         raise Skip("with that flag Hydra may not compose the job's config")
+    if os.environ.get("HYDRA_MAIN_MODULE"):
+        raise Skip("HYDRA_MAIN_MODULE moves its config folder")
     path = given.config_path or app["config_path"]
     folder = os.path.normpath(os.path.join(app["script_folder"], path or "."))
     if path is None or not os.path.isdir(folder):

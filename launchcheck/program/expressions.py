@@ -10,6 +10,7 @@ from typing import Any
 
 from launchcheck.program.access import Access
 from launchcheck.program.folding import OPERATORS, computed, decided
+from launchcheck.program.harmless import Effect
 from launchcheck.program.syntax import never_changes
 from launchcheck.program.values import (
     MOST_ITEMS,
@@ -98,6 +99,8 @@ class Expressions(Access):
     def _name(self, name: str, scope: Scope) -> Any:
         if holder := scope.holder(name):
             return holder.get(name)
+        if name == "__path__":  # a package may change where its modules are found
+            self.record_effect(Effect.ANYTHING, name)
         if hasattr(builtins, name):
             return External(name)
         return unread(name) if self.out_of_order else None  # a callback's names may be defined later

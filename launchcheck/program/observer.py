@@ -284,8 +284,8 @@ class Observer:
 def _effect_of_call(call: Call) -> Effect:
     if call.name in ("setattr", "delattr"):
         return Effect.ANYTHING if isinstance(call.first(), External) else Effect.NOTHING
-    if call.last_word == "init_process_group" and _may_meet_in_a_file(call):
-        return Effect.FILES if effect_of(call.name) is Effect.NOTHING else effect_of(call.name)
+    if call.name == "torch.distributed.init_process_group" and _may_meet_in_a_file(call):
+        return Effect.FILES
     if call.name:
         return effect_of(call.name)
     if _enters_a_torch_mode(call):

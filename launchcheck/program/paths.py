@@ -106,6 +106,7 @@ class Paths:
     def _allow_missing_arguments(self, call: Call) -> None:
         for path in filter(None, map(self.absolute, (call.owner, *call.values))):
             self.allow_missing(self._realpath(path))
+            self._their_folders.add(self._realpath(path.partition("/../")[0]))  # makedirs makes it on its way
 
     def allow_missing(self, path: str) -> None:
         """This path need not exist before the job starts."""

@@ -259,3 +259,10 @@ def test_hydra_finds_a_config_that_is_not_beside_the_script_yet(job, before, arg
 def test_one_process_of_a_framework_needs_no_interface(job):
     job.write("train.py", "import accelerate\naccelerate.Accelerator()\n")
     job.check("python train.py", "--engine direct", GLOO_SOCKET_IFNAME="absent0").only("network-interface", "warning")
+
+
+def test_hydra_is_not_asked_where_a_variable_moves_its_configs(job):
+    job.write("conf/train.yaml", "rate: 1\n")
+    job.write("fit.py", "import hydra\n@hydra.main('conf', 'train', version_base=None)\ndef main(cfg): pass\nmain()\n")
+    assert job.check("python fit.py depth=2", "--level static").only("bad-argument")
+    assert job.check("python fit.py depth=2", "--level static", HYDRA_MAIN_MODULE="lab.fit").status == 0

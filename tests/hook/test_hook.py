@@ -281,9 +281,16 @@ def test_a_background_command_may_still_make_the_input(job, before, status):
 
 
 @pytest.mark.parametrize(
-    "script", ["set +e\npython faulty.py torch", "python faulty.py torch\nmake -v", "./other\npython faulty.py torch"]
+    "script",
+    [
+        "set +e\npython faulty.py torch",
+        "python faulty.py torch\nmake -v",
+        "./other\npython faulty.py torch",
+        "python faulty.py torch\npython work.py",
+    ],
 )
 def test_a_failing_side_step_does_not_end_the_script(job, script):
+    job.write("work.py", "print('worked')")
     job.write("other", "#!/usr/bin/env perl\n", executable=True)
     both_ways(job, script + "\necho went on\n")
 

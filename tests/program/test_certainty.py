@@ -32,6 +32,7 @@ def certain(program):
         "p = argparse.ArgumentParser()\np.add_argument('--dry', action='store_true')\na = p.parse_args()\nprint(vars(a))\nif a.dry:\n sys.exit()",
         "device = 'cuda' if torch.cuda.is_available() else 'cpu'",
         "import helper\nhelper.seed(1)",
+        "os.makedirs('../models', exist_ok=True)",
         "if 'LOCAL_RANK' not in os.environ:\n sys.exit()",
     ],
 )
@@ -430,6 +431,8 @@ def test_a_program_inside_a_zip_file_is_not_missing(job):
         "if torch.rand(1):\n import config\n config.DATA = 'rows.csv'\nimport config\nopen(config.DATA)",
         "os.environ['NAME'] = 'rows.csv'\nif torch.rand(1):\n import named\nos.environ['NAME'] = 'b'\nimport named\nopen(named.DATA)",
         "import lab.first",
+        "import moved.part",
+        "os.makedirs('part5/../b')\nos.listdir('part5')",
         "a = [['rows.csv']]\nfor row in a + []: row[0] = 'b'\nopen(a[0][0])",
         "a = [['rows.csv']]\nlist(a)[0][0] = 'b'\nopen(a[0][0])",
         "name = 'b'\nclass A:\n name = 'rows.csv'\n class B:\n  open(name)",
@@ -445,6 +448,8 @@ def test_a_program_inside_a_zip_file_is_not_missing(job):
 def test_python_does_otherwise_than_it_seems(job, source):
     job.write("config.py", "DATA = 'b'")
     job.write("named.py", "import os\nDATA = os.environ['NAME']")
+    job.write("moved/__init__.py", "__path__.insert(0, 'lab')")
+    job.write("moved/part.py", "open('rows.csv')")
     job.write("lab/first.py", "from .second import *")
     job.write("lab/second.py", "open('b' if __name__ == 'lab.second' else 'rows.csv')")
     assert certain(read(job, source)) == set()

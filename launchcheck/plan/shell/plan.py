@@ -43,11 +43,12 @@ def read_script(script: Script, context: Context) -> Reading:
     launches = _launches(reader)
     has_a_launcher = planned is not None and planned.likeness > Likeness.GPU_PROGRAM
     could_be_the_job = reader.hidden_launches if has_a_launcher else reader.unknown_commands
+    runs_another_program = reader.may_run_a_program or len(reader.launches) > 1
     run = ScriptRun(
         script.name,
         script.reads_bash_env,
         tuple(launches[:100]),
-        may_launch_more=bool(could_be_the_job) or (reader.may_run_a_program and not has_a_launcher),
+        may_launch_more=bool(could_be_the_job) or (runs_another_program and not has_a_launcher),
         looks_at_status=reader.looks_at_status,
         is_plain=reader.is_plain,
         traps_exit=reader.traps_exit,

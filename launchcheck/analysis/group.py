@@ -2,7 +2,7 @@
 
 from launchcheck.model.enums import Device, Level
 from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan
-from launchcheck.model.program import GPU_FRAMEWORKS, JAX_USERS
+from launchcheck.model.program import GPU_FRAMEWORKS, JAX_USERS, Program
 from launchcheck.model.stages import Stage
 
 NO_TORCH = "the job does not use torch"
@@ -32,15 +32,17 @@ def own_stack(plan: Plan) -> list[Stage]:
     only_launcher_says_so = plan.traits.implies_horovod and not program.imports_any(("horovod",))
     if only_launcher_says_so or program.imports_any(("horovod.torch",)):
         stages.append(Stage.HOROVOD)
+    imports_mpi = program.imports_any(("mpi4py",)) and plan.controller != "gloo"
     # Where only some hosts' Python has mpi4py, their ranks would wait for the others until the deadline.
-    pythons_may_differ = (
-        plan.other_hosts and plan.remote and not plan.remote.passes("PATH") and "/" not in (program.python_word or "/")
-    )
-    if (plan.traits.implies_mpi and not pythons_may_differ) or (
-        program.imports_any(("mpi4py",)) and plan.controller != "gloo"
-    ):
+    if imports_mpi or (plan.traits.implies_mpi and not _pythons_may_differ(plan, program)):
         stages.append(Stage.MPI)
     return stages
+
+
+def _pythons_may_differ(plan: Plan, program: Program) -> bool:
+    """Whether other hosts look the job's Python up on a PATH of their own."""
+    is_looked_up = program.python_word and "/" not in program.python_word
+    return bool(is_looked_up and plan.other_hosts and plan.remote and not plan.remote.passes("PATH"))
 
 
 def in_place_of_torch_group(plan: Plan) -> Stage | None:

@@ -76,9 +76,9 @@ def _python_program(kind: str, target: str, python: tuple[str, ...], launch: Lau
     if kind != "script":
         return Program(ProgramKind(kind), target, python, context.cwd)
     path = context.path(target)
-    if not context.files.exists(path) and any(map(context.files.isfile, map(str, PurePosixPath(path).parents))):
-        return Program(ProgramKind.UNSEEN, target, python)  # Python can run a folder inside a zip file
     if not context.files.exists(path):
+        if any(context.files.isfile(str(parent)) for parent in PurePosixPath(path).parents):
+            return Program(ProgramKind.UNSEEN, target, python)  # Python can run a folder inside a zip file
         fix = _nearest(target, context)
         launch.mistakes.append(
             Mistake("program-not-found", f"{target} does not exist", fix, not context.left_out, path=path)

@@ -215,9 +215,8 @@ class Imports(Functions):
         scope.folders = folders
         self._package_names |= dict.fromkeys(folders, full_name)
         if source:
-            scope.names["__file__"] = Known(
-                source.path, not self.path.has_been_extended
-            )  # it keeps a .. of the entry's
+            # Python keeps any .. of a folder that the program has added to sys.path, and the walk does not.
+            scope.names["__file__"] = Known(source.path, not self.path.has_been_extended)
             before, self.is_importing = self.is_importing, True
             with self._in(source):
                 self._block(source.tree.body, scope)

@@ -44,9 +44,6 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     address = options.text("master-addr") if listed else "127.0.0.1"
     port = options.text("master-port", "29500")
     _lay_out(options, pool, address, port, context, launch)
-    is_multinode = (len(pool) > 1 or options.last("force-multi")) and not options.last("no-ssh")
-    if is_multinode and options.text("launcher", "pdsh").lower() != "pdsh":
-        launch.rank_flags = ()  # MPI or Slurm starts the program itself
     if leaves_this_host(launch, context) and not options.last("no-ssh"):
         launch.remote = _remote(argv, start, options, context)
         launch.master = master_at(address, port)
@@ -77,6 +74,8 @@ def _lay_out(options: Parsed, pool: Pool, address: str, port: str, context: Cont
     if (len(pool) > 1 or options.last("force-multi")) and not options.last("no-ssh"):
         path = with_folder_on_the_python_path(context, first=True)
         launch.ranks = [replace(rank, env=rank.env | path) for rank in launch.ranks]
+        if options.text("launcher", "pdsh").lower() != "pdsh":
+            launch.rank_flags = ()  # MPI or Slurm starts the program itself
 
 
 def _ranks(pool: Pool, address: str, port: str, context: Context) -> list[Rank]:

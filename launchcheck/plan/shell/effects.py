@@ -14,6 +14,10 @@ from launchcheck.plan.shell.syntax import Node, line_of
 _MOST_WRITTEN, _LARGEST_FILE_BYTES = 200, 2**16
 
 
+def is_a_log(name: str) -> bool:
+    return bool(re.search(r"\.(log|out|err)$", name))
+
+
 class Effects(Builtins):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -137,8 +141,7 @@ class Effects(Builtins):
         path = os.path.normpath(os.path.join(self.state.cwd, name))
         if not path.startswith("/dev/") and len(self._written) < _MOST_WRITTEN and UNKNOWN not in path:
             self._written |= {path, self._real(os.path.join(self.state.cwd, name))}
-        is_a_log = re.search(r"\.(log|out|err)$", name)
-        return path in self._written or path.startswith("/dev/") or bool(is_a_log)
+        return path in self._written or path.startswith("/dev/") or is_a_log(name)
 
     def _light_context(self) -> Context:
         """Enough to find commands and files, and cheap to make."""

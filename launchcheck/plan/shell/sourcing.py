@@ -114,10 +114,12 @@ class Sourcing(Effects):
             return self._sourced(words[0], text, words[1:])
         return None
 
-    def _found_for_sourcing(self, name: str) -> str:
+    def _folders_searched_for(self, name: str) -> list[str]:
         """bash looks for a bare name on PATH first."""
-        folders = (self.state.lookup("PATH") or "").split(":") if "/" not in name else []
-        paths = (os.path.join(self.state.cwd, folder, name) for folder in folders)
+        return (self.state.lookup("PATH") or "").split(":") if "/" not in name else []
+
+    def _found_for_sourcing(self, name: str) -> str:
+        paths = (os.path.join(self.state.cwd, folder, name) for folder in self._folders_searched_for(name))
         return next(filter(self.state.files.isfile, paths), name)
 
     def _note_if_missing(self, name: str) -> None:
@@ -126,7 +128,7 @@ class Sourcing(Effects):
         may_appear = (
             self._left_out or self._is_written(path) or UNKNOWN in path or context.container or "tested" in self.around
         )
-        folders = (self.state.lookup("PATH") or "").split(":") if "/" not in name else []
+        folders = self._folders_searched_for(name)
         if not (
             may_appear or any(context.files.lexists(os.path.join(each, name)) for each in (self.state.cwd, *folders))
         ):

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from launchcheck.plan.context import Context
 from launchcheck.plan.shell import environments
 from launchcheck.plan.shell.conditions import holds
+from launchcheck.plan.shell.effects import is_a_log
 from launchcheck.plan.shell.flow import Status
 from launchcheck.plan.shell.gpu_counts import count_of_gpus, is_a_count_of_gpus
 from launchcheck.plan.shell.hook_limits import ends_the_hook
@@ -127,7 +128,7 @@ class Statements(Sourcing):
         name = self.value(target)
         writes = any(each.type in (">", ">>", "&>", "&>>", ">|") for each in redirect.children)
         writes |= any(each.type == ">&" for each in redirect.children) and not re.fullmatch("[0-9]*-?", name)
-        if writes and not re.search(r"^/dev/|\.(log|out|err)$", name):
+        if writes and not (name.startswith("/dev/") or is_a_log(name)):
             self._note_writer(node)
         if writes and target.type != "process_substitution" and not self._write(name):
             self._leave_out(node)

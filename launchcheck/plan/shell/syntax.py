@@ -70,7 +70,8 @@ def descendants(node: Node) -> Iterator[Node]:
 def first_misread_line(text: str) -> int | None:
     root = parse(text)
     broken = (node for node in descendants(root) if node.is_error or node.is_missing) if root.has_error else ()
-    return min((*map(line_of, broken), *_lines_that_end_inside_a_word(text, root)), default=None)
+    firsts = (next(map(line_of, broken), None), next(_lines_that_end_inside_a_word(text, root), None))
+    return min(filter(None, firsts), default=None)
 
 
 def _lines_that_end_inside_a_word(text: str, root: Node) -> Iterator[int]:

@@ -1,4 +1,4 @@
-"""Times commands side by side, and weighs their processes."""
+"""Times commands side by side, weighs their processes, and prints the figures."""
 
 import contextlib
 import re
@@ -8,6 +8,31 @@ import time
 from pathlib import Path
 
 from tests.support.traces import descendants
+
+HEADING = "| what | launchcheck | baseline | ratio | target | |\n|---|---|---|---|---|---|"
+BARE = """
+    import os, torch, torch.distributed as dist
+    on_gpu = torch.cuda.is_available()
+    if on_gpu:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("nccl" if on_gpu else "gloo")
+    tensor = torch.ones(1, device="cuda" if on_gpu else "cpu")
+    dist.all_reduce(tensor)
+    tensor.item()
+    dist.destroy_process_group()
+"""
+
+
+def row(what, ours, baseline, unit, most=None, least=None):
+    """With a baseline, the bounds are on the ratio."""
+    figure = ours / baseline if baseline else ours
+    met = (most is None or figure <= most) and (least is None or figure >= least)
+    target = " and ".join(f"{sign} {bound:g}" for sign, bound in (("≥", least), ("≤", most)) if bound is not None)
+    beside = f"{baseline:.3g} {unit} | {figure:.2f}" if baseline else " | "
+    print(
+        f"| {what} | {ours:.3g} {unit} | {beside} | {target} | {'' if not target else 'met' if met else '**missed**'} |",
+        flush=True,
+    )
 
 
 def seconds(job, argv, status=0):

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import statistics
 import subprocess
 import sys
@@ -14,24 +13,13 @@ from pathlib import Path
 
 from launchcheck.model.enums import Collective
 from tests.bench import scale
-from tests.bench.measure import peak_pss_mb, seconds, side_by_side
+from tests.bench.measure import BARE, HEADING, peak_pss_mb, row, seconds, side_by_side
 from tests.support.cluster import running_cluster
 from tests.support.containers import Images
 from tests.support.gpus import build_libraries
 from tests.support.job import Job
 from tests.support.needs import LAUNCHCHECK, ROOT
 
-BARE = """
-    import os, torch, torch.distributed as dist
-    on_gpu = torch.cuda.is_available()
-    if on_gpu:
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group("nccl" if on_gpu else "gloo")
-    tensor = torch.ones(1, device="cuda" if on_gpu else "cpu")
-    dist.all_reduce(tensor)
-    tensor.item()
-    dist.destroy_process_group()
-"""
 BARE_HOROVOD = "import torch, horovod.torch as hvd\nhvd.init()\nhvd.allreduce(torch.ones(1))\n"
 CAREFUL_LOOP = """
     import sys, time, torch, torch.distributed as dist
@@ -82,18 +70,6 @@ LOG_LINES = (
     "gpu{0}:4242:4242 [{0}] NCCL INFO Channel 0{0}/0 : 0[0] -> 1[1] via P2P/CUMEM\n",
     "\x1b[32m 4{0}%|####      | {1}/9565 [00:19<50:33:46, 19.03s/it]\x1b[0m\r",
 )
-
-
-def row(what, ours, baseline, unit, most=None, least=None):
-    """With a baseline, the bounds are on the ratio."""
-    figure = ours / baseline if baseline else ours
-    met = (most is None or figure <= most) and (least is None or figure >= least)
-    target = " and ".join(f"{sign} {bound:g}" for sign, bound in (("≥", least), ("≤", most)) if bound is not None)
-    beside = f"{baseline:.3g} {unit} | {figure:.2f}" if baseline else " | "
-    print(
-        f"| {what} | {ours:.3g} {unit} | {beside} | {target} | {'' if not target else 'met' if met else '**missed**'} |",
-        flush=True,
-    )
 
 
 def torchrun(ranks, program="train.py"):
@@ -255,24 +231,6 @@ def watch(job):
     row("the same, memory beside the job", max(each["beside_mb"] for each in ours), None, "MB", most=50)
 
 
-def gpu(job):
-    if not shutil.which("nvidia-smi"):
-        return
-    job.using("torch").write("train.py", BARE)
-    job.env.pop("CUDA_VISIBLE_DEVICES", None)
-    check = job.command(["check", "--json", "--engine", "direct", *torchrun(1)])
-    ours, baseline = side_by_side(job, 5, (check,), (torchrun(1),))
-    row("one GPU, `--engine direct`, more than the baseline", ours - baseline, None, "s", most=2)
-    evidence = json.loads(subprocess.run(check, cwd=job.folder, env=job.env, capture_output=True).stdout)["evidence"]
-    before_mib, rank = evidence["nodes"][0]["gpus"][0]["memory_free_mib"], evidence["trials"][-1]["ranks"][0]
-    row(
-        "GPU memory that a rank holds before its all-reduce",
-        before_mib - rank["memory"]["gpu_free_bytes"] / 2**20,
-        None,
-        "MiB",
-    )
-
-
 def main():
     parts = (
         start_up,
@@ -287,12 +245,11 @@ def main():
         isolation,
         explain,
         watch,
-        gpu,
     )
     sections = {each.__name__: each for each in parts}
     if unknown := set(sys.argv[1:]) - set(sections):
         sys.exit(f"bench: no section is called {unknown.pop()}; there are {', '.join(sections)}")
-    print("| what | launchcheck | baseline | ratio | target | |\n|---|---|---|---|---|---|")
+    print(HEADING)
     for name in sys.argv[1:] or sections:
         with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
             sections[name](Job(Path(folder), lambda: build_libraries(Path(folder)) or Path(folder)))

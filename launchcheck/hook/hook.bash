@@ -80,7 +80,7 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
           fi ;;
       esac
       if [[ ${BASH_COMMAND#\"} == \$* ]]; then # any other expansion may come to a question about a command, too
-        case "$BASH_COMMAND ${2-} ${3-}" in *command\ -[vV]* | *type\ -[pPta]*) lc_words='command -v' ;; esac
+        case "$BASH_COMMAND ${2-} ${3-}" in *command\ -[vV]* | *type\ -[pPta]* | *\ type\ *) lc_words='command -v' ;; esac
       fi
       case $lc_words in
         trap\ * | \\trap\ * | command\ trap\ *) __launchcheck_trap "$lc_words" ;;
@@ -94,7 +94,7 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
           __launchcheck_leave
           builtin unset -f __launchcheck __launchcheck_{restore,unhash,hash,stop,leave,is_stale,trap,look} ;;
         # These must find the real command, may install one, or are helpers that need no gate.
-        command\ -* | command\ \"\$* | command\ \$* | type\ * | hash | hash\ * | *=\$\(hash\ -t* | exec\ -* | \
+        command\ -* | command\ type\ * | command\ \"\$* | command\ \$* | type\ * | hash | hash\ * | *=\$\(hash\ -t* | exec\ -* | \
           \\command\ -* | \\type\ * | [A-Za-z_]*=*\ type\ -[Ppta]\ * | [A-Za-z_]*=*\ command\ -v\ * | \
           pip\ install\ * | pip3\ install\ * | uv\ pip\ * | python\ -m\ pip\ * | python3\ -m\ pip\ * | conda\ install\ * | \
           python\ -c\ * | python3\ -c\ *)
@@ -227,7 +227,7 @@ while IFS= read -r -d '' lc_entry; do
   case $lc_entry in
     _=*) lc_set+=("_=$lc_path") ;;
     BASH_ENV=/proc/self/fd/@FILE@) lc_set+=(@OWN_BASH_ENV_ENTRY@) ;;
-    SHLVL=* | PWD=* | OLDPWD=* | BASH* | SHELLOPTS=* | PS[1-4]=* | IFS=* | OPT[IE]*=* | PPID=* | RANDOM=* | SECONDS=* | LINENO=*)
+    SHLVL=* | PWD=* | OLDPWD=* | BASH* | SHELLOPTS=* | PS[1-4]=* | IFS=* | OPT[IE]*=* | PPID=* | RANDOM=* | SECONDS=* | LINENO=* | lc_*)
       lc_set+=("$lc_entry") ;;
   esac
 done </proc/$$/environ

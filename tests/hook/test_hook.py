@@ -386,3 +386,15 @@ def test_the_path_that_bash_comes_to(job, script):
     job.write("job.sh", script + "\n")
     done = run(job, "LC bash job.sh")
     assert (done.returncode, done.stdout) == (0, "read\n"), done.stderr
+
+
+@pytest.mark.parametrize("line", ["command type python", 'step() { "${@:2}"; }; step where type python'])
+def test_type_shows_the_real_command(job, line):
+    bare, _ = both_ways(job, f"ls >/dev/null\n{line}\npython train.py\n")
+    assert bare.stdout.startswith("python is /")
+
+
+def test_the_jobs_variables_may_have_the_gates_names(job):
+    job.write("train.py", "import os\nprint(*(os.environ['lc_' + each] for each in ('path', 'names', 'entry')))")
+    bare, _ = both_ways(job, "export lc_path=a lc_names=b lc_entry=c\npython train.py\n")
+    assert bare.stdout == "a b c\n"

@@ -112,6 +112,7 @@ class Parser:
         self._places: dict[str, str] = {}
         self._opaque: set[str] = set()  # those whose type is not followed
         self._unknown_defaults: set[str] = set()
+        self._choices: list[tuple[Container, Any]] = []  # each list of the program's, with what it held at first
         self._has_own_action = False  # it is not known which words that takes, or which values it sets
         self.has_more_flags = False  # it has those of a class whose fields were not found
         self.place, self.branch = place, branch
@@ -163,6 +164,10 @@ class Parser:
         options |= _value_options(keywords, is_a_flag and is_sure)
         if is_sure and keywords.get("required") == Known(True):
             options["required"] = True
+        if not is_sure and any(map(self.has_flag, flags)):
+            raise ValueError  # which of the two definitions holds is open
+        if "choices" in options:
+            self._choices.append((keywords["choices"], _plain(keywords["choices"])))
         dest = self._real.add_argument(*flags, **options).dest
         self._places.setdefault(dest, place)
         if "default" in keywords and "default" not in options:
@@ -179,6 +184,13 @@ class Parser:
             self._unknown_defaults.add(dest)
             default = None
         self._real.set_defaults(**{dest: default})
+
+    def _notice_changed_choices(self) -> None:
+        """argparse keeps the program's own list, so a later change to it counts."""
+        try:
+            self.is_complete &= all(_plain(choices) == at_first for choices, at_first in self._choices)
+        except ValueError:
+            self.is_complete = False
 
     def errors(self, words: Sequence[str], rank_flags: Sequence[str], strict: bool) -> list[Refusal | None]:
         """argparse's error, or None, for each flag by which the launcher may pass the local rank."""
@@ -220,6 +232,7 @@ class Parser:
 
     def parse(self, words: Sequence[str], rank_flags: Sequence[str], local_rank: Known | ByRank) -> Parsed:
         """The values of the arguments that it knows, even if a required one is missing or others are left over."""
+        self._notice_changed_choices()
         try:
             with self._no_flag_required():
                 namespace, left_over = self._real.parse_known_args(words)

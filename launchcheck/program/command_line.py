@@ -1,5 +1,6 @@
 """sys.argv, and what the program's parser makes of it."""
 
+import ast
 import contextlib
 import os
 import re
@@ -71,8 +72,9 @@ class CommandLine:
         if call.method in ("exit", "error"):
             return walk.end(may_succeed=call.method == "exit")
         is_sure = walk.branch is parser.branch
-        result = parser.method(call.method, call.arguments, call.keywords, walk.place(), is_sure)
-        walk.escape(*(each for each in call.values if not parser.follows(each)))
+        result = parser.method(call.method, call.arguments, _without_shared_lists(call), walk.place(), is_sure)
+        choices = call.keywords.get("choices") if call.method == "add_argument" else None  # argparse only reads them
+        walk.escape(*(each for each in call.values if not (parser.follows(each) or _is_the_list(each, choices))))
         return result or Member(parser, call.method)  # whoever changes that changes the parser
 
     def _add_deepspeed_flags(self, parser: Any) -> Any:
@@ -212,3 +214,17 @@ class CommandLine:
         }
         values |= {each.flag: each for each in self._positionals}
         return list(values.values())
+
+
+def _is_the_list(value: Any, choices: Any) -> bool:
+    return value is choices and isinstance(value, Container)
+
+
+def _without_shared_lists(call: Call) -> dict[str, Any]:
+    """The keywords. A default that is a list with a name of its own is not followed: the program may yet change it."""
+    named = {each.arg for each in getattr(call.node, "keywords", ()) if not isinstance(each.value, ast.List)}
+    defaults = named if call.method == "set_defaults" else named & {"default"}
+    return {
+        name: None if name in defaults and isinstance(value, Container) and value.kind is list else value
+        for name, value in call.keywords.items()
+    }

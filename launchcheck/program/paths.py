@@ -101,7 +101,8 @@ class Paths:
             # Behind a condition, a path of the program's own may be one of several that it tries.
             if (path := self.absolute(each)) and (each.flag or walk.is_expected):
                 is_certain = each.certain and walk.always_runs and not walk.files_gap
-                self.outputs.append(Output(os.path.normpath(path), each.origin or walk.place(), certain=is_certain))
+                tidy = self._realpath(path) if "/../" in path else os.path.normpath(path)  # `..` may follow a link
+                self.outputs.append(Output(tidy, each.origin or walk.place(), certain=is_certain))
 
     def _allow_missing_arguments(self, call: Call) -> None:
         for path in filter(None, map(self.absolute, (call.owner, *call.values))):

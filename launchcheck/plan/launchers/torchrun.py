@@ -176,12 +176,15 @@ def _timeout_s(options: Parsed, static: bool) -> int:
 
 
 def _picks_its_own_store(options: Parsed, hosts: int, context: Context, launch: Launch) -> bool | None:
-    """A recent torchrun on one host takes any free port, unless it is given one. None where torch is not found."""
-    if hosts > 1 or options.last("master-port") or options.text("rdzv-endpoint"):
-        return False
+    """A recent torchrun on one host takes any free port, unless it is given one.
+
+    None where torch is not found, and for the launcher from before torchrun, which leaves the meeting to the program.
+    """
     is_recent = installed_file_has(launch.own_python, "torch/distributed/run.py", b"master_port is None", context)
     if is_recent is None and installed_file_has(launch.own_python, "torch/distributed/launch.py", b"29500", context):
-        return False  # a torch from before torchrun
+        return None
+    if hosts > 1 or options.last("master-port") or options.text("rdzv-endpoint"):
+        return False
     return is_recent
 
 

@@ -91,6 +91,8 @@ def torch_group_doubt(plan: Plan, device: Device) -> str | None:
     group = program.group
     if not group.reached:
         return f"the job may do without its group ({group.place})"
+    if not group.is_used and torch_backend(plan, device) == "nccl":
+        return f"NCCL starts at its first collective, and the only rank is not seen to make one ({group.place})"
     # Without GPUs, NCCL is no choice that could work.
     if group.backend == "mpi" or (not group.certain and device == Device.CUDA):
         return f"the job's back end may be another ({group.place})"

@@ -55,6 +55,8 @@ def _doubt_about_its_use(case: Case, program: Program, trial: Trial, stage: Stag
         return doubt
     if stage == Stage.IMPORT:
         return _doubt_about_torch(program, trial)
+    if case.probe_device == Device.CUDA and program.gpu_start_doubt and (info.on_own_gpu or stage == Stage.JAX):
+        return program.gpu_start_doubt
     if stage == Stage.COLLECTIVES and (doubt := _doubt_about_the_collective(program, trial)):
         return doubt
     if info.needs_torch_group:

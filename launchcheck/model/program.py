@@ -122,6 +122,7 @@ class TorchGroup:
     certain: bool = True  # of the back end
     reached: bool = True  # False behind an open condition or a `try`, and for a group unlike any that the probe makes
     has_own_rendezvous: bool = False  # its ranks may meet elsewhere than at the launcher's port
+    is_used: bool = True  # False where a lone rank is not seen to send anything through it
 
 
 @dataclass(frozen=True)
@@ -195,6 +196,7 @@ class Program:
     gap: Optional[str] = None  # the first thing that was not followed, and could do anything
     # CUDA_VISIBLE_DEVICES, and the variables of NCCL, Gloo, Horovod and MPI, that it sets or deletes (None). What was not followed holds UNKNOWN.
     variables: Dict[str, Optional[str]] = field(default_factory=dict)
+    gpu_start_doubt: Optional[str] = None  # why it may get past a fault that the probe meets on the same GPU
     workers: Optional[Workers] = None
     ray: Optional[RayUse] = None
     jax: Optional[JaxStart] = None

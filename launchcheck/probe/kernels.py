@@ -9,10 +9,11 @@ from .journal import WrongValues
 # Small whole numbers are exact in float32 and TF32, in any order of summation, so any difference is a fault.
 _ROWS = 40_000  # many blocks: mask, sort and scan take another path once the data spans more than one
 _KERNELS: Dict[str, Callable[[Any], Any]] = {
-    "matmul": lambda rows: rows.view(-1)[: 256 * 256].view(256, 256) @ rows.view(-1)[-256 * 256 :].view(256, 256),
     "boolean mask": lambda rows: rows[rows[:, 0] > 2],
     "sort": lambda rows: rows.view(-1).sort()[0],
     "scan": lambda rows: rows.view(-1).cumsum(0),
+    # Last, because on a GPU that it has no code for, cuBLAS says only "internal error". torch's own kernels say why.
+    "matmul": lambda rows: rows.view(-1)[: 256 * 256].view(256, 256) @ rows.view(-1)[-256 * 256 :].view(256, 256),
 }
 
 

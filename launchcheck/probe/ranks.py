@@ -83,7 +83,7 @@ def _fork_ranks(config: Dict[str, Any], scratch: str) -> NoReturn:
     """Imports torch once and forks. Do not call torch here: most calls break CUDA in the children."""
     shared = Journal(scratch, SHARED)
     shared.adopt_process()
-    can_fork = not _hook_reads_the_rank()
+    can_fork = not (_hook_reads_the_rank() or _has_loaded_cuda())
     if can_fork and "import" in config["stages"]:
         shared.write("begin", stage="import")
         try:
@@ -116,6 +116,13 @@ def _hook_reads_the_rank() -> bool:
         with contextlib.suppress(OSError), open(path or os.devnull, "rb") as source:
             if b"RANK" in source.read():
                 return True
+    return False
+
+
+def _has_loaded_cuda() -> bool:
+    """A start-up hook or a preloaded library may have started CUDA, which does not survive a fork."""
+    with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as maps:
+        return b"/libcuda.so" in maps.read()
     return False
 
 

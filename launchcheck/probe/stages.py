@@ -87,6 +87,9 @@ class Probe:
             os.environ.pop(name, None)
             if value is not None:
                 os.environ[name] = value
+        # These would write to the job's folder: torch's record of tuned matmuls, and dumps that an nccl.conf asks for.
+        os.environ.pop("PYTORCH_TUNABLEOP_ENABLED", None)
+        os.environ.update(NCCL_TOPO_DUMP_FILE=os.devnull, NCCL_GRAPH_DUMP_FILE=os.devnull)
 
     def stage_packages(self) -> None:
         from . import packages

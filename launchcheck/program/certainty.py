@@ -46,6 +46,7 @@ class Certainty:
         self.branched_on_input = False  # an argument or a variable has decided a condition
         self.out_of_order = False  # in a loop or a callback, where the values seen need not be those of every run
         self.speculating = False  # in a method that nothing is seen to call
+        self.catches_errors = False  # in a `try` that may go on after one
         self.callbacks: list[Function] = []  # functions that may be called at any time, and have yet to be walked
         self.escaped_names: set[str] = set()  # installed functions and methods that were handed on as values
         self._branches: list[Changes] = []
@@ -97,6 +98,15 @@ class Certainty:
         if scope.escaped or name in scope.volatile or isinstance(scope.names.get(name), Function | Class):
             self.escape(value)
         scope.names[name] = value
+
+    @contextlib.contextmanager
+    def catching(self) -> Iterator[None]:
+        before, self.catches_errors = self.catches_errors, True
+        try:
+            with self.maybe():
+                yield
+        finally:
+            self.catches_errors = before
 
     @contextlib.contextmanager
     def alternative(self) -> Iterator[Changes]:

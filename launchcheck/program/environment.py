@@ -1,7 +1,7 @@
 """os.environ, as the ranks of one host find it and as the program changes it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,8 @@ FOR_THE_PROBE = re.compile(
     rf"((TORCH_)?NCCL|GLOO|HOROVOD|UCX|FI|I_MPI|MPICH|MPIR_CVAR|MPI4PY)_[A-Z0-9_]+|(OMPI|PMIX)_MCA_\w+"
     rf"|USE_LIBUV|{VISIBLE}|JAX_PLATFORMS|XLA_FLAGS"
 )
+# CUDA, its libraries and the frameworks' allocators go by these. The probe has them as the command gives them.
+_FOR_THE_GPU = re.compile(rf"(?!{VISIBLE}$)(CUDA|CUBLAS|CUBLASLT|CUDNN|PYTORCH|XLA_PYTHON|XLA_CLIENT)_\w+")
 _UNSET = Known(None)
 
 
@@ -27,6 +29,7 @@ class Environment:
         self.has_peers = len(plan.ranks) > 1 or bool(plan.task_of)
         self.cuda_is_initialized = False  # CUDA has read CUDA_VISIBLE_DEVICES, so a later change may have no effect
         self._scope = Scope(host.variables())
+        self._given_for_the_gpu = sorted(filter(_FOR_THE_GPU.fullmatch, self._scope.names))
         self._is_everywhere = host.names_set_on_every_host()
         self._changed: dict[str, None] = {}
         self._visible_is_lost = False
@@ -118,6 +121,10 @@ class Environment:
     @property
     def differs_from_the_probes(self) -> bool:
         return not all(map(FOR_THE_PROBE.fullmatch, self._changed))
+
+    def replaced_for_the_gpu(self, named_unseen: Set[str]) -> str | None:
+        """A variable of CUDA's whose given value the program may not keep."""
+        return next((each for each in self._given_for_the_gpu if each in self._changed or each in named_unseen), None)
 
     def changes(self) -> dict[str, str | None]:
         """Of the variables that the probe needs."""

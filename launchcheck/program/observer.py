@@ -59,7 +59,8 @@ class Observer:
         self.computes = False  # it calls torch, Horovod or mpi4py, and does not just import them
         self.changes_import_path = False
         self.configures_mpi = False  # through mpi4py.rc, which can keep it from starting
-        self._has_changed_its_process = False
+        self.has_changed_its_process = False
+        self.catches_first_gpu_use: bool | None = None  # None until there is one
         self.env = Environment(walk, plan, env)
         self.paths = Paths(walk, self._record, cwd, walk.realpath)
         self.command_line = CommandLine(walk, self._record, program, self.env.local_rank)
@@ -93,6 +94,8 @@ class Observer:
         certain = certain and known.certain and walk.always_runs and not after
         visible, spelled_out = self.env.visible, self.command_line.is_spelled_out(known.flag)
         self.env.cuda_is_initialized |= kind in DEVICE_KINDS
+        if kind in DEVICE_KINDS and self.catches_first_gpu_use is None:
+            self.catches_first_gpu_use = walk.catches_errors
         if is_path and walk.speculating:
             return
         walk.uses.append(
@@ -152,7 +155,7 @@ class Observer:
 
     def has_prepared(self) -> bool:
         """Whether an import here finds another path, or other variables, libraries or limits, than the probe's does."""
-        return self.changes_import_path or self.env.differs_from_the_probes or self._has_changed_its_process
+        return self.changes_import_path or self.env.differs_from_the_probes or self.has_changed_its_process
 
     def enter(self, manager: Any) -> None:
         self.devices.enter(manager)
@@ -171,7 +174,7 @@ class Observer:
         self.computes |= call.name.startswith(("torch.", "horovod.", "mpi4py."))
         self.changes_import_path |= any(re.search(r"^pip3?$|pip3? install", each) for each in _texts(call))
         self.env.cuda_is_initialized |= call.name.startswith("torch.cuda.")
-        self._has_changed_its_process |= bool(_PREPARES_THE_PROCESS.fullmatch(call.name))
+        self.has_changed_its_process |= bool(_PREPARES_THE_PROCESS.fullmatch(call.name))
         if _MAY_SET_VARIABLES.fullmatch(call.name):
             self.env.lose()
         self.devices.see(call)

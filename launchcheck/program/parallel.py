@@ -32,6 +32,9 @@ _COLLECTIVES = {
     Collective.REDUCESCATTER: r"reduce_scatter\w*",
     Collective.ALLTOALL: r"all_to_all\w*",
 }
+_SENDS = re.compile(
+    r"torch\.distributed\.(all_\w+|barrier|broadcast\w*|gather\w*|reduce\w*|scatter\w*)|torch\..*\.DistributedDataParallel"
+)
 _NEEDS_NO_OTHER_COLLECTIVE = re.compile(r"(get|is)_\w+|\w+_process_group|new_group|all_reduce|reduce|broadcast|barrier")
 
 
@@ -50,12 +53,15 @@ class Parallel:
         self.group: TorchGroup | None = None
         self.has_own_size = False  # the group may have other ranks than the launcher starts
         self.has_own_rendezvous = False
+        self.uses_the_group = False  # NCCL starts only then
         self.variables: dict[str, str | None] | None = None  # as they were when the ranks first met
         self.workers: Workers | None = None
         self.collectives: set[Collective] = set()  # besides the all-reduce
         self.may_use_other_collectives = False
 
     def see(self, call: Call) -> None:
+        starts_at_once = bool(_GROUP.fullmatch(call.name)) and "device_id" in call.keywords
+        self.uses_the_group |= (starts_at_once or bool(_SENDS.fullmatch(call.name))) and self._walk.is_expected
         if TRAINER.fullmatch(call.name):
             self._lightning(call)
         else:
@@ -126,7 +132,12 @@ class Parallel:
 
     def _make_group(self, given: Any, by_a_framework: bool = False, is_among_the_ranks: bool = True) -> None:
         backend = _backend_named_by(given)
-        if backend == "nccl" and str(given.value).lower() == "nccl" and is_among_the_ranks:
+        if (
+            backend == "nccl"
+            and str(given.value).lower() == "nccl"
+            and is_among_the_ranks
+            and not self._lets_ranks_share()
+        ):
             self._record(UseKind.NCCL, "", given)
         # A framework does without a group when its process is the only one.
         reached = self._walk.is_expected and (self._env.has_peers or not by_a_framework)
@@ -137,6 +148,11 @@ class Parallel:
         elif self.group.backend != backend:  # two branches name different back ends
             likely = group if backend == "nccl" else self.group
             self.group = TorchGroup(likely.backend, likely.place, False, likely.reached)
+
+    def _lets_ranks_share(self) -> bool:
+        """NCCL takes two ranks on one GPU if it is told to, or if they seem to be on different hosts."""
+        is_told = self._env.item(Known("NCCL_MULTI_RANK_GPU_ENABLE")) is not None
+        return is_told or "NCCL_HOSTID" in self._env.changes()
 
     def _lightning(self, call: Call) -> None:
         """It starts a process for each GPU, unless a launcher has."""

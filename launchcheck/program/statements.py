@@ -214,7 +214,7 @@ class Statements(Expressions):
     def _try(self, node: ast.Try, scope: Scope) -> Flow:
         uses_before, is_transparent = len(self.uses), lets_errors_through(node)
         try:
-            with contextlib.nullcontext() if is_transparent else self.maybe():
+            with contextlib.nullcontext() if is_transparent else self.catching():
                 flow = self._block([*node.body, *node.orelse], scope)
         except ProgramEnded:
             self._clean_up(node, scope, uses_before)

@@ -59,6 +59,7 @@ def summarize(program: Program, walk: Walk, observer: Observer, sources: Sources
         collectives=tuple(sorted(observer.parallel.collectives)),
         jax=_jax(program, observer, sources, gap),
         variables=_variables(observer, sources, gap),
+        gpu_start_doubt=_gpu_start_doubt(observer, sources, gap),
         arguments_unread=observer.command_line.unread if program.arguments else None,
         outputs=tuple(
             replace(each, certain=each.certain and not observer.asked_for_gpus) for each in observer.paths.outputs
@@ -141,6 +142,8 @@ def _group(program: Program, observer: Observer, sources: Sources, gap: str | No
         group = TorchGroup("default", os.path.basename(program.name), reached=False)
     if group and observer.parallel.has_own_rendezvous:
         group = replace(group, has_own_rendezvous=True)
+    if group and not (observer.env.has_peers or observer.parallel.uses_the_group):
+        group = replace(group, is_used=False)
     if group and group.backend == "default" and names_gloo:
         return replace(group, certain=False)
     return group
@@ -172,6 +175,14 @@ def _variables(observer: Observer, sources: Sources, gap: str | None) -> dict[st
     if any(word.startswith("jax_platform") for word in sources.words):
         variables["JAX_PLATFORMS"] = UNKNOWN
     return variables | {name: value for name, value in at_the_end.items() if name == VISIBLE}
+
+
+def _gpu_start_doubt(observer: Observer, sources: Sources, gap: str | None) -> str | None:
+    if name := observer.env.replaced_for_the_gpu(sources.words if gap else set()):
+        return f"the program may set {name}, which the probe did not"
+    if observer.has_changed_its_process:
+        return "the program changes its limits or loads a library, which the probe did not"
+    return "the program catches an error in its first use of a GPU" if observer.catches_first_gpu_use else None
 
 
 def _with_conclusions(program: Program, observer: Observer, sources: Sources) -> Program:

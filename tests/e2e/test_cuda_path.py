@@ -155,3 +155,60 @@ def test_one_gpu_whose_peer_transfers_fail(job, engine):
     found = job.check(TORCHRUN.replace("node 2", "node 3")).ran_on(engine).only("p2p-broken")
     assert found["ranks"] == [2] and "every pair with GPU 2 " in found["message"]
     assert found["fix"].startswith("export NCCL_P2P_DISABLE=1")
+
+
+ON_THE_GPU = "import os, resource, torch\n{}\ntorch.ones(1).cuda()"
+
+
+@pytest.mark.parametrize(
+    ("source", "severity"),
+    [
+        (ON_THE_GPU.format("os.environ['CUDA_LAUNCH_BLOCKING'] = '1'"), "error"),
+        (ON_THE_GPU.format("os.environ['CUDA_FORCE_PTX_JIT'] = '0'"), "warning"),
+        (ON_THE_GPU.format("resource.setrlimit(resource.RLIMIT_AS, (-1, -1))"), "warning"),
+        ("import torch\ntry:\n torch.ones(1).cuda()\nexcept RuntimeError:\n torch.ones(1)", "warning"),
+    ],
+)
+def test_a_program_may_get_past_what_stops_the_probe(job, source, severity):
+    job.with_torchs_group().with_cuda([{"kernel_error": "no kernel image is available for execution on the device"}])
+    job.write("train.py", source)
+    job.check("python train.py", CUDA_FORCE_PTX_JIT="1").only("arch-unsupported", severity)
+
+
+@pytest.mark.parametrize(("when", "severity"), [("context_error", "error"), ("kernel_error", "warning")])
+def test_the_job_needs_a_context_but_not_the_probes_tensors(job, when, severity):
+    job.with_torchs_group().with_cuda([{when: "out of memory"}]).write("train.py", ON_THE_GPU.format(""))
+    job.check("python train.py").only("gpu-out-of-memory", severity)
+
+
+@pytest.mark.parametrize(("condition", "severity"), [("True", "error"), ("dist.get_world_size() > 1", "warning")])
+def test_a_lone_rank_starts_nccl_only_with_a_collective(job, condition, severity):
+    job.with_torchs_group().with_cuda(1).plant("""
+        @instead_of("torch.distributed.all_gather")
+        def fail(*_):
+            raise RuntimeError("NCCL error: invalid usage\\nLast error:\\nFailed to initialize any NET plugin")
+    """)
+    source = f"import torch.distributed as dist\ndist.init_process_group('nccl')\nif {condition}:\n dist.barrier()"
+    job.write("train.py", source)
+    finding = job.check("torchrun --standalone --nproc_per_node 1 train.py").only("rdma-failed", severity)
+    assert finding["fix"].startswith("unset NCCL_NET")
+
+
+def test_a_start_up_hook_may_have_started_cuda(job):
+    job.with_torchs_group().with_cuda(1).plant("gpu_torch.setting('name')").write("train.py", ON_THE_GPU.format(""))
+    job.check("python train.py").passes()
+
+
+def test_the_probe_writes_to_no_log_of_cudas(job):
+    logs = dict.fromkeys(["CUDA_LOG_FILE", "CUBLAS_LOGDEST_DBG", "CUBLASLT_LOG_FILE"], "jobs.log")
+    job.with_torchs_group().with_cuda(1).write("train.py", ON_THE_GPU.format(""))
+    job.plant(f"""
+        @instead_of("torch.cuda.set_device")
+        def write_logs(real, device):
+            tuned = ["jobs.log"] if "PYTORCH_TUNABLEOP_ENABLED" in os.environ else []
+            for path in [*map(os.getenv, {list(logs)}), *tuned, os.getenv("NCCL_TOPO_DUMP_FILE", "jobs.log")]:
+                open(path, "w").close()
+            real(device)
+    """)
+    job.check("python train.py", PYTORCH_TUNABLEOP_ENABLED="1", **logs).passes()
+    assert not (job.folder / "jobs.log").exists()

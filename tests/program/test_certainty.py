@@ -481,6 +481,7 @@ def test_a_switch_whose_default_is_not_spelled_out_may_be_turned_off(job, defaul
         ("dist.init_process_group('nccl')\ntorch.cuda.get_device_name(0)\ndist.barrier()", []),
         ("dist.init_process_group('nccl', 'tcp://head:1', rank=0, world_size=1)\ntorch.ones(1).cuda()", []),
         ("dist.init_process_group('nccl')\ntorch.cuda.get_device_name(0)\ntorch.ones(1).cuda()", ["duplicate-gpu"]),
+        ("os.environ['NCCL_HOSTID'] = os.environ['RANK']\ndist.init_process_group('nccl')\ntorch.ones(1).cuda()", []),
     ],
 )
 def test_ranks_that_only_seem_to_share_a_gpu_in_one_group(job, source, errors):
@@ -496,3 +497,35 @@ def test_hydra_looks_for_its_configs_beside_the_function_that_it_is_given(job, d
         f"import hydra\nfrom lab import timing\n@hydra.main('conf', 'train')\n{decorator}def main(config): pass\nmain()"
     )
     assert bool(read(job, source).questions.hydra) == is_asked
+
+
+@pytest.mark.parametrize(
+    ("lines", "is_certain"),
+    [
+        ("p.add_argument('--data', nargs='+', default=['rows.csv'])", True),
+        ("p.add_argument('--data', nargs='+', default=names)\nnames[0] = 'other.csv'", False),
+        ("p.add_argument('--data', nargs='+')\np.set_defaults(data=names)\nnames.insert(0, 'other.csv')", False),
+    ],
+)
+def test_argparse_keeps_the_programs_own_default(job, lines, is_certain):
+    source = f"p, names = argparse.ArgumentParser(), ['rows.csv']\n{lines}\nopen(p.parse_args().data[0])"
+    assert bool(certain(read(job, source))) == is_certain
+
+
+@pytest.mark.parametrize(
+    ("lines", "is_refused"),
+    [
+        ("p.add_argument('--size', choices=sizes)", True),
+        ("p.add_argument('--size', choices=sizes)\nif os.getpid():\n sizes.append('big')", False),
+        ("if os.getpid():\n p.add_argument('--size')\nelse:\n p.add_argument('--size', type=int)", False),
+    ],
+)
+def test_a_parser_that_may_be_another_by_then_refuses_nothing(job, lines, is_refused):
+    program = read(job, f"p, sizes = argparse.ArgumentParser(), ['small']\n{lines}\np.parse_args()", "--size", "big")
+    assert any(use.kind == "refuses" for use in program.uses) == is_refused
+
+
+def test_an_output_folder_is_reached_through_a_link(job):
+    job.write("scratch/runs/keep", "")
+    (job.folder / "runs").symlink_to("scratch/runs")
+    assert [each.path for each in read(job, "os.makedirs('runs/../logs')").outputs] == [f"{job.folder}/scratch/logs"]

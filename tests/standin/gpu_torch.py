@@ -122,6 +122,8 @@ def _run_operator(torch, func, args, kwargs, from_probe):
         return func(*args, **kwargs)
     if from_probe and name != "copy_" and any(not _on_gpu(tensor) and tensor.dim() for tensor in tensors):
         raise RuntimeError("Expected all tensors to be on the same device, but found cuda:0 and cpu")
+    if name == "matmul" and "no kernel image" in (setting("kernel_error") or ""):  # as on an H100 with CUDA 13
+        raise RuntimeError("CUDA error: CUBLAS_STATUS_INTERNAL_ERROR when calling `cublasCreate(handle)`")
     if setting("kernel_error"):
         raise RuntimeError(f"CUDA error: {setting('kernel_error')}")
     if name == "mm" and "out" in kwargs:

@@ -38,7 +38,7 @@ def _what_held(case: Case, trial: Trial) -> list[str]:
         held.append("no new uncorrected ECC error")
     if all((node := case.evidence.node(host)) and node.xids is not None for host in trial.hosts):
         held.append("no hardware Xid")
-    return [figures(cards), *held] if cards else held
+    return [f"{figures(cards)} (counting the time to verify)", *held] if cards else held
 
 
 def findings(case: Case) -> Iterator[Diagnosis]:

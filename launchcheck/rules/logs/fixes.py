@@ -7,6 +7,8 @@ from typing import NamedTuple
 from launchcheck.catalog.signatures import EventKind
 from launchcheck.logs.events import Event
 
+NO_SUCH_NETWORK = "any NET plugin|Error: network"
+NO_SUCH_NETWORK_FIX = "unset NCCL_NET, or give the host the adapter and the plugin for the network that it names"
 _WATCH = "run it again with launchcheck --watch in front, which names the late rank and its line"
 
 
@@ -45,6 +47,7 @@ _FIXES = tuple(_Fix(*row) for row in (
     ("host-lost", "slurm", "", "submit it again with --exclude for that host, and tell the administrator"),
     ("time-limit", "slurm", "", "raise sbatch's --time, or resume from a checkpoint"),
     ("preempted", "slurm", "PREEMPT|REQUEUE", "give sbatch --requeue, and resume from a checkpoint"),
+    ("rdma-failed", "", NO_SUCH_NETWORK, NO_SUCH_NETWORK_FIX),
     ("rdma-failed", "", "OFI", "check that `fi_info` lists the same adapters on every host, and tell the administrator"),
     ("rdma-failed", "", "Unable to|mixed|incompatible", "name the adapters that work on every host in NCCL_IB_HCA; a container needs all of /dev/infiniband"),
     ("fabric-manager-down", "", "nvls|NVLink SHARP", "export NCCL_NVLS_ENABLE=0 works around it\nas root: reset the GPUs, then restart nvidia-fabricmanager"),

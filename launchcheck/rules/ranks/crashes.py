@@ -22,9 +22,13 @@ from launchcheck.model.stages import GROUP_STAGES, Stage
 from launchcheck.model.trial import FailureKind, RankResult, Trial
 from launchcheck.model.words import count, ending, host_ranges, numbered
 from launchcheck.rules.diagnosis import OBSERVED, Diagnosis, diagnosis, incomplete
+from launchcheck.rules.logs.fixes import NO_SUCH_NETWORK, NO_SUCH_NETWORK_FIX
 from launchcheck.rules.memory import limits
 from launchcheck.rules.ranks.launcher_exit import launcher_gave_up
 from launchcheck.rules.stage_check import stage_check
+
+# The GPU's context, --gpu-memory and NCCL's buffers.
+_TAKE_WHAT_THE_JOB_TAKES = (Stage.DEVICE, Stage.MEMORY, Stage.RENDEZVOUS)
 
 
 def checks(case: Case) -> Iterator[Check]:
@@ -97,7 +101,7 @@ def _broken_ranks(case: Case, trial: Trial, code: str, ranks: list[RankResult]) 
         lines.append("| " + known.line[:300])
     if shown.failure is None or shown.failure.kind != FailureKind.VALUE:
         lines += stack_lines(shown)
-    fix, doubt = _fix(case, shown, code), _doubt(case, trial, shown, numbers)
+    fix, doubt = _fix(case, shown, code), _doubt(case, trial, shown, code, numbers)
     return diagnosis(
         code, stage.info.check, OBSERVED, lines, fix, doubt=doubt, ranks=culprits, hosts=hosts, stage=stage
     )
@@ -136,14 +140,18 @@ def _fix(case: Case, shown: RankResult, code: str) -> str | None:
     program = case.plan.program
     if code == "import-failed" and program and program.interpreter:
         return f"install or repair the package for {program.interpreter[0]}, or activate the job's environment"
+    if code == "rdma-failed" and re.search(NO_SUCH_NETWORK, exception_text(shown)):
+        return NO_SUCH_NETWORK_FIX
     return None
 
 
-def _doubt(case: Case, trial: Trial, shown: RankResult, ranks: Sequence[int]) -> str | None:
+def _doubt(case: Case, trial: Trial, shown: RankResult, code: str, ranks: Sequence[int]) -> str | None:
     if not is_jobs_fault(shown):
         return "this is no error of CUDA, NCCL, Gloo, MPI or Horovod, so it may be launchcheck's own"
     if case.request.inventory and (shown.failure is None or re.search("libcuda|libnvidia", shown.failure.message)):
         return "it was tried on this host, not on the inventory's"
+    if code == "gpu-out-of-memory" and shown.stage not in _TAKE_WHAT_THE_JOB_TAKES:
+        return "the job may need less memory than the probe's own tensors and libraries"
     return doubt_about(case, trial, shown.stage or Stage.START, ranks)
 
 

@@ -90,7 +90,8 @@ def _by_number(entry: str, gpus: Sequence[Gpu]) -> _Entry:
 def _by_uuid(entry: str, gpus: Sequence[Gpu]) -> _Entry:
     if entry.startswith("MIG-"):
         return _by_mig_uuid(entry, gpus)
-    matches = [gpu for gpu in gpus if entry and (gpu.uuid or "").startswith(entry)]
+    lower = entry[:4] + entry[4:].lower()  # the driver takes hexadecimal digits in either case
+    matches = [gpu for gpu in gpus if entry and (gpu.uuid or "").startswith(lower)]
     if len(matches) == 1:
         return _Entry(matches[0])
     whose = "several GPUs" if matches else "no GPU"

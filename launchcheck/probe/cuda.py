@@ -1,5 +1,6 @@
 """A CUDA GPU as a device: its identity, memory, streams and events."""
 
+import contextlib
 from typing import Any, Callable, Dict
 
 import torch
@@ -27,9 +28,12 @@ class Cuda:
         self._side = torch.cuda.Stream()
 
     def identity(self) -> Dict[str, Any]:
-        properties = torch.cuda.get_device_properties(self.torch_device)
-        seen = {"name": properties.name, "capability": properties.major * 10 + properties.minor}
-        return dict(driver.describe_device(self.torch_device.index), **seen)
+        seen = driver.describe_device(self.torch_device.index)
+        # torch counts the GPUs by its own reading of CUDA_VISIBLE_DEVICES, and may deny one that it computes on.
+        with contextlib.suppress(AssertionError):
+            properties = torch.cuda.get_device_properties(self.torch_device)
+            seen.update(name=properties.name, capability=properties.major * 10 + properties.minor)
+        return seen
 
     @property
     def matmul_side(self) -> int:

@@ -44,6 +44,9 @@ _SETTINGS = re.compile(r"sys\.(stdout|stderr|dont_write_bytecode)|(torch\.backen
 _MAY_SET_VARIABLES = re.compile(r"exec|os\.(putenv|unsetenv)|(dotenv|runpy)\..*")
 # These change the process in which a later import runs: they load a library, raise a limit, or start afresh.
 _PREPARES_THE_PROCESS = re.compile(r"ctypes\..*|resource\.(setrlimit|prlimit)|os\.exec\w+|sys\.setdlopenflags")
+# Pinning a tensor starts CUDA, and so does a backward pass on the CPU. Only the settings are known not to.
+_MAY_START_CUDA = re.compile(r"(torch|cupy|jax|numba|pycuda|tensorflow|ctypes)\.")
+_ONLY_SETS = re.compile(r"torch\.(manual_seed$|device$|set_|use_|backends\.|multiprocessing\.set_|autograd\.set_)")
 _REACHED_THROUGH_ANOTHER = re.compile(r"^.+\.(?=(sys|os)$)")  # as in os.sys
 _RETURN_THE_MODULE = ("to", "cuda", "cpu", "train", "eval", "half", "float", "bfloat16")
 _READ_A_TABLE = ("items", "keys", "values", "get", "copy", "index", "count")
@@ -173,7 +176,7 @@ class Observer:
     def _call_without_a_model(self, call: Call) -> Any:
         self.computes |= call.name.startswith(("torch.", "horovod.", "mpi4py."))
         self.changes_import_path |= any(re.search(r"^pip3?$|pip3? install", each) for each in _texts(call))
-        self.env.cuda_is_initialized |= call.name.startswith("torch.cuda.")
+        self.env.cuda_is_initialized |= bool(_MAY_START_CUDA.match(call.name) and not _ONLY_SETS.match(call.name))
         self.has_changed_its_process |= bool(_PREPARES_THE_PROCESS.fullmatch(call.name))
         if _MAY_SET_VARIABLES.fullmatch(call.name):
             self.env.lose()

@@ -212,3 +212,14 @@ def test_the_probe_writes_to_no_log_of_cudas(job):
     """)
     job.check("python train.py", PYTORCH_TUNABLEOP_ENABLED="1", **logs).passes()
     assert not (job.folder / "jobs.log").exists()
+
+
+def test_a_uuid_in_capitals_which_the_driver_takes_and_torch_does_not_count(job):
+    job.with_torchs_group().with_cuda(2).write("train.py", ON_THE_GPU.format(""))
+    job.plant("""
+        @instead_of("torch.cuda.get_device_properties")
+        def deny(*_):
+            raise AssertionError("Invalid device id")
+    """)
+    for result in (run("python train.py", CUDA_VISIBLE_DEVICES=uuid(1).upper()) for run in (job.plan, job.check)):
+        assert [place["index"] for place in result.passes().report["placements"]] == [1]

@@ -529,3 +529,18 @@ def test_an_output_folder_is_reached_through_a_link(job):
     job.write("scratch/runs/keep", "")
     (job.folder / "runs").symlink_to("scratch/runs")
     assert [each.path for each in read(job, "os.makedirs('runs/../logs')").outputs] == [f"{job.folder}/scratch/logs"]
+
+
+@pytest.mark.parametrize(
+    ("before", "visible"),
+    [("torch.manual_seed(0)", "7"), ("torch.ones(1).pin_memory()", UNKNOWN), ("import cupy\ncupy.ones(1)", UNKNOWN)],
+)
+def test_the_visible_gpus_cannot_be_changed_once_cuda_may_have_started(job, before, visible):
+    program = read(job, before + "\nos.environ['CUDA_VISIBLE_DEVICES'] = '7'")
+    assert program.variables["CUDA_VISIBLE_DEVICES"] == visible
+
+
+@pytest.mark.parametrize(("line", "codes"), [("", ["no-visible-gpu"]), ("del os.environ['CUDA_VISIBLE_DEVICES']", [])])
+def test_hidden_gpus_that_the_program_shows_again(job, line, codes):
+    job.using("torch").with_gpus(1).write("train.py", f"{HEAD}{line}\ntorch.ones(1).cuda()")
+    assert [each["code"] for each in job.plan("python train.py", CUDA_VISIBLE_DEVICES="").findings] == codes

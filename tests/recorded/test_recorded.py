@@ -1,7 +1,7 @@
-"""What a real H100 gave, judged again: driver 580.178.04, torch 2.11.0, CUDA 13.0 and NCCL 2.28.9.
+"""What a real H100 and a real H200 gave, judged again: driver 580, torch 2.11.0, CUDA 13.0 and NCCL 2.28.9.
 
 The reports come from scripts/gpu-acceptance and from small jobs, and the logs from such jobs without launchcheck.
-Paths, the card's UUID and serial numbers were replaced, and one long variable was cut. Two ranks share the card by
+Paths, the cards' UUIDs and serial numbers were replaced, and one long variable was cut. Two ranks share the card by
 having different NCCL_HOSTID values.
 """
 
@@ -14,11 +14,11 @@ from launchcheck.rules.judge import judge
 from launchcheck.store.saved import load_evidence
 from launchcheck.workflows.explain import explain_logs
 
-H100 = Path(__file__).with_name("h100")
+H100, H200 = Path(__file__).with_name("h100"), Path(__file__).with_name("h200")
 
 
-def judged(name):
-    return judge(load_evidence(str(H100 / f"{name}.json")))
+def judged(name, card=H100):
+    return judge(load_evidence(str(card / f"{name}.json")))
 
 
 def counted(report):
@@ -100,3 +100,21 @@ def test_nvidia_smi_and_nvml_describe_the_same_card():
     [by_nvml] = judged("torchrun").evidence.nodes[0].gpus
     for name in ("uuid", "name", "pci", "capability", "memory_total_mib"):
         assert getattr(by_xml, name) == getattr(by_nvml, name) is not None
+
+
+def test_a_healthy_h200_passes():
+    assert judged("torchrun", H200).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "fix"),
+    [
+        ("architecture", "arch-unsupported", "TORCH_CUDA_ARCH_LIST"),
+        ("address-limit", "host-out-of-memory", "ulimit -v"),
+        ("stub-libcuda", "driver-library-mismatch", "LD_LIBRARY_PATH"),
+        ("no-room-for-a-context", "gpu-out-of-memory", "end the processes"),
+    ],
+)
+def test_a_gpu_that_cannot_be_used_is_told_with_its_fix(name, code, fix):
+    first = judged(name, H200).findings[0]
+    assert (first.code, first.severity, fix in first.fix) == (code, "error", True)

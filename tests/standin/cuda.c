@@ -23,7 +23,7 @@ static int find(const char *entry, const int *order, int count, const char **uui
   long position = strtol(entry, &end, 10);
   int found = end != entry && position >= 0 && position < count ? order[position] : -1;
   for (int i = 0; i < count && end == entry && *entry; i++) {
-    if (!strncmp(entry, text(order[i], "uuid"), strlen(entry))) found = found == -1 ? order[i] : -2;
+    if (*entry == 'G' && !strncasecmp(entry, text(order[i], "uuid"), strlen(entry))) found = found == -1 ? order[i] : -2;
     for (int instance = 0; mig_uuid(order[i], instance); instance++)
       if (!strcmp(entry, mig_uuid(order[i], instance))) { *uuid = mig_uuid(order[i], instance); return order[i]; }
   }

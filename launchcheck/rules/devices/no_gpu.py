@@ -24,6 +24,8 @@ def hidden_by_variable(case: Case) -> Iterator[Diagnosis]:
     value = case.plan.env.get(VISIBLE)
     if value is None or case.request.device != Device.AUTO or "SLURM_JOB_ID" in case.plan.env:
         return
+    if case.plan.program and VISIBLE in case.plan.program.variables:  # it may show them again
+        return
     for node, _ in case.hosts:
         if node.gpus and case.plan.uses("torch"):
             template = "{setting} hides the {gpus} of {hosts}, so the job runs on the CPU"

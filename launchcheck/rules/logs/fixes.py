@@ -7,8 +7,6 @@ from typing import NamedTuple
 from launchcheck.catalog.signatures import EventKind
 from launchcheck.logs.events import Event
 
-NO_SUCH_NETWORK = "any NET plugin|Error: network"
-NO_SUCH_NETWORK_FIX = "unset NCCL_NET, or give the host the adapter and the plugin for the network that it names"
 _WATCH = "run it again with launchcheck --watch in front, which names the late rank and its line"
 
 
@@ -47,7 +45,6 @@ _FIXES = tuple(_Fix(*row) for row in (
     ("host-lost", "slurm", "", "submit it again with --exclude for that host, and tell the administrator"),
     ("time-limit", "slurm", "", "raise sbatch's --time, or resume from a checkpoint"),
     ("preempted", "slurm", "PREEMPT|REQUEUE", "give sbatch --requeue, and resume from a checkpoint"),
-    ("rdma-failed", "", NO_SUCH_NETWORK, NO_SUCH_NETWORK_FIX),
     ("rdma-failed", "", "OFI", "check that `fi_info` lists the same adapters on every host, and tell the administrator"),
     ("rdma-failed", "", "Unable to|mixed|incompatible", "name the adapters that work on every host in NCCL_IB_HCA; a container needs all of /dev/infiniband"),
     ("fabric-manager-down", "", "nvls|NVLink SHARP", "export NCCL_NVLS_ENABLE=0 works around it\nas root: reset the GPUs, then restart nvidia-fabricmanager"),
@@ -57,11 +54,20 @@ _FIXES = tuple(_Fix(*row) for row in (
 ))  # fmt: skip
 
 
+def fix_for_words(code: str, said: str) -> str | None:
+    """Where the error's words decide it, in a log or in a rank of the probe."""
+    if code == "rdma-failed" and re.search("any NET plugin|Error: network", said):
+        return "unset NCCL_NET, or give the host the adapter and the plugin for the network that it names"
+    if code == "host-out-of-memory" and "cudaGetDeviceCount" in said:
+        return "lift the limit on virtual memory (ulimit -v): CUDA reserves far more addresses than it uses"
+    return None
+
+
 def fix_for(code: str, own: Sequence[Event], events: Sequence[Event]) -> str | None:
     """`own` are the events that show the fault."""
     settings, said = _settings(events), "\n".join(event.text for event in own[:20])
     fitting = (each for each in _FIXES if each.code == code and each.setting in settings and re.search(each.said, said))
-    return next((each.fix for each in fitting), None)
+    return fix_for_words(code, said) or next((each.fix for each in fitting), None)
 
 
 def _settings(events: Sequence[Event]) -> set[str]:

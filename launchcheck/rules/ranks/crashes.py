@@ -22,7 +22,7 @@ from launchcheck.model.stages import GROUP_STAGES, Stage
 from launchcheck.model.trial import FailureKind, RankResult, Trial
 from launchcheck.model.words import count, ending, host_ranges, numbered
 from launchcheck.rules.diagnosis import OBSERVED, Diagnosis, diagnosis, incomplete
-from launchcheck.rules.logs.fixes import NO_SUCH_NETWORK, NO_SUCH_NETWORK_FIX
+from launchcheck.rules.logs.fixes import fix_for_words
 from launchcheck.rules.memory import limits
 from launchcheck.rules.ranks.launcher_exit import launcher_gave_up
 from launchcheck.rules.stage_check import stage_check
@@ -140,9 +140,7 @@ def _fix(case: Case, shown: RankResult, code: str) -> str | None:
     program = case.plan.program
     if code == "import-failed" and program and program.interpreter:
         return f"install or repair the package for {program.interpreter[0]}, or activate the job's environment"
-    if code == "rdma-failed" and re.search(NO_SUCH_NETWORK, exception_text(shown)):
-        return NO_SUCH_NETWORK_FIX
-    return None
+    return fix_for_words(code, exception_text(shown))
 
 
 def _doubt(case: Case, trial: Trial, shown: RankResult, code: str, ranks: Sequence[int]) -> str | None:

@@ -64,7 +64,7 @@ def _may_search_elsewhere(folder: str, words: List[str], import_path: List[str])
     has_a_plug_in = any(
         os.path.isdir(os.path.join(each, "hydra_plugins")) for each in import_path if "-packages" not in each
     )
-    return has_a_plug_in or any("pkg://" in text for text in (*words, *_configs_in(folder, depth=1)))
+    return has_a_plug_in or any("pkg://" in text for text in (*words, *_configs_in(folder)))
 
 
 def _may_compose_otherwise(folder: str, words: List[str]) -> bool:
@@ -75,12 +75,12 @@ def _may_compose_otherwise(folder: str, words: List[str]) -> bool:
         _SWEEPS.search(text)
         or ("searchpath" in text and _RESOLVER.search(text))
         or any(map(_RESOLVER.search, _DEFAULTS_LIST.findall(text)))
-        for text in _configs_in(folder, depth=_DEEPEST_FOLDER)
+        for text in _configs_in(folder)
     )
 
 
-def _configs_in(folder: str, depth: int) -> Iterator[str]:
-    for level in range(depth):
+def _configs_in(folder: str) -> Iterator[str]:
+    for level in range(_DEEPEST_FOLDER):
         for path in glob.glob(os.path.join(glob.escape(folder), *["*"] * level, "*.y*ml")):
             with contextlib.suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
                 yield file.read(2**18)

@@ -113,6 +113,7 @@ class Parser:
         self._opaque: set[str] = set()  # those whose type is not followed
         self._unknown_defaults: set[str] = set()
         self._choices: list[tuple[Container, Any]] = []  # each list of the program's, with what it held at first
+        self._may_lack_a_flag = False  # one was added under an open condition
         self._has_own_action = False  # it is not known which words that takes, or which values it sets
         self.has_more_flags = False  # it has those of a class whose fields were not found
         self.place, self.branch = place, branch
@@ -166,6 +167,7 @@ class Parser:
             options["required"] = True
         if not is_sure and any(map(self.has_flag, flags)):
             raise ValueError  # which of the two definitions holds is open
+        self._may_lack_a_flag |= not is_sure
         if "choices" in options:
             self._choices.append((keywords["choices"], _plain(keywords["choices"])))
         dest = self._real.add_argument(*flags, **options).dest
@@ -210,6 +212,8 @@ class Parser:
             with contextlib.nullcontext() if is_exact else self._no_flag_required():
                 left_over = self._real.parse_known_args(words)[1]
         except _ParseError as error:
+            if self._may_lack_a_flag and "ambiguous option" in str(error):
+                return None
             is_sure = (is_exact and not self.has_more_flags) or re.search("invalid (choice|int|float)", str(error))
             return Refusal(str(error)) if is_sure and UNKNOWN not in str(error) else None
         return self._unrecognized(left_over, is_exact and UNKNOWN not in "".join(words)) if strict else None

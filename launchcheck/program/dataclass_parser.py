@@ -109,6 +109,7 @@ def _metadata(node: ast.expr | None) -> tuple[dict[str, Any], bool]:
 class DataclassesParser(Parser):
     def __init__(self, classes: Sequence[Dataclass], keywords: Mapping[str, Any], place: str, branch: object) -> None:
         super().__init__(keywords, place, branch)
+        self.is_complete &= not keywords.keys() & {"allow_abbrev", "conflict_handler"}  # transformers is not told these
         self.classes = tuple(classes)
         self.other_flags: list[str] = []
         self.knows_the_bases = all(training_arguments.CLASSES.fullmatch(each.base) for each in classes if each.base)
@@ -144,7 +145,7 @@ class DataclassesParser(Parser):
             self.other_flags += flags
             if not isinstance(keywords.get("action", Known(None)), Known):  # as BooleanOptionalAction does
                 self.other_flags += ["--no-" + flag[2:] for flag in flags if flag.startswith("--")]
-            self.is_complete = self.is_complete and all(flag.startswith("-") for flag in flags)
+            self.is_complete = self.is_complete and is_sure and all(flag.startswith("-") for flag in flags)
         elif name == "set_defaults":  # it may supply a required one
             self.is_complete = False
         return super().method(name, arguments, keywords, place, is_sure)

@@ -28,6 +28,7 @@ class Environment:
         self.local_rank, self.rank = host.local_rank, host.rank
         self.has_peers = len(plan.ranks) > 1 or bool(plan.task_of)
         self.cuda_is_initialized = False  # CUDA has read CUDA_VISIBLE_DEVICES, so a later change may have no effect
+        self.own_code_was_missed = False  # a job's helpers often set the variables of NCCL and Gloo
         self._scope = Scope(host.variables())
         self._given_for_the_gpu = sorted(filter(_FOR_THE_GPU.fullmatch, self._scope.names))
         self._is_everywhere = host.names_set_on_every_host()
@@ -134,6 +135,9 @@ class Environment:
             found[name] = value.value if isinstance(value, Known) and value.certain else UNKNOWN
         if self._scope.escaped or "os.environ" in self._walk.escaped_names:
             found |= dict.fromkeys([*filter(FOR_THE_PROBE.fullmatch, self._scope.names), "variables"], UNKNOWN)
+        elif self.own_code_was_missed:
+            given = [name for name in filter(FOR_THE_PROBE.fullmatch, self._scope.names) if name != VISIBLE]
+            found |= dict.fromkeys([*given, "variables"], UNKNOWN)
         if self.visible is not None:
             found[VISIBLE] = self.visible
         return {name: value if value is None else str(value) for name, value in found.items()}

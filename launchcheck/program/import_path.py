@@ -110,6 +110,10 @@ class ImportPath:
             self._installations[folder] = "-packages" in folder or bool(has_records)
         return self._installations[folder]
 
+    def is_installed(self, top: str) -> bool:
+        """Otherwise it is the job's own code, in a place where it is not followed."""
+        return any(self._sources.locate(top, [*filter(self._is_an_installation, self._foreign), *self._installed]))
+
     def may_set_variables(self, top: str) -> bool:
         """Going by the first file of an installed package that is not known."""
         path = self.installed_file(top)

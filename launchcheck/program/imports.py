@@ -153,6 +153,8 @@ class Imports(Functions):
             self.record_effect(Effect.ANYTHING, f"import {module}")
             if self.path.may_set_variables(top):
                 self.observer.lose_variables()
+            elif not self.path.is_installed(top):
+                self.observer.doubt_network_variables()
 
     def _record_import(self, module: str, names: Sequence[str] = (), file: str | None = None) -> None:
         parts = module.split(".")

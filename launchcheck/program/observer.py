@@ -42,6 +42,7 @@ _EXITS = ("sys.exit", "exit", "quit", "os._exit", "SystemExit")
 _IMPORT_MACHINERY = re.compile(r"sys\.(path|modules|meta_path)\b|site\.")
 _SETTINGS = re.compile(r"sys\.(stdout|stderr|dont_write_bytecode)|(torch\.backends|matplotlib|PIL|logging)\..*")
 _MAY_SET_VARIABLES = re.compile(r"exec|os\.(putenv|unsetenv)|(dotenv|runpy)\..*")
+_IMPORTS_BY_NAME = re.compile(r"__import__|importlib\.(import_module|util\.spec_from_file_location)")
 # These change the process in which a later import runs: they load a library, raise a limit, or start afresh.
 _PREPARES_THE_PROCESS = re.compile(r"ctypes\..*|resource\.(setrlimit|prlimit)|os\.exec\w+|sys\.setdlopenflags")
 # Pinning a tensor starts CUDA, and so does a backward pass on the CPU. Only the settings are known not to.
@@ -166,6 +167,9 @@ class Observer:
     def lose_variables(self) -> None:
         self.env.lose()
 
+    def doubt_network_variables(self) -> None:
+        self.env.own_code_was_missed = True
+
     def call(self, call: Call) -> Any:
         value = pure_value(call, self.paths.cwd, self.env.item(Known("HOME")), self._walk.realpath)
         if value is not None:
@@ -180,6 +184,8 @@ class Observer:
         self.has_changed_its_process |= bool(_PREPARES_THE_PROCESS.fullmatch(call.name))
         if _MAY_SET_VARIABLES.fullmatch(call.name):
             self.env.lose()
+        if _IMPORTS_BY_NAME.fullmatch(call.name):
+            self.doubt_network_variables()
         self.devices.see(call)
         self.parallel.see(call)
         self.stacks.see(call)

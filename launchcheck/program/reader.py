@@ -1,6 +1,8 @@
 """Adds to a plan's program what its source shows."""
 
+import itertools
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -15,6 +17,7 @@ from launchcheck.program.sources import OutOfTime, Source, Sources
 from launchcheck.program.summary import summarize
 from launchcheck.program.walk import Walk
 
+_LAUNCHER_WRITES = re.compile(r"--?(log[-_]dir|(output|timeline)-filename|report-(pid|uri)|enable_each_rank_log)")
 _START_WORKERS = (
     "vllm",
     "sglang",
@@ -73,6 +76,13 @@ def _unread(program: Program) -> Program:
     )
 
 
+def _launchers_outputs(plan: Plan, program: Program, cwd: str) -> list[str]:
+    """The folders and files that the launcher makes before it starts the program."""
+    argv = plan.script.planned_argv if plan.script else plan.argv
+    words = [part for word in argv[: len(argv) - len(program.arguments)] for part in word.split("=", 1)]
+    return [os.path.join(cwd, path) for flag, path in itertools.pairwise(words) if _LAUNCHER_WRITES.fullmatch(flag)]
+
+
 def _read(plan: Plan, program: Program, env: Mapping[str, str], cwd: str, sources: Sources) -> Program:
     variables = {**env, **plan.env, **(plan.ranks[0].env if plan.ranks else {})}
     main, packages = _entry(program, sources, ImportPath(program, variables, cwd, sources).in_front)
@@ -87,7 +97,7 @@ def _read(plan: Plan, program: Program, env: Mapping[str, str], cwd: str, source
         changes_source = any(path.endswith((".py", ".pth", ".so")) for path in plan.written)
         walk.files_gap = "what the script does first" if plan.left_out or changes_source else None
         walk.source_may_change = walk.files_gap is not None
-        for path in plan.written:
+        for path in (*plan.written, *_launchers_outputs(plan, program, cwd)):
             observer.paths.allow_missing(sources.disk.realpath(path))
         walk.run(packages)
         return walk, observer

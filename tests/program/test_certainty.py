@@ -544,3 +544,56 @@ def test_the_visible_gpus_cannot_be_changed_once_cuda_may_have_started(job, befo
 def test_hidden_gpus_that_the_program_shows_again(job, line, codes):
     job.using("torch").with_gpus(1).write("train.py", f"{HEAD}{line}\ntorch.ones(1).cuda()")
     assert [each["code"] for each in job.plan("python train.py", CUDA_VISIBLE_DEVICES="").findings] == codes
+
+
+@pytest.mark.parametrize(
+    ("source", "is_doubted"),
+    [
+        ("import numpy", False),
+        ("from common.net import setup\nsetup()", True),
+        ("import importlib\nimportlib.import_module('net')", True),
+        ("sys.path.append(input())\nimport net", True),
+    ],
+)
+def test_own_code_that_was_not_followed_may_set_the_networks_variables(job, source, is_doubted):
+    site = job.write(f"../{job.folder.name}-site/common/__init__.py", "").parents[1]
+    program = read(job, source + "\ndist.init_process_group('gloo')", PYTHONPATH=str(site), GLOO_SOCKET_IFNAME="ib0")
+    assert (program.variables.get("GLOO_SOCKET_IFNAME") == UNKNOWN) == is_doubted
+    assert "CUDA_VISIBLE_DEVICES" not in program.variables
+
+
+@pytest.mark.parametrize(("condition", "is_refused"), [("True", True), ("os.getpid()", False)])
+def test_a_flag_that_may_not_be_there_makes_none_ambiguous(job, condition, is_refused):
+    source = f"p = argparse.ArgumentParser()\np.add_argument('--lr-a')\nif {condition}:\n p.add_argument('--lr-b')"
+    assert any(use.kind == "refuses" for use in read(job, source + "\np.parse_args()", "--lr", "1").uses) == is_refused
+
+
+@pytest.mark.parametrize(
+    ("keywords", "line", "is_asked"),
+    [
+        ("", "p.add_argument('--more')", True),
+        ("", "if os.getpid():\n p.add_argument('--more')", False),
+        (", allow_abbrev=False", "", False),
+        (", conflict_handler='resolve'", "p.add_argument('--steps')", False),
+    ],
+)
+def test_transformers_is_asked_only_about_the_parser_that_the_program_has(job, keywords, line, is_asked):
+    source = "import dataclasses, transformers\n@dataclasses.dataclass\nclass A:\n steps: int = 1\n"
+    source += f"p = transformers.HfArgumentParser(A{keywords})\n{line}\np.parse_args_into_dataclasses()"
+    assert bool(read(job, source, "--steps", "auto").questions.parser) == is_asked
+
+
+@pytest.mark.parametrize(
+    ("command", "codes"),
+    [
+        ("torchrun --standalone train.py", ["data-path-missing"]),
+        ("python train.py --log-dir made", ["data-path-missing"]),
+        ("torchrun --standalone --log-dir=made train.py", []),
+        ("bash -c 'torchrun --standalone train.py | tee other'", ["data-path-missing"]),
+        ("bash -c 'torchrun --standalone train.py 2>&1 | tee -a made'", []),
+        ("bash -c 'torchrun --standalone --log_dir made train.py'", []),
+    ],
+)
+def test_what_the_launcher_or_its_pipe_makes_is_not_missing(job, command, codes):
+    job.using("torch").write("train.py", "open('made')")
+    assert [each["code"] for each in job.plan(command).findings] == codes

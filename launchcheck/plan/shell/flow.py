@@ -111,7 +111,8 @@ class Flow(Words):
         return self._simple(node)
 
     def _pipeline(self, node: Node) -> Status:
-        for part in node.named_children:
+        # The parts start together, so tee's file is there for those in front of it too.
+        for part in sorted(node.named_children, key=lambda part: not part.text.startswith(b"tee ")):
             self.subshell(lambda part=part: self.statement(part), "pipe")  # type: ignore[misc]
         self.print(None)
         return None

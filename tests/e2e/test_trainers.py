@@ -151,10 +151,11 @@ def test_a_field_that_is_declared_again_keeps_its_default(job):
     static(job, "python train.py --output_dir out").passes()
 
 
-def test_none_of_the_jobs_code_runs_for_the_answer(job):
+@pytest.mark.parametrize("name", ["train", "runs/first"])
+def test_none_of_the_jobs_code_runs_for_the_answer(job, name):
     job.write("own/__init__.py", "open('ran', 'w')\n")
-    job.write("conf/train.yaml", CONFIG + "    hydra: {searchpath: ['pkg://own']}\n")
-    result = static(job, "python fit.py anything=1 trainer.devices=1", PYTHONPATH=".").passes()
+    job.write(f"conf/{name}.yaml", CONFIG + "    hydra: {searchpath: ['pkg://own']}\n")
+    result = static(job, f"python fit.py -cn {name} anything=1 trainer.devices=1", PYTHONPATH=".").passes()
     assert result.statuses["program"] == "skipped" and not (job.folder / "ran").exists()
 
 

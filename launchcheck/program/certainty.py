@@ -165,7 +165,8 @@ class Certainty:
 
     def one_of(self, options: Sequence[Any]) -> Any:
         """The value that stands for all of these."""
-        if all(each == options[0] for each in options):
+        kinds = {type(each.value) for each in options if isinstance(each, Known)}  # 1 equals 1.0, but prints otherwise
+        if len(kinds) <= 1 and all(each == options[0] for each in options):
             return options[0]
         self.escape(*options)
         if all(isinstance(each, Known) for each in options):

@@ -90,7 +90,8 @@ class Expressions(Access):
         return self.unknown_from(*items)
 
     def _dict(self, node: ast.Dict, scope: Scope) -> Any:
-        keys, items = self._values(node.keys, scope), self._values(node.values, scope)
+        in_order = self._values([each for pair in zip(node.keys, node.values, strict=True) for each in pair], scope)
+        keys, items = in_order[::2], in_order[1::2]
         unpacks_another = None in node.keys
         if unpacks_another or len(items) > MOST_ITEMS:
             return self.unknown_from(*keys, *items)

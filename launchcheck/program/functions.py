@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -32,7 +33,6 @@ _BINDINGS = {
     "staticmethod": Binding.STATIC_METHOD,
     "classmethod": Binding.CLASS_METHOD,
     "property": Binding.PROPERTY,
-    "functools.cached_property": Binding.PROPERTY,
 }
 # Decorators after which a call runs the function, or makes the object, as it is written.
 _TRANSPARENT = frozenset({
@@ -54,6 +54,12 @@ def _new_class(members: Scope, bases: Sequence[Any], enclosing: Scope) -> Class:
         if isinstance(member, Function) and member.scope is members:  # a method does not see its class's names
             members.names[name] = replace(member, scope=enclosing, defined_in=kind)
     return kind
+
+
+def _may_be_generated_anew(kind: Class, start: Function) -> bool:
+    """A dataclass has an __init__ of its own in place of the one that it inherits."""
+    heirs = itertools.takewhile(lambda each: each is not start.defined_in, kind.lineage)
+    return any(each.node and each.node.decorator_list for each in heirs)
 
 
 def _is_simple_inheritance(bases: Sequence[Any]) -> bool:
@@ -150,12 +156,18 @@ class Functions(Statements):
 
     def _callee(self, node: ast.expr, scope: Scope) -> Any:
         match node:
-            case ast.Attribute(value=ast.Call(func=ast.Name(id="super"))) if self._stack:
+            case ast.Attribute(value=ast.Call(func=ast.Name(id="super"), args=named)) if self._stack:
                 function = self._stack[-1]
-                if function.defined_in and isinstance(function.bound_to, Scope) and function.bound_to.of_class:
-                    return self.member(
-                        function.bound_to.of_class, node.attr, function.bound_to, function.defined_in.lineage[1:]
-                    )
+                # super(Parent, self) passes over the parent.
+                owner = self._value(named[0], scope) if named else function.defined_in
+                instance = function.bound_to
+                if (
+                    function.defined_in
+                    and owner is function.defined_in
+                    and isinstance(instance, Scope)
+                    and instance.of_class
+                ):
+                    return self.member(instance.of_class, node.attr, instance, function.defined_in.lineage[1:])
                 self.escape(function.bound_to, function.defined_in)
         return self._value(node, scope)
 
@@ -183,7 +195,9 @@ class Functions(Statements):
         for base in kind.external_bases:
             self.record_effect(effect_of(base), base)
         start = self.member(kind, "__init__", instance)
-        if isinstance(start, Function):
+        if isinstance(start, Function) and _may_be_generated_anew(kind, start):
+            self.escape(start, instance, *arguments, *keywords.values())
+        elif isinstance(start, Function):
             self.call_function(start, arguments, keywords)
         elif arguments or keywords:
             self.escape(instance, *arguments, *keywords.values())
@@ -256,8 +270,9 @@ class Functions(Statements):
             values |= zip(named[len(named) - len(defaults) :], defaults, strict=True)
         given = [function.bound_to, *arguments] if function.bound_to else list(arguments)
         values |= zip(positional, given, strict=False)
-        values |= {name: value for name, value in keywords.items() if name in named}
-        surplus = {name: value for name, value in keywords.items() if name not in named}
+        by_keyword = named[len(declared.posonlyargs) :]
+        values |= {name: value for name, value in keywords.items() if name in by_keyword}
+        surplus = {name: value for name, value in keywords.items() if name not in by_keyword}
         return values | self._variadic_parameters(declared, given[len(positional) :], surplus)
 
     def _variadic_parameters(

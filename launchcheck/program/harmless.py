@@ -65,6 +65,7 @@ _ONLY_IMPORT = """
     torch.hub torch.distributed.run torch.distributed.launch torch.distributed.launcher torch.ops.load_library
     lightning.pytorch.cli pytorch_lightning.cli wandb.agent horovod.run mpi4py.MPI.COMM_WORLD.Abort
     operator.attrgetter operator.methodcaller operator.setitem operator.delitem psutil.Process
+    yaml.unsafe_load yaml.unsafe_load_all
 """
 # Importing these packages puts their bundled copies of other modules on sys.path.
 # Sources: setuptools/_vendor in releases 71 to 80, and ray/thirdparty_files.

@@ -11,7 +11,7 @@ from launchcheck.program.harmless import is_known_package
 from launchcheck.program.sources import Sources
 
 # Never the job's own source, wherever they lie: the stack is installed, and the rest is loaded before the program.
-_NEVER_OWN = frozenset({"torch", "horovod", "mpi4py", "os", "io", "abc", "codecs", "stat", "site", *sys.builtin_module_names})  # fmt: skip
+_NEVER_OWN = frozenset({"torch", "horovod", "mpi4py", "os", "io", "abc", "codecs", "stat", "site", "runpy", "posixpath", "genericpath", "encodings", "zipimport", *sys.builtin_module_names})  # fmt: skip
 
 
 def _pythonpath(env: Mapping[str, str], cwd: str) -> list[str]:

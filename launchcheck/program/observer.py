@@ -218,7 +218,7 @@ class Observer:
             case "getattr":
                 return len(call.arguments) == 2 and bool(text_of(call.arguments[1])) and call.arguments[1].certain
             case "horovod.torch.rank" | "torch.distributed.get_rank":
-                return not (call.values or self.parallel.workers)
+                return not (call.values or self.parallel.workers or self.parallel.has_own_ranks)
         return True
 
     def _exit(self, call: Call) -> None:

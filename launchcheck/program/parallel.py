@@ -52,6 +52,7 @@ class Parallel:
         self._walk, self._record, self._env = walk, record, env
         self.group: TorchGroup | None = None
         self.has_own_size = False  # the group may have other ranks than the launcher starts
+        self.has_own_ranks = False  # or it may number them otherwise
         self.has_own_rendezvous = False
         self.uses_the_group = False  # NCCL starts only then
         self.variables: dict[str, str | None] | None = None  # as they were when the ranks first met
@@ -92,6 +93,7 @@ class Parallel:
                 size = call.given("world_size", 3)
                 is_the_launchers = size == Known(None) or "WORLD_SIZE" in getattr(size, "origin", "")
                 self.has_own_size |= not is_the_launchers or text_of(backend) == "fake"
+                self.has_own_ranks |= not self._is_the_launchers_rank(call.given("rank", 4))
                 self._make_group(backend, is_among_the_ranks=size != Known(1))
             elif backend != Known(None):
                 is_of_all = call.given("ranks", 0) == Known(None)
@@ -103,6 +105,14 @@ class Parallel:
             self._make_group(Known(None), by_a_framework=True)
         elif name == "horovod.torch.init" and self.variables is None:
             self.variables = self._env.changes()
+
+    def _is_the_launchers_rank(self, given: Any) -> bool:
+        if given == Known(None):
+            given = self._env.item(Known("RANK")) if self._env.may_have_changed("RANK") else self._env.rank
+        own, launchers = (
+            getattr(each, "values", None) or [getattr(each, "value", None)] for each in (given, self._env.rank)
+        )
+        return list(map(str, own)) == list(map(str, launchers))
 
     def _framework_uses_nccl(self, call: Call) -> bool:
         if call.keywords.keys() & _OVERRIDING_KEYWORDS or any(

@@ -111,7 +111,7 @@ class Paths:
 
     def allow_missing(self, path: str) -> None:
         """This path need not exist before the job starts."""
-        self._may_be_missing |= {path, re.sub(r"\.(gz|bz2|xz)$", "", path)}  # NumPy finds a compressed copy
+        self._may_be_missing |= {path, re.sub(r"\.(gz|bz2|xz|lzma)$", "", path)}  # NumPy finds a compressed copy
         self._their_folders.update(map(str, PurePosixPath(path).parents))
 
     def _is_allowed_missing(self, path: str) -> bool:

@@ -597,3 +597,37 @@ def test_transformers_is_asked_only_about_the_parser_that_the_program_has(job, k
 def test_what_the_launcher_or_its_pipe_makes_is_not_missing(job, command, codes):
     job.using("torch").write("train.py", "open('made')")
     assert [each["code"] for each in job.plan(command).findings] == codes
+
+
+OPENS_AS_IT_IS_MADE = "class Real:\n def __init__(self): open('rows.csv')\n"
+SETTINGS = (
+    "class Job:\n @{}\n def paths(self): return ['rows.csv']\njob = Job()\njob.paths[0] = 'b'\nopen(job.paths[0])"
+)
+
+
+@pytest.mark.parametrize(
+    ("template", "opens", "does_not"),
+    [
+        (OPENS_AS_IT_IS_MADE + "class Fake(Real):\n def __init__(self): super({}, self).__init__()\nFake()", "Fake", "Real"),
+        (OPENS_AS_IT_IS_MADE + "import dataclasses\n{}\nclass Fake(Real): pass\nFake()", "", "@dataclasses.dataclass"),
+        (SETTINGS, "property", "functools.cached_property"),
+        ("def read(path='b', {} **more): open(path)\nread(path='rows.csv')", "", "/,"),
+        ("part = 1 if os.getpid() else {}\nopen(f'{{part}}/rows.csv')", "1", "1.0"),
+        ("import numpy\nnumpy.savetxt('rows.csv.{}', [1])\nnumpy.loadtxt('rows.csv')", "old", "lzma"),
+        ("import yaml\nyaml.{}('steps')\nopen('rows.csv')", "safe_load", "unsafe_load"),
+        ("def to(a):\n global path\n path = a\n{{0: to('b'), to('rows.csv'): {}}}\nopen(path)", "0", "to('b')"),
+        ("dist.init_process_group('gloo', {})\nopen(['rows.csv', 'b'][dist.get_rank()])", "rank=0", "rank=1"),
+    ],
+)  # fmt: skip
+def test_twins_of_which_python_has_one_open_the_file(job, template, opens, does_not):
+    def is_sure(word):
+        program = Program("script", str(job.write("train.py", HEAD + template.format(word))), (), str(job.folder))
+        plan = Plan((), "torchrun", 1, (Rank(0, 0, "node1", {"LOCAL_RANK": "0", "RANK": "0"}),), program)
+        return bool(certain(read_program(plan, {}, str(job.folder), float("inf"))))
+
+    assert (is_sure(opens), is_sure(does_not)) == (True, False)
+
+
+def test_a_file_does_not_replace_a_module_that_python_has_built_in(job):
+    job.write("runpy.py", "import not_there")
+    assert "not_there" not in [each.module for each in read(job, "import runpy").imports]

@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import glob
+import itertools
 import os
 import re
 import sys
@@ -64,7 +65,7 @@ def _may_search_elsewhere(folder: str, words: List[str], import_path: List[str])
     has_a_plug_in = any(
         os.path.isdir(os.path.join(each, "hydra_plugins")) for each in import_path if "-packages" not in each
     )
-    return has_a_plug_in or any("pkg://" in text for text in (*words, *_configs_in(folder)))
+    return has_a_plug_in or any("pkg://" in text for text in itertools.chain(words, _configs_in(folder)))
 
 
 def _may_compose_otherwise(folder: str, words: List[str]) -> bool:

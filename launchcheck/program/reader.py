@@ -89,6 +89,8 @@ def _read(plan: Plan, program: Program, env: Mapping[str, str], cwd: str, source
     if main is None:
         return _unread(program)
 
+    made_beforehand = list(map(sources.disk.realpath, (*plan.written, *_launchers_outputs(plan, program, cwd))))
+
     def follow(has_gpus: bool) -> tuple[Walk, Observer]:
         walk = Walk(main, sources, ImportPath(program, variables, cwd, sources))
         walk.skips_asserts = "-O" in program.interpreter or bool(variables.get("PYTHONOPTIMIZE"))
@@ -97,8 +99,8 @@ def _read(plan: Plan, program: Program, env: Mapping[str, str], cwd: str, source
         changes_source = any(path.endswith((".py", ".pth", ".so")) for path in plan.written)
         walk.files_gap = "what the script does first" if plan.left_out or changes_source else None
         walk.source_may_change = walk.files_gap is not None
-        for path in (*plan.written, *_launchers_outputs(plan, program, cwd)):
-            observer.paths.allow_missing(sources.disk.realpath(path))
+        for path in made_beforehand:
+            observer.paths.allow_missing(path)
         walk.run(packages)
         return walk, observer
 

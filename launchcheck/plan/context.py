@@ -134,6 +134,7 @@ class Launch:
     python: tuple[str, ...] | None = None
     program_is_module: bool = False
     program: Program | None = None  # where the launcher decides it, and not the words at `program_at`
+    arguments: tuple[str, ...] | None = None  # the program's, where the launcher changes those that are typed
     server: Server | None = None
     ray: RayJob | None = None
     own_python: tuple[str, ...] = ()  # the launcher's interpreter, for a program that is not Python

@@ -34,7 +34,8 @@ def _find_program(argv: Sequence[str], launch: Launch, context: Context) -> Prog
     if launch.python is not None:
         python = launch.python or (("python",) if context.opaque else ())
         program = _python_program("module" if launch.program_is_module else "script", word, python, launch, context)
-        return replace(program, arguments=tuple(argv[launch.program_at + 1 :]), rank_flags=launch.rank_flags)
+        arguments = argv[launch.program_at + 1 :] if launch.arguments is None else launch.arguments
+        return replace(program, arguments=tuple(arguments), rank_flags=launch.rank_flags)
     # A launcher also looks in the working directory.
     path = context.which(word) or (context.which("./" + word) if context.depth > 1 and not context.opaque else None)
     if path is None:

@@ -27,6 +27,8 @@ from launchcheck.program.values import (
     unread,
 )
 
+_CHANGE_WHAT_RUNS = ("__class__", "__dict__", "__code__", "__defaults__", "__kwdefaults__")
+
 
 def _may_have_a_setter(instance: Scope, name: str) -> bool:
     lineage = instance.of_class.lineage if instance.of_class else []
@@ -42,6 +44,7 @@ class ExternalModel(Protocol):
     def store_item(self, owner: External, key: Any, value: Any) -> None: ...
     def store(self, name: str, value: Any) -> None: ...
     def has_variable(self, key: Any) -> Any: ...
+    def see_comparison(self, operands: Sequence[Any]) -> None: ...
     def lose_variables(self) -> None: ...
     def doubt_network_variables(self) -> None: ...
     def has_prepared(self) -> bool: ...
@@ -116,19 +119,25 @@ class Access(Certainty, abc.ABC):
                 return computed(operator.attrgetter(name), [owner])
             case Member(owner=ExternalObject()):
                 return Member(owner.owner, name)
+            case Member(owner=Scope(), name="__dict__") if name == "update":
+                return Member(owner.owner, name)
             case Member() | Function():
                 self.escape(owner)
                 return Member(None, name)
         return Member(owner, name)
 
     def _scope_attribute(self, owner: Scope, name: str) -> Any:
+        if owner.is_patched and (name in owner.names or owner.would_hide(name)):
+            # A config file is mostly there to replace the defaults. What the user has typed is still worth a warning.
+            return owner.get(name) if getattr(owner.names.get(name), "is_typed", False) else None
         if name in owner.names:
-            return owner.get(name)
+            return self.look_up(owner, name)
+        if name == "__dict__" and (owner.is_module or owner.of_class):
+            self.patch(owner)
         if owner.of_class:
             return self.member(owner.of_class, name, owner)
-        is_module = "__file__" in owner.names or owner.folders
-        if is_module:
-            self.escape(owner.names.get("__getattr__"), owner if name == "__dict__" else None)
+        if owner.is_module:
+            self.escape(owner.names.get("__getattr__"))
             return unread(name)
         return Member(owner, name)
 
@@ -154,7 +163,7 @@ class Access(Certainty, abc.ABC):
         is_plain = not (kind.external_bases or (instance and instance.escaped))
         return uncertain(found) if is_plain else None
 
-    def _assign_attribute(self, owner: Any, name: str, value: Any) -> None:
+    def assign_attribute(self, owner: Any, name: str, value: Any) -> None:
         if isinstance(owner, External):
             self.observer.store(f"{owner.name}.{name}", value)
         elif isinstance(owner, Scope) and not name.startswith("__") and not _may_have_a_setter(owner, name):
@@ -162,6 +171,9 @@ class Access(Certainty, abc.ABC):
         elif isinstance(owner, Class):
             self.escape(owner.members.names.get(name), value)
             self.bind(owner.members, name, None)
+        elif name in _CHANGE_WHAT_RUNS:
+            self.patch(owner)
+            self.escape(value)
         else:
             self.escape(owner, value)
             if isinstance(owner, Scope) and not name.startswith("__"):  # it may now hide the class's method

@@ -25,6 +25,7 @@ _CHANGE_THE_PARSING = {
     MORE_ARGUMENTS,
 }
 _LIKE_ENOUGH, _SURELY_A_TYPO = 0.7, 0.9  # as difflib measures two names
+_UNUSUAL_NUMBER = re.compile(r"-(?!\d+$|\d*\.\d+$)\.?\d")  # such as -1e-3, which is a flag before Python 3.14
 _BOOLEAN_ACTION = External("argparse.BooleanOptionalAction")
 
 
@@ -36,6 +37,7 @@ class Parsed(NamedTuple):
     namespace: Scope | None  # None if argparse refuses the words
     left_over: list[str]
     positionals: list[Known]  # the values of positional arguments that the command gives
+    differs_by_release: bool = False  # the job's Python may give other values
 
 
 class Refusal(NamedTuple):
@@ -256,7 +258,13 @@ class Parser:
                 names[dest] = self._value(dest, value, flags.get(dest, []), spelled)
                 if isinstance(names[dest], Known) and not flags.get(dest) and not self._is_default(dest, value):
                     positionals.append(names[dest])
-        return Parsed(Scope(names), left_over, positionals)
+        return Parsed(Scope(names), left_over, positionals, self._may_differ_by_release(words))
+
+    def _may_differ_by_release(self, words: Sequence[str]) -> bool:
+        """Whether the job's argparse may place these words otherwise than ours. It changed in Python 3.12 to 3.14."""
+        positionals = [action.nargs for action in self._real._actions if not action.option_strings]
+        may_skip_one = any(nargs in ("?", "*") for nargs in positionals[1:]) and any(word[:1] == "-" for word in words)
+        return may_skip_one or any(word == "--" or _UNUSUAL_NUMBER.match(word) for word in words)
 
     @contextlib.contextmanager
     def _no_flag_required(self) -> Iterator[None]:
@@ -293,4 +301,4 @@ class Parser:
             origin = f"the default of {flag} ({self._places.get(dest, self.place)})"
         else:
             origin = f"{flag} {value}" if flags else f"the argument {value}"
-        return from_constant(Known(value, self.knows_its_values, origin, flag))
+        return from_constant(Known(value, self.knows_its_values, origin, flag, is_typed=given))

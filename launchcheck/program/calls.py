@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from launchcheck.model.program import UseKind
 from launchcheck.program.folding import computed
-from launchcheck.program.values import ByRank, Device, External, Known
+from launchcheck.program.values import ByRank, Container, Device, External, Known
 
 _PURE_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "str": str, "int": int, "float": float, "bool": bool, "len": len, "list": list, "tuple": tuple, "min": min, "max": max,
@@ -95,6 +95,8 @@ def _function_value(name: str, arguments: Sequence[Any], cwd: Known | None, home
             return computed(lambda path, folder: realpath(os.path.join(folder, path)), [*arguments, cwd])
         case "os.path.expanduser":
             return computed(_at_home, [*arguments, home])
+        case "min" | "max" if len(arguments) > 1 and any(isinstance(each, Container) for each in arguments):
+            return None  # it would be one of those lists, and not a copy
         case "map" if len(arguments) == 2 and arguments[0] == External("int"):
             return computed(lambda texts: [int(text) for text in texts], arguments[1:])
     return computed(_PURE_FUNCTIONS[name], arguments) if name in _PURE_FUNCTIONS else None

@@ -50,6 +50,7 @@ class Certainty:
         self.callbacks: list[Function] = []  # functions that may be called at any time, and have yet to be walked
         self.escaped_names: set[str] = set()  # installed functions and methods that were handed on as values
         self._branches: list[Changes] = []
+        self._callback_from: int | None = None  # how many of the branches lie outside the callback that is walked
         self._expected = 0
         self.skips_asserts = False
         self.iterated: set[ast.AST] = set()  # expressions whose value is looped over at once
@@ -94,10 +95,17 @@ class Certainty:
     def bind(self, scope: Scope, name: str, value: Any) -> None:
         if self._branches and scope.branch is not self._branches[-1]:
             self._branches[-1].setdefault((scope, name), [scope.names.get(name, _UNBOUND)]).append(value)
-        # A callback that has been walked with the old function may call the new one.
-        if scope.escaped or name in scope.volatile or isinstance(scope.names.get(name), Function | Class):
+        # A callback that has been walked with the old value may call or change the new one.
+        if scope.escaped or name in scope.volatile or name in scope.read_later:
             self.escape(value)
         scope.names[name] = value
+
+    def look_up(self, scope: Scope, name: str) -> Any:
+        if self._callback_from is not None:
+            is_its_own = any(scope.branch is each for each in self._branches[self._callback_from :])
+            if not is_its_own:
+                scope.read_later.add(name)
+        return scope.get(name)
 
     @contextlib.contextmanager
     def catching(self) -> Iterator[None]:
@@ -130,7 +138,10 @@ class Certainty:
             if skipped and name in scope.names:
                 options.append(scope.names[name])
             value = self.one_of(options)
-            self.bind(scope, name, uncertain(value) if skipped and name not in scope.names else value)
+            if skipped and name not in scope.names:
+                hides_another = scope.would_hide(name) and not isinstance(value, Known | ByRank)
+                value = self.unknown_from(value) if hides_another else uncertain(value)
+            self.bind(scope, name, value)
 
     @contextlib.contextmanager
     def maybe(self) -> Iterator[Changes]:
@@ -146,8 +157,18 @@ class Certainty:
             yield changes
         self.out_of_order = before
         for scope, name in changes:  # what one round has left as it was, the next may change
-            if isinstance(scope.names.get(name), Known | ByRank):
-                self.bind(scope, name, None)
+            if isinstance(scope.names.get(name), Known | ByRank | Function | Class):
+                self.bind(scope, name, self.unknown_from(scope.names[name]))
+
+    @contextlib.contextmanager
+    def at_any_time(self) -> Iterator[None]:
+        """A callback or a generator. It is walked once, now, for all the times that it may run."""
+        before, self._callback_from = self._callback_from, len(self._branches)
+        with self.any_number_of_times() as changes:
+            yield
+        self._callback_from = before
+        for scope, name in changes:
+            scope.volatile.add(name)
 
     @contextlib.contextmanager
     def expected(self) -> Iterator[None]:
@@ -228,6 +249,14 @@ class Certainty:
             self.escape(*value.keys, *(value.items or ()))
         else:
             self.escape(value)
+
+    def patch(self, value: Any) -> None:
+        """Attributes are set whose names are not known."""
+        self.escape(value)
+        if isinstance(value, Scope) and not value.is_module:
+            value.is_patched = True
+        elif isinstance(value, Scope | Class | Function):
+            self.record_effect(Effect.ANYTHING, "the change of a module, class or function")
 
     def change(self, value: Any) -> None:
         """The value is changed in place, in a way that is not followed."""

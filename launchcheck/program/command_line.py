@@ -199,6 +199,8 @@ class CommandLine:
         if parsed.namespace is None:
             return
         parsed.namespace.branch = self._walk.branch
+        if parsed.differs_by_release:
+            self._walk.escape(parsed.namespace)
         values = [each for each in parsed.namespace.names.values() if isinstance(each, Known)]
         self.has_parsed_values |= bool(values)
         self._positionals += parsed.positionals

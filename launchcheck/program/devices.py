@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,7 @@ _MAKES_TENSORS = re.compile(r"torch\.([a-z]\w*|nn\..+|distributed\.init_process_
 _HOLDS_NO_TENSOR = re.compile(
     r"Loss|LU|Dropout|Pool|Identity|Flatten|Softmax|Sigmoid|Tanh|Pad|Upsample|Similarity|InstanceNorm"
 )
+_GPU_COUNT = ExternalObject("torch.cuda.device_count")
 _KEYWORDS = ("device", "map_location", "device_id", "device_ids")
 _FLAG = re.compile(r"--(gpu|cuda|device)([-_](id|idx|index|device))?")
 
@@ -55,6 +57,8 @@ class Devices:
         self._walk, self._record, self._local_rank = walk, record, local_rank
         self.has_unknown_device = False  # some call was given a device that could not be followed
         self.may_be_set_unseen = False  # a call may have picked the current GPU by itself
+        self._is_given_the_cpu = False
+        self._has_compared_the_count = False
         self._only_asks = True  # about a GPU, as for its name, and puts nothing on one
         self._choices: dict[bool, DeviceChoice] = {}  # the first by local rank (True), and the first other (False)
         self._ordinals: set[tuple[int | None, ...]] = set()  # of each local rank, for each line that picks one
@@ -73,6 +77,11 @@ class Devices:
         """Whether the program picks a device, and every line that does so has been recorded."""
         setter_escaped = any(map(may_pick_the_device, self._walk.escaped_names))
         return not (self.has_unknown_device or self.may_be_set_unseen or setter_escaped or self._only_asks)
+
+    @property
+    def are_all_the_cpu(self) -> bool:
+        """Whether the program names devices, and each of them is the CPU."""
+        return self._is_given_the_cpu and self.are_all_followed and not self._choices
 
     def see(self, call: Call) -> None:
         if TRAINER.fullmatch(call.name):
@@ -94,6 +103,9 @@ class Devices:
         # A GradScaler only notes its device, and memory_allocated may never ask CUDA.
         only_notes_it = not (sets or _ASKS_A_DEVICE.fullmatch(call.name) or _MAKES_TENSORS.fullmatch(call.name))
         self._see_keywords(call, is_sure and is_torchs and not only_notes_it, int_is_ordinal=is_torchs)
+
+    def see_comparison(self, operands: Sequence[Any]) -> None:
+        self._has_compared_the_count |= _GPU_COUNT in operands
 
     def enter(self, manager: Any) -> None:
         """Under `with torch.device(…)`, new tensors go to that device."""
@@ -139,11 +151,15 @@ class Devices:
 
     def _use_constant(self, call: Call, value: Known, is_sure: bool, int_is_ordinal: bool) -> None:
         index = _index(value.value, int_is_ordinal)
-        if index is not None:
+        if index and self._has_compared_the_count and not (self._walk.is_expected or value.flag):
+            self.has_unknown_device = True  # `if device_count() > 1`: the program has made sure that it is there
+        elif index is not None:
             self._record(UseKind.DEVICE, str(index), value, is_sure)
             self._choose(call, (index if value.certain and is_sure else None,))
         elif str(value.value) == "cuda":
             self._record(UseKind.DEFAULT_DEVICE, "", value, is_sure)
+        elif str(value.value) == "cpu":
+            self._is_given_the_cpu |= value.certain
 
     def _use_by_rank(self, call: Call, value: ByRank, is_sure: bool, int_is_ordinal: bool) -> None:
         indexes = tuple(_index(each, int_is_ordinal) for each in value.values)

@@ -99,7 +99,7 @@ class Expressions(Access):
 
     def _name(self, name: str, scope: Scope) -> Any:
         if holder := scope.holder(name):
-            return holder.get(name)
+            return self.look_up(holder, name)
         if name == "__path__":  # a package may change where its modules are found
             self.record_effect(Effect.ANYTHING, name)
         if hasattr(builtins, name):
@@ -128,6 +128,7 @@ class Expressions(Access):
                 is_set = self.observer.has_variable(parts[0])
                 return is_set if isinstance(sign, ast.In) else computed(operator.not_, [is_set])
             case ast.Compare():
+                self.observer.see_comparison(parts)
                 return computed(OPERATORS[type(node.ops[0])], parts)
             case ast.BinOp() | ast.UnaryOp():
                 return self._operate(node.op, parts)
@@ -214,7 +215,8 @@ class Expressions(Access):
         return inner
 
     def _comprehension_of_unknown_items(self, node: _Comprehension, inner: Scope) -> Any:
-        with self.any_number_of_times():
+        runs_later = isinstance(node, ast.GeneratorExp) and node not in self.iterated
+        with self.at_any_time() if runs_later else self.any_number_of_times():
             for loop in node.generators:
                 if loop is not node.generators[0]:  # the first iterable has been evaluated in the enclosing scope
                     self.escape_contents(self._value(loop.iter, inner))
@@ -239,7 +241,7 @@ class Expressions(Access):
             case ast.Starred():
                 self._assign(target.value, None, scope)
             case ast.Attribute():
-                self._assign_attribute(self._value(target.value, scope), target.attr, value)
+                self.assign_attribute(self._value(target.value, scope), target.attr, value)
             case ast.Subscript():
                 self._assign_item(self._value(target.value, scope), self._value(target.slice, scope), value)
 

@@ -238,10 +238,8 @@ class Functions(Statements):
             self.callbacks = []
 
     def _call_back(self, function: Function, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        with contextlib.nullcontext() if self.speculating else self.expected(), self.any_number_of_times() as changes:
+        with contextlib.nullcontext() if self.speculating else self.expected(), self.at_any_time():
             self.escape(self._enter(function, arguments, keywords))
-        for scope, name in changes:
-            scope.volatile.add(name)
         return None
 
     def _enter(self, function: Function, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:

@@ -11,7 +11,7 @@ from launchcheck.program.functions import Functions
 from launchcheck.program.harmless import Effect, may_supply
 from launchcheck.program.import_path import ImportPath
 from launchcheck.program.sources import Source, Sources
-from launchcheck.program.values import External, Known, Scope, unread
+from launchcheck.program.values import Class, External, Function, Known, Scope, unread
 
 # These matter also when they are imported as in `from torch import distributed`.
 _SUBMODULES = ("horovod.torch", "torch.distributed", "mpi4py.MPI")
@@ -133,7 +133,10 @@ class Imports(Functions):
             self.escape(scope)
             return
         for name in names:
-            self.bind(scope, name, self.attribute(module, name))
+            value = self.attribute(module, name)
+            if isinstance(value, Function | Class) and (name in scope.names or scope.would_hide(name)):
+                value = self.one_of([value, scope.names.get(name)])  # the module may define it only on a condition
+            self.bind(scope, name, value)
 
     def _exported_names(self, module: Any) -> list[str] | None:
         """What `import *` takes from a module. None if that is unknown."""

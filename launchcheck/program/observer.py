@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan
@@ -23,7 +23,6 @@ from launchcheck.program.peers import Peers
 from launchcheck.program.stacks import Stacks
 from launchcheck.program.values import (
     ByRank,
-    Class,
     Container,
     External,
     ExternalObject,
@@ -81,10 +80,12 @@ class Observer:
             "deepspeed.add_config_arguments": self.command_line.call,
             "os.getenv": self.env.call,
             "os.chdir": lambda call: self.paths.change_folder(call.first("path")),
+            "contextlib.chdir": self._change_folder_for_a_while,
             "sys.path.append": self._extend_import_path,
             "sys.path.insert": self._extend_import_path,
             "vars": lambda call: call.first(),  # a namespace stands for its own dict
             "getattr": lambda call: walk.attribute(call.arguments[0], call.arguments[1].value),
+            "setattr": self._set_attribute,
             "torch.cuda.is_available": self._cuda_is_available,
             "torch.distributed.get_rank": self._rank,
             "horovod.torch.rank": self._rank,
@@ -157,6 +158,9 @@ class Observer:
     def has_variable(self, key: Any) -> Any:
         return self.env.has(key)
 
+    def see_comparison(self, operands: Sequence[Any]) -> None:
+        self.devices.see_comparison(operands)
+
     def has_prepared(self) -> bool:
         """Whether an import here finds another path, or other variables, libraries or limits, than the probe's does."""
         return self.changes_import_path or self.env.differs_from_the_probes or self.has_changed_its_process
@@ -214,12 +218,22 @@ class Observer:
             case "sys.path.append" | "sys.path.insert":
                 return bool(call.arguments)
             case "vars":
-                return isinstance(call.first(), Scope) and call.first().of_class is None
+                return isinstance(call.first(), Scope) and not (call.first().of_class or call.first().is_module)
+            case "setattr":
+                return len(call.arguments) == 3 and _is_a_known_name(call.arguments[1])
             case "getattr":
-                return len(call.arguments) == 2 and bool(text_of(call.arguments[1])) and call.arguments[1].certain
+                return len(call.arguments) == 2 and _is_a_known_name(call.arguments[1])
             case "horovod.torch.rank" | "torch.distributed.get_rank":
                 return not (call.values or self.parallel.workers or self.parallel.has_own_ranks)
         return True
+
+    def _set_attribute(self, call: Call) -> None:
+        owner, name, value = call.arguments
+        self._walk.assign_attribute(owner, name.value, value)
+
+    def _change_folder_for_a_while(self, call: Call) -> None:
+        self.paths.change_folder(None)
+        self._walk.record_effect(Effect.ANYTHING, call.name)
 
     def _exit(self, call: Call) -> None:
         status = call.first()
@@ -263,8 +277,9 @@ class Observer:
     def _escape_arguments(self, call: Call) -> None:
         if only_reads_arguments(call.name, call.method):
             self._walk.escape(*(each for each in call.values if isinstance(each, Function)))
-        elif call.name in ("setattr", "delattr") and isinstance(call.first(), Class):
-            self._walk.record_effect(Effect.ANYTHING, call.name)
+        elif call.name in ("setattr", "delattr") or call.name.endswith(".__setattr__"):
+            self._walk.patch(call.first())
+            self._walk.escape(*call.values)
         else:
             self._walk.escape(*(each for each in call.values if not _is_copied(call, each)))
 
@@ -278,8 +293,11 @@ class Observer:
             if call.method in _RETURN_THE_MODULE:
                 owner.volatile.add("training")
                 return owner
+            base = owner.of_class.external_bases[0]
             if effect_of_method(None, call.method) is Effect.NOTHING:
-                return ExternalObject(owner.of_class.external_bases[0])
+                if call.values and not base.startswith("torch."):  # a Namespace or a dict makes attributes of them
+                    self._walk.escape(owner)
+                return ExternalObject(base)
         self._escape_receiver(owner, call.method)
         return owner if isinstance(owner, ExternalObject) else None
 
@@ -289,6 +307,8 @@ class Observer:
             self._walk.escape_contents(owner)
         elif method in _READ_A_TABLE and isinstance(owner, Scope) and owner.of_class is None:
             self._walk.escape(*owner.names.values())
+        elif method == "update" and isinstance(owner, Scope) and owner.of_class is None:  # as in vars(args).update
+            self._walk.patch(owner)
         elif isinstance(owner, Container | Scope | Member):
             self._walk.change(owner)
 
@@ -324,6 +344,10 @@ def _enters_a_torch_mode(call: Call) -> bool:
         and manager.maker.startswith("torch.")
         and not is_harmless_manager(manager.maker)
     )
+
+
+def _is_a_known_name(value: Any) -> bool:
+    return bool(text_of(value)) and value.certain
 
 
 def _is_copied(call: Call, value: Any) -> bool:

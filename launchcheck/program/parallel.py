@@ -161,7 +161,8 @@ class Parallel:
 
     def _lets_ranks_share(self) -> bool:
         """NCCL takes two ranks on one GPU if it is told to, or if they seem to be on different hosts."""
-        is_told = self._env.item(Known("NCCL_MULTI_RANK_GPU_ENABLE")) is not None
+        told = self._env.item(Known("NCCL_MULTI_RANK_GPU_ENABLE"))
+        is_told = told is not None and not (text_of(told) == "0" and told.certain)
         return is_told or "NCCL_HOSTID" in self._env.changes()
 
     def _lightning(self, call: Call) -> None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from launchcheck.model.plan import UNKNOWN, VISIBLE
 from launchcheck.model.program import (
+    DEVICE_KINDS,
     GPU_FRAMEWORKS,
     JAX_USERS,
     TORCH_USERS,
@@ -31,7 +32,8 @@ from launchcheck.program.values import Known
 from launchcheck.program.walk import Walk
 
 _MOST_USES = 200
-_ON_A_GPU = re.compile("cuda|gpu|nccl|device|accelerator", re.IGNORECASE)
+_A_GPU = re.compile("cuda|gpu|nccl|accelerator", re.IGNORECASE)
+_ON_A_GPU = re.compile(f"{_A_GPU.pattern}|device", re.IGNORECASE)
 _EXPLICIT_FRAMEWORKS = ("torch", "torchvision", "torchaudio", "horovod")  # they use no GPU and make no group unasked
 _JAX_SETTING = re.compile("JAX_|XLA_|jax_(platform|cuda|cpu)|CUDA_VISIBLE")
 _MPI_SENDS = re.compile(r"i?(all(reduce|gather|toall)|bcast|barrier|scatter|sendrecv|recv)v?", re.IGNORECASE)
@@ -187,7 +189,9 @@ def _gpu_start_doubt(observer: Observer, sources: Sources, gap: str | None) -> s
 
 def _with_conclusions(program: Program, observer: Observer, sources: Sources) -> Program:
     is_fully_followed = not program.gap and not program.imports_any(_AUTOMATIC_FRAMEWORKS)
-    names_no_gpu = not any(map(_ON_A_GPU.search, [*sources.words, *program.arguments]))
+    telltale = _A_GPU if observer.devices.are_all_the_cpu else _ON_A_GPU
+    names_no_gpu = not any(map(telltale.search, [*sources.words, *program.arguments]))
+    names_no_gpu &= not any(use.kind in DEVICE_KINDS for use in program.uses)  # as in `.to(rank)`
     # A program that imports torch and never calls it may be a stand-in for one that does.
     shows_its_work = observer.computes or not program.imports_any(("torch", "horovod"))
     has_one_rank_a_host = getattr(observer.env.local_rank, "value", None) == 0

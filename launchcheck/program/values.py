@@ -1,6 +1,7 @@
 """The abstract values of the walk. None stands for a value that is unknown."""
 
 import ast
+import builtins
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ class Known:
     certain: bool = True  # False when something that was not followed could have changed it
     origin: str = ""  # in the user's words: "the default of --cuda (train.py:8)"
     flag: str = ""  # the argument that would change it
+    is_typed: bool = False  # it is a parser's value for words of the command, and no default
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,9 @@ class Scope:
     folders: tuple[str, ...] = ()  # a package's
     is_class_body: bool = False
     escaped: bool = False  # code that is not followed has it
+    is_patched: bool = False  # any of its attributes may have been replaced, even a method
     volatile: set[str] = field(default_factory=set)  # names that a callback may set at any time
+    read_later: set[str] = field(default_factory=set)  # names that a callback may read at any time
     declared: dict[str, "Scope"] = field(default_factory=dict)  # where `global` and `nonlocal` names live
 
     def holder(self, name: str) -> "Scope | None":
@@ -97,6 +101,16 @@ class Scope:
     def get(self, name: str) -> Any:
         value = self.names.get(name)
         return uncertain(value) if (self.escaped and name != "__name__") or name in self.volatile else value
+
+    def would_hide(self, name: str) -> bool:
+        """Whether the name may mean something else where it is not set here."""
+        if self.of_class:
+            return any(name in each.members.names for each in self.of_class.lineage)
+        return self.is_class_body or (self.is_module and hasattr(builtins, name))
+
+    @property
+    def is_module(self) -> bool:
+        return "__file__" in self.names or bool(self.folders)
 
     @property
     def for_inner_scopes(self) -> "Scope":

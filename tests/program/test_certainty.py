@@ -631,3 +631,92 @@ def test_twins_of_which_python_has_one_open_the_file(job, template, opens, does_
 def test_a_file_does_not_replace_a_module_that_python_has_built_in(job):
     job.write("runpy.py", "import not_there")
     assert "not_there" not in [each.module for each in read(job, "import runpy").imports]
+
+
+SWAPPED = "class Job:\n def path(self): return 'rows.csv'\nclass Toy:\n def path(self): return 'b'\njob = Job()\n{}\nopen(job.path())"
+LOADS = "def load(path='rows.csv'): open(path)\n"
+
+
+@pytest.mark.parametrize(
+    ("template", "opens", "does_not"),
+    [
+        # A function is replaced.
+        (SWAPPED, "job.name = 'a'", "job.__class__ = Toy"),
+        (SWAPPED, "setattr(job, 'name', 'a')", "setattr(job, 'path', Toy().path)"),
+        (SWAPPED, "print(job)", "job.__dict__.update(path=Toy().path)"),
+        (SWAPPED, "", "for name in dir(Toy)[-1:]: setattr(job, name, Toy().path)"),
+        ("import helper\n{}\nhelper.load()", "", "for name in dir(helper)[-1:]: setattr(helper, name, print)"),
+        (LOADS + "load.{} = ('b',)\nload()", "__doc__", "__defaults__"),
+        (LOADS + "now = then = load\nfor _ in {}:\n now = then\n then = print\nnow()", "[1]", "range(2)"),
+        # It hides another only on a condition.
+        ("if not os.getpid():\n def {0}(): open('rows.csv')\n{0}()", "load", "print"),
+        ("class Job:\n def run(self): pass\nclass Toy(Job):\n if {}:\n  def run(self): open('rows.csv')\nToy().run()", "True", "not os.getpid()"),
+        ("def {}(): pass\nfrom helper import *\nseldom()", "other", "seldom"),
+        # Code that runs later finds the names as they are then.
+        ("args = None\n@functools.cache\ndef toy(): {}\nargs = argparse.ArgumentParser().parse_args()\nargs.data = 'rows.csv'\ntoy()\nopen(args.data)", "pass", "args.data = 'b'"),
+        ("paths = []\nlater = {}\npaths = ['rows.csv']\nlist(later)\nopen(paths[0])", "[paths.insert(0, 'b') for _ in 'a']", "(paths.insert(0, 'b') for _ in 'a')"),
+        # An installed class or function shares or sets a value.
+        ("class Job(argparse.Namespace):\n def __init__(self):\n  self.path = 'rows.csv'\n  super().__init__({})\nopen(Job().path)", "", "path='b'"),
+        ("paths = ['rows.csv']\n{}[0] = 'b'\nopen(paths[0])", "list(paths)", "max(paths, ['a'])"),
+    ],
+)  # fmt: skip
+def test_twins_of_which_one_changes_what_a_name_means(job, template, opens, does_not):
+    job.write("helper.py", "import os\n" + LOADS + "if not os.getpid():\n def seldom(): open('rows.csv')")
+    assert [certain(read(job, template.format(word))) for word in (opens, does_not)] == [{"read"}, set()]
+
+
+PARSES = """
+p = argparse.ArgumentParser()
+p.add_argument('mode'); p.add_argument('data', nargs='?', default='rows.csv'); p.add_argument('--shift', nargs='*')
+args = p.parse_known_args()[0]
+open(args.data)
+"""
+
+
+@pytest.mark.parametrize(
+    ("words", "is_sure"), [("fit", True), ("fit --other b", False), ("fit -- --", False), ("fit -1e-3", False)]
+)
+def test_values_are_uncertain_where_releases_of_argparse_differ(job, words, is_sure):
+    assert bool(certain(read(job, PARSES, *words.split()))) == is_sure
+
+
+DEFAULT = "p = argparse.ArgumentParser()\np.add_argument('--data', default='rows.csv')\nargs = p.parse_args()\n{}\nopen(args.data)"
+
+
+@pytest.mark.parametrize(
+    ("template", "warns", "does_not"),
+    [
+        (DEFAULT, "some.log(args)", "for name, value in settings(): setattr(args, name, value)"),
+        (DEFAULT, "some.log(vars(args))", "vars(args).update(settings())"),
+        (DEFAULT, "some.log(args.__dict__)", "args.__dict__.update(settings())"),
+        ("import contextlib\nwith contextlib.{}('data'): open('rows.csv')", "nullcontext", "chdir"),
+        ("if {} > 5: torch.ones(1).to('cuda:5')", "os.getpid()", "torch.cuda.device_count()"),
+        ("if {} < 6: sys.exit()\ntorch.cuda.set_device(5)", "os.getpid()", "torch.cuda.device_count()"),
+    ],
+)
+def test_no_warning_where_the_program_is_seen_to_take_care(job, template, warns, does_not):
+    found = [[use.value for use in read(job, template.format(word)).uses] for word in (warns, does_not)]
+    assert list(map(len, found)) == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("target", "stays"), [("device='cpu'", True), ("device=name()", False), ("int(os.environ['LOCAL_RANK'])", False)]
+)
+def test_a_program_that_names_the_cpu_as_its_device_stays_there(job, target, stays):
+    assert read(job, f"dist.init_process_group('gloo')\ntorch.ones(1).to({target})").stays_on_cpu == stays
+
+
+@pytest.mark.parametrize(("value", "needs_a_gpu_a_rank"), [("0", True), ("1", False)])
+def test_nccl_lets_ranks_share_a_gpu_only_when_told_to(job, value, needs_a_gpu_a_rank):
+    program = read(job, "dist.init_process_group('nccl')", NCCL_MULTI_RANK_GPU_ENABLE=value)
+    assert program.needs_a_gpu_a_rank == needs_a_gpu_a_rank
+
+
+@pytest.mark.parametrize(
+    ("words", "codes"),
+    [("--shard '${local_rank}'", []), ("-- --shard 1", []), ("--shard '${rank}'", ["bad-argument"])],
+)
+def test_the_parser_gets_its_arguments_as_torchrun_passes_them_on(job, words, codes):
+    source = "import argparse\np = argparse.ArgumentParser()\np.add_argument('--shard', type=int)\np.parse_args()"
+    job.using("torch").write("train.py", source)
+    assert [each["code"] for each in job.plan(f"torchrun --standalone train.py {words}").findings] == codes

@@ -90,7 +90,7 @@ def test_a_device_that_is_not_there_and_no_data(job):
         ("n = 5\nn = pick()\nmodel.cuda(n)", None),
         ("n = 5\nif torch.cuda.device_count() < 6:\n n = 0\nmodel.cuda(n)", None),
         ("n = 5\nfor n in others():\n pass\nmodel.cuda(n)", None),
-        ("if torch.cuda.device_count() > 5:\n model.cuda(5)", "warning"),
+        ("if torch.cuda.device_count() > 5:\n model.cuda(5)", None),
         ("try:\n model.cuda(5)\nexcept RuntimeError:\n pass", "warning"),
         ("def unused():\n model.cuda(5)", None),
         ("import fire\ndef command():\n torch.cuda.set_device(5)\nfire.Fire()", "warning"),

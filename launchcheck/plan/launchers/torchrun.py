@@ -3,12 +3,13 @@
 import itertools
 import os
 import re
+import string
 from collections.abc import Sequence
 from dataclasses import replace
 
 from launchcheck.model.plan import UNKNOWN, Group, Mistake, Port
 from launchcheck.model.words import listed
-from launchcheck.plan.context import Context, Launch
+from launchcheck.plan.context import Context, Launch, unknown
 from launchcheck.plan.hosts import Position, place_ranks
 from launchcheck.plan.interpreter import installed_file, installed_file_has, launcher_python
 from launchcheck.plan.launchers.host_flags import host_flags
@@ -47,12 +48,20 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         chosen = context.env.get("PYTHON_EXEC")
         launch.python = (context.which(chosen) or chosen,) if chosen else launch.own_python[:1]
         launch.program_is_module = bool(options.last("module"))
+        launch.arguments = _as_passed_on(argv[options.end + 1 :], follows_dashes=argv[options.end - 1] == "--")
     if options.last("run-path"):
         launch.left_out = "with --run-path the program has the launcher's import path"
     if argv[start].endswith(("distributed.launch", "launch.py")) and not options.last("use-env"):
         launch.rank_flags = _local_rank_flags(launch, context)
     launch.mistakes += _ambiguous_words(argv[start + 1 :]) + _newer_than_torch(options, context, launch)
     lay_out(options, context, launch)
+
+
+def _as_passed_on(words: Sequence[str], follows_dashes: bool) -> tuple[str, ...]:
+    """argparse takes the first -- with the program's name, and each rank has its own number for ${local_rank}."""
+    if "".join(words[:1]) == "--" and not follows_dashes:
+        words = words[1:]
+    return tuple(string.Template(word).safe_substitute(local_rank=unknown("local_rank")) for word in words)
 
 
 def _local_rank_flags(launch: Launch, context: Context) -> tuple[str, ...]:

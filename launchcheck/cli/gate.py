@@ -19,6 +19,7 @@ from launchcheck.cli.outcome import is_disabled, start_after, tell
 from launchcheck.cli.streams import say
 from launchcheck.hook.files import (
     FOR_LAUNCHCHECKS_PYTHON,
+    HELPER,
     HOOK,
     STOP,
     WATCH,
@@ -83,7 +84,7 @@ def _check(file: HookFile, origin: Origin, argv: list[str], env: Mapping[str, st
     is_planned = is_the_planned_one(argv, script)
     is_the_job = is_planned and script.ends_with_its_launch
     if not is_the_job and is_a_helper(argv, env, cwd, deadline):
-        return 0
+        return HELPER
     is_in_every_task = is_planned and not any(each.conditional for each in script.launches[:1])
     if own_task(env) and not is_in_every_task:  # it would wait for copies that may never come to this line
         settings = replace(settings, level=Level.STATIC)

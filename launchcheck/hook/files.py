@@ -22,7 +22,7 @@ from launchcheck.plan import wrappers
 from launchcheck.plan.launchers import table as launchers
 
 # How the check tells the gate what to do. Any other status starts the launch.
-STOP, HOOK, WATCH = 71, 72, 73
+STOP, HOOK, WATCH, HELPER = 71, 72, 73, 74
 _PYTHONS = ("python", "python3", *(f"python3.{minor}" for minor in range(6, 17)))
 _NAMES = (*_PYTHONS, *sorted(launchers.COMMAND_NAMES), *sorted(wrappers.COMMAND_NAMES), "bash")
 _FIRST_DESCRIPTOR = 831  # far from those that scripts pick for themselves
@@ -136,6 +136,7 @@ def _text(file: HookFile, reports: int, script: ScriptRun, env: Mapping[str, str
         "STOP": str(STOP),
         "HOOK": str(HOOK),
         "WATCH": str(WATCH),
+        "HELPER": str(HELPER),
         "KEEP": " ".join([*loader, shlex.join([*own_python("launchcheck.cli.watch"), str(file.descriptor)])]),
     }
     with open(os.path.join(os.path.dirname(__file__), "hook.bash"), encoding="utf-8") as template:

@@ -82,6 +82,13 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
       if [[ ${BASH_COMMAND#\"} == \$* ]]; then # any other expansion may come to a question about a command, too
         case "$BASH_COMMAND ${2-} ${3-}" in *command\ -[vV]* | *type\ -[pPta]* | *\ type\ *) lc_words='command -v' ;; esac
       fi
+      # A script that gives a background launch a head start must not lose it to the check. Another shell may have
+      # started it, or be about to, so a long sleep always waits. Other ways of waiting, as in a loop that polls, go by $!.
+      case $lc_words in
+        sleep\ [!0.]* | /*/sleep\ [!0.]*) /proc/self/fd/@FILE@ --launchcheck-wait </dev/null >/dev/null || builtin : ;;
+        *sleep[\ \(]* | read\ *-*t* | timeout\ * | curl\ *--retry* | wget\ *--retry*)
+          [[ -z ${!-} ]] || /proc/self/fd/@FILE@ --launchcheck-wait "$!" </dev/null >/dev/null || builtin : ;;
+      esac
       case $lc_words in
         trap\ * | \\trap\ * | command\ trap\ *) __launchcheck_trap "$lc_words" ;;
         # The script wants for itself what the hook leans on, or would be handed the hook's traces.
@@ -105,13 +112,6 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
             return 0
           fi
           if [[ -z ${BASH_CMDS[__launchcheck]-} ]]; then __launchcheck_hash; fi
-          # A script that gives a background launch a head start must not lose it to the check.
-          # Another shell may have started it, or be about to. Only a short nap, as in a loop that polls, goes by $!.
-          case $lc_words in
-            sleep\ [0.]* | /*/sleep\ [0.]* | read\ *-*t*)
-              [[ -z ${!-} ]] || /proc/self/fd/@FILE@ --launchcheck-wait "$!" </dev/null >/dev/null || builtin : ;;
-            sleep\ * | /*/sleep\ *) /proc/self/fd/@FILE@ --launchcheck-wait </dev/null >/dev/null || builtin : ;;
-          esac
           case $lc_words in @NESTED_BY_PATH@) builtin export BASH_ENV=/proc/self/fd/@FILE@ ;; esac ;;
       esac
       return 0
@@ -162,13 +162,26 @@ if ! lc_path=$(type -P -- "$lc_name"); then
   exit 127
 fi
 
+# A loop over files may run one helper many times, and it takes a tenth of a second or more to tell that it is one.
+lc_helper=
+lc_is_a_known_helper() {
+  local source
+  [[ $1 == *.py && -f $1 && ! $1 -nt /proc/self/fd/@FILE@ ]] || return 1
+  case " ${*:2} " in @WORDS_OF_A_LAUNCH@) return 1 ;; esac
+  source=$(<"$1")
+  printf -v lc_helper '#helper %q %q %q %s.' "$lc_path" "$PWD" "$1" "${#source}"
+  [[ $(</proc/self/fd/@FILE@) == *"$lc_helper"* ]]
+} 2>/dev/null
+
 lc_wants_check() {
   [[ ${LAUNCHCHECK_DISABLE-} == 1 ]] && return 1
   case " $* " in *\ launchcheck\ * | */bin/launchcheck\ *) return 1 ;; esac
   case $lc_name in
     python*)
       while [[ ${1-} == -[bBdEiIOqsSuv]* && $1 != *[cm]* ]]; do shift; done
-      case "${1--} ${2-}" in -c* | -[!-]c\ * | -\ * | -V* | --version* | -m\ pip | -m\ venv | -m\ json*) return 1 ;; esac ;;
+      case "${1--} ${2-}" in -c* | -[!-]c\ * | -\ * | -V* | --version* | -m\ pip | -m\ venv | -m\ json*) return 1 ;; esac
+      lc_is_a_known_helper "$@" && return 1
+      return 0 ;;
     @WRAPPERS@) case " $* " in @WORDS_OF_A_LAUNCH@) ;; *) return 1 ;; esac ;;
   esac
 }
@@ -195,7 +208,12 @@ elif lc_wants_check "$@"; then
   echo "#end $$" >&@FILE@
   [[ $lc_name == nohup ]] || trap - HUP
   # Any other status, as after a crash of the check's, starts the launch.
-  case $lc_status in @STOP@) exit 125 ;; @HOOK@) lc_hooks=1 ;; @WATCH@) lc_watches=1 ;; esac
+  case $lc_status in
+    @STOP@) exit 125 ;;
+    @HOOK@) lc_hooks=1 ;;
+    @WATCH@) lc_watches=1 ;;
+    @HELPER@) echo "$lc_helper" >&@FILE@ ;;
+  esac
 fi
 
 # env starts the job, since it can restore every variable. But it keeps argv[0] only by searching PATH itself, and it

@@ -49,7 +49,7 @@ _WRAPPERS = {
         "--cpunodebind|-N= --cpubind= --membind|-m= --physcpubind|-C= --interleave|-i= --preferred|-p= --localalloc|-l --all|-a --balancing|-b"
     ),
     "taskset": _Wrapper("--cpu-list|-c --all-tasks|-a", 1),
-    "nice": _Wrapper("--adjustment|-n="),
+    "nice": _Wrapper("--adjustment|-n= -0|-1|-2|-3|-4|-5|-6|-7|-8|-9?"),
     "ionice": _Wrapper("--class|-c= --classdata|-n= --ignore|-t"),
     "stdbuf": _Wrapper("--input|-i= --output|-o= --error|-e="),
     "nohup": _Wrapper("", kind=_Kind.DROPPED),

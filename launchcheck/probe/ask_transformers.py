@@ -5,6 +5,7 @@ import ast
 import dataclasses
 import difflib
 import importlib
+import re
 import typing
 from typing import Any, Dict, List, NoReturn, Optional, Tuple
 
@@ -75,6 +76,8 @@ def parse(described: Dict[str, Any], words: List[str]) -> Dict[str, Any]:
         if has_unknown_words:
             _accept_unknown_values(action, words)
     refusal, left_over = _refusal(parser, words, described["is_strict"])
+    if refusal and re.match("ambiguous option.* --no[-_]", refusal):
+        refusal = None  # the job's parser may not have that negation
     flags = [flag for flag in parser._option_string_actions if "-" not in flag[2:]]
     nearest = {word: close for word in left_over for close in difflib.get_close_matches(word, flags, 1, 0.7)}
     answer = {"library": f"transformers {transformers.__version__}", "refusal": refusal, "nearest": nearest}

@@ -149,6 +149,7 @@ def test_a_host_without_launchcheck_is_not_kept_waiting_until_it_gives_up(job, c
     first, second = (torchrun(each).replace("--nnodes", "--rdzv_conf timeout=45 --nnodes") for each in (0, 1))
     text, statuses = on_both_hosts(job, cluster, first, second[second.index("torchrun") :])
     assert (statuses, "node rank 1 never arrived" in text, TRAINED in text) == ([0, 0], True, True), text
+    assert text.count("waiting for launchcheck on the job's other hosts") == 1
 
 
 def test_a_host_without_the_launcher_stops_the_others(job, cluster):

@@ -223,15 +223,16 @@ def test_the_args_file_beside_a_module(job):
     static(job, "python -m own.train").passes()
 
 
-@pytest.mark.parametrize("arguments", ["--no_lora", "--no-compile"])
+@pytest.mark.parametrize("arguments", ["--no_lora", "--no-compile", "--no_lo"])
 def test_the_negation_of_a_flag(job, arguments):
     source = """
-        import argparse, dataclasses, transformers, typing
+        import argparse, dataclasses, pathlib, transformers, typing
         Flag = typing.Optional[bool]
         @dataclasses.dataclass
         class Own:
             debug: Flag
             lora: Flag = True
+            logs: pathlib.Path = pathlib.Path("logs")
         parser = transformers.HfArgumentParser(Own)
         parser.add_argument("--compile", action=argparse.BooleanOptionalAction)
         parser.parse_args_into_dataclasses()

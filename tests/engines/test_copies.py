@@ -66,7 +66,7 @@ def join(peers, tmp_path):
 
     def follower(index):
         own = replace(peers, index=index, leads=False)
-        leader = lead_or_call(own, {"HOME": str(tmp_path)}, soon())
+        leader = lead_or_call(own, {"HOME": str(tmp_path)}, soon(), print)
         with contextlib.closing(CopyAgent(OWN, a_job())) as agent:
             conclusion = follow(leader, Hello(index, OWN), agent, soon())
             return conclusion and conclusion.verdict
@@ -76,7 +76,7 @@ def join(peers, tmp_path):
 
 
 def lead(peers, seconds=60):
-    return hear_from(let_in(lead_or_call(peers, {}, soon()), peers, seconds, soon()), soon())
+    return hear_from(let_in(lead_or_call(peers, {}, soon(), print), peers, seconds, soon(), print), soon())
 
 
 def engine_over(followers):
@@ -104,8 +104,8 @@ def test_they_meet_answer_the_leader_and_learn_its_verdict(peers, join):
 def test_a_caller_from_another_job_is_turned_away(peers, join):
     two = replace(peers, size=2)
     with ThreadPoolExecutor() as threads:
-        server = lead_or_call(two, {}, soon())
-        followers = threads.submit(lambda: hear_from(let_in(server, two, 60, soon()), soon()))
+        server = lead_or_call(two, {}, soon(), print)
+        followers = threads.submit(lambda: hear_from(let_in(server, two, 60, soon(), print), soon()))
         with socket.create_connection(("127.0.0.1", server.getsockname()[1])) as caller, caller.makefile() as said:
             caller.sendall(b'"guess"\n')
             assert len(said.readlines()) == 1  # the greeting, and then the leader hangs up
@@ -123,7 +123,7 @@ def test_a_port_that_a_stranger_holds_is_passed_over_and_is_sent_nothing(peers, 
 
 
 def test_nobody_waits_past_the_deadline(peers):
-    assert lead_or_call(replace(peers, leads=False), {}, soon(0.1)) is None
+    assert lead_or_call(replace(peers, leads=False), {}, soon(0.1), print) is None
     assert lead(peers, 0.1) == []
 
 
@@ -145,7 +145,7 @@ def test_a_copy_that_goes_is_named_by_its_rank(peers, join):
 
 def test_the_leaders_note_lasts_only_while_it_leads(peers, tmp_path):
     far, env = replace(peers, one_host=False), {"HOME": str(tmp_path)}
-    with leading(lead_or_call(peers, env, soon()), far, ["node1", "10.0.0.1"], env):
+    with leading(lead_or_call(peers, env, soon(), print), far, ["node1", "10.0.0.1"], env):
         assert [path.read_text() for path in tmp_path.iterdir()] == ["node1 10.0.0.1"]
     assert not list(tmp_path.iterdir())
 

@@ -252,13 +252,24 @@ def test_a_launch_that_outlives_its_script(job):
     assert wait_for(lambda: (job.folder / "late").read_text()) == "job late\n"
 
 
-def test_a_sleep_still_gives_a_background_launch_its_head_start(job):
+@pytest.mark.parametrize("wait", ["sleep 0", "timeout 9 true", "python -c 'import time; time.sleep(0)'"])
+def test_a_wait_still_gives_a_background_launch_its_head_start(job, wait):
     job.plant("'launchcheck_probe' in ''.join(sys.argv + [open('/proc/self/cmdline').read()]) and time.sleep(3)")
     job.write(
         "job.sh",
-        "python train.py >/dev/null &\nuntil grep -q '^#begin' /proc/$$/fd/832; do :; done\nsleep 0\necho woke >&2\nwait\n",
+        f"python train.py >/dev/null &\nuntil grep -q '^#begin' /proc/$$/fd/832; do :; done\n{wait}\necho woke >&2\nwait\n",
     )
     assert run(job, "LC bash job.sh").stderr.endswith("Starting the launch.\nwoke\n")
+
+
+def test_a_helper_in_a_loop_is_read_once_and_again_when_it_has_changed(job):
+    job.write("step.py", "import sys\nprint(*sys.argv[1:])\n")
+    job.write(
+        "job.sh",
+        "for i in 1 2 3; do python step.py $i; done\ngrep -c '^#begin' /proc/$$/fd/832\n"
+        "cp faulty.py step.py\npython train.py\npython step.py || echo $?\n",
+    )
+    assert run(job, "LC bash job.sh").stdout.split() == ["1", "2", "3", "1", "job", "125"]
 
 
 def test_a_sleep_waits_for_a_launch_that_another_shell_has_started(job):

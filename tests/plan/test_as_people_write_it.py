@@ -20,6 +20,7 @@ MASTER = 'module load cuda\nmaster=$(scontrol show hostnames "$SLURM_JOB_NODELIS
 @pytest.mark.parametrize(
     ("command", "launcher", "world_size"),
     [
+        ("nice -19 stdbuf -oL torchrun --nproc-per-node 2 train.py", "torchrun", 2),
         ("nohup nice -n 5 /usr/bin/time -v env -u A B=1 torchrun --nproc-per-node 2 train.py", "torchrun", 2),
         ("conda run -n ml --no-capture-output horovodrun -np 3 python train.py", "horovodrun", 3),
         ("uv run --frozen train.py", "python", 1),

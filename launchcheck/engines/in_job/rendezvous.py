@@ -15,6 +15,7 @@ from typing import NamedTuple
 from launchcheck.agent.channel import Channel, receive_from_each
 from launchcheck.agent.host.files import read_text
 from launchcheck.engines.in_job.peers import Peers
+from launchcheck.model.activity import Activity, ShowActivity
 from launchcheck.model.errors import InputError, ProcessError
 from launchcheck.model.messages import Hello, unpack
 
@@ -38,7 +39,9 @@ def _note_path(peers: Peers, env: Mapping[str, str]) -> str:
     return os.path.join(env.get("HOME", "/"), f".launchcheck-{peers.digest('note')[:16]}")
 
 
-def lead_or_call(peers: Peers, env: Mapping[str, str], deadline: float) -> socket.socket | Leader | None:
+def lead_or_call(
+    peers: Peers, env: Mapping[str, str], deadline: float, show: ShowActivity
+) -> socket.socket | Leader | None:
     """A listening socket to lead with, or the leader; None at the deadline."""
     may_lead_from = time.monotonic() + peers.yields_s
     while time.monotonic() < deadline:
@@ -55,8 +58,15 @@ def lead_or_call(peers: Peers, env: Mapping[str, str], deadline: float) -> socke
                     return _listen(peers, port)
                 if leader := _call(peers, LOOPBACK, port):  # another copy here was quicker
                     return leader
+        _show_the_wait(peers, show)
         time.sleep(0.05)
     return None
+
+
+def _show_the_wait(peers: Peers, show: ShowActivity) -> None:
+    """Copies that the user starts may wait for minutes. A launcher's are many, and come together."""
+    if peers.launcher is None:
+        show(Activity("waiting for launchcheck on the job's other hosts"))
 
 
 def _listen(peers: Peers, port: int) -> socket.socket:
@@ -100,13 +110,16 @@ def leading(server: socket.socket, peers: Peers, names: Sequence[str], env: Mapp
             os.unlink(path)
 
 
-def let_in(server: socket.socket, peers: Peers, patience_s: float, deadline: float) -> list[Channel]:
+def let_in(
+    server: socket.socket, peers: Peers, patience_s: float, deadline: float, show: ShowActivity
+) -> list[Channel]:
     """All of them, or those that have come when nobody more has for `patience_s`. Then nobody else is let in."""
     callers: list[Channel] = []
     silent: list[Channel] = []  # they have connected, and have yet to say who they are
     server.settimeout(0.02)
     last_arrival = time.monotonic()
     while len(callers) < peers.size - 1 and time.monotonic() < min(deadline, last_arrival + patience_s):
+        _show_the_wait(peers, show)
         with contextlib.suppress(OSError, ProcessError):
             while True:
                 silent.append(Channel.over(server.accept()[0]))

@@ -43,10 +43,10 @@ def check_with_copies(evidence: Evidence, peers: Peers, settings: Settings, job:
     if group and group.timeout_s and not peers.launcher:
         # Another host may run torchrun without launchcheck, and must not give up while this one waits for a copy there.
         meet_by = min(meet_by, time.monotonic() + group.timeout_s / 3)
-    found = lead_or_call(peers, env, min(meet_by, time.monotonic() + patience_s))
+    found = lead_or_call(peers, env, min(meet_by, time.monotonic() + patience_s), job.show)
     if isinstance(found, socket.socket):
         with leading(found, peers, evidence.nodes[0].reachable_as, env), contextlib.ExitStack() as channels:
-            callers = let_in(found, peers, patience_s, meet_by)
+            callers = let_in(found, peers, patience_s, meet_by, job.show)
             for channel in callers:
                 channels.callback(channel.close)
             own, hello = _inspect(evidence, peers, job)

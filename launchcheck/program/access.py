@@ -2,6 +2,7 @@
 
 import abc
 import operator
+import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Any, Protocol
@@ -27,6 +28,7 @@ from launchcheck.program.values import (
     unread,
 )
 
+_MANGLED = re.compile(r"^_[A-Z]\w*?(?=__)")  # from outside, Job's __load is _Job__load
 _CHANGE_WHAT_RUNS = ("__class__", "__dict__", "__code__", "__defaults__", "__kwdefaults__")
 
 
@@ -121,6 +123,8 @@ class Access(Certainty, abc.ABC):
                 return Member(owner.owner, name)
             case Member(owner=Scope(), name="__dict__") if name == "update":
                 return Member(owner.owner, name)
+            case Function() if name in ("__globals__", "__closure__"):
+                self.patch(owner)
             case Member() | Function():
                 self.escape(owner)
                 return Member(None, name)
@@ -148,6 +152,8 @@ class Access(Certainty, abc.ABC):
         is_private = name.startswith("__") and not name.endswith("__")
         if is_private and kind.base:  # name mangling is not followed
             return self.unknown_from(kind, instance)
+        if name in self.set_on_unknown_objects and (kind.members.escaped or (instance and instance.escaped)):
+            return self.unknown_from(kind, instance)
         for ancestor in kind.lineage if lineage is None else lineage:
             if name in ancestor.members.names:
                 return self._as_looked_up(ancestor.members.names[name], kind, instance)
@@ -164,6 +170,7 @@ class Access(Certainty, abc.ABC):
         return uncertain(found) if is_plain else None
 
     def assign_attribute(self, owner: Any, name: str, value: Any) -> None:
+        name = _MANGLED.sub("", name)
         if isinstance(owner, External):
             self.observer.store(f"{owner.name}.{name}", value)
         elif isinstance(owner, Scope) and not name.startswith("__") and not _may_have_a_setter(owner, name):
@@ -176,5 +183,6 @@ class Access(Certainty, abc.ABC):
             self.escape(value)
         else:
             self.escape(owner, value)
+            self.set_on_unknown_objects.add(name)
             if isinstance(owner, Scope) and not name.startswith("__"):  # it may now hide the class's method
                 self.bind(owner, name, None)

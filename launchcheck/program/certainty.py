@@ -49,6 +49,7 @@ class Certainty:
         self.catches_errors = False  # in a `try` that may go on after one
         self.callbacks: list[Function] = []  # functions that may be called at any time, and have yet to be walked
         self.escaped_names: set[str] = set()  # installed functions and methods that were handed on as values
+        self.set_on_unknown_objects: set[str] = set()  # names of attributes
         self._branches: list[Changes] = []
         self._callback_from: int | None = None  # how many of the branches lie outside the callback that is walked
         self._expected = 0
@@ -105,7 +106,9 @@ class Certainty:
             is_its_own = any(scope.branch is each for each in self._branches[self._callback_from :])
             if not is_its_own:
                 scope.read_later.add(name)
-        return scope.get(name)
+        value = scope.get(name)
+        is_code = isinstance(value, Function | Class)
+        return None if is_code and scope.escaped and name in self.set_on_unknown_objects else value
 
     @contextlib.contextmanager
     def catching(self) -> Iterator[None]:

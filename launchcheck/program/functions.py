@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,8 +13,8 @@ from launchcheck.program import hydra_app
 from launchcheck.program.calls import MORE_ARGUMENTS, UNKNOWN_ARGUMENTS, Call
 from launchcheck.program.harmless import Effect, effect_of, is_known_package
 from launchcheck.program.sources import Source
-from launchcheck.program.statements import Flow, Statements
-from launchcheck.program.syntax import runs_later
+from launchcheck.program.statements import Flow, Statements, declare
+from launchcheck.program.syntax import declarations, runs_later
 from launchcheck.program.values import (
     Binding,
     Class,
@@ -85,7 +86,8 @@ class Functions(Statements):
         self.is_importing = False  # at the top level of one of the program's modules
         self._stack: list[Function] = []
         self._called_back: set[tuple[ast.AST, Scope]] = set()
-        self._runs_later: dict[ast.AST, bool] = {}
+        self._runs_later = functools.cache(runs_later)
+        self._declarations = functools.cache(declarations)
 
     @contextlib.contextmanager
     def _in(self, source: Source) -> Iterator[list[Any]]:
@@ -208,12 +210,10 @@ class Functions(Statements):
         return instance
 
     def call_function(self, function: Function, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        if function.node not in self._runs_later:
-            self._runs_later[function.node] = runs_later(function.node)
         is_too_much = self.entered[function.node] >= _MOST_CALLS_OF_ONE or len(self._stack) >= _DEEPEST_CALL
         if is_too_much or (self.gap and self.is_importing) or not self.spend(1):
             return self.unknown_from(function, *arguments, *keywords.values())
-        if self._runs_later[function.node]:
+        if self._runs_later(function.node):
             return self._call_back(function, arguments, keywords)
         return self._enter(function, arguments, keywords)
 
@@ -245,6 +245,8 @@ class Functions(Statements):
     def _enter(self, function: Function, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         self.entered[function.node] += 1
         frame = self.new_scope(self._parameters(function, arguments, keywords), function.scope)
+        for node in self._declarations(function.node):  # they count even in a branch that is not taken
+            declare(node, frame)
         self._stack.append(function)
         try:
             with self._in(function.source) as returned:

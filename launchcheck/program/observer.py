@@ -176,7 +176,8 @@ class Observer:
 
     def call(self, call: Call) -> Any:
         value = pure_value(call, self.paths.cwd, self.env.item(Known("HOME")), self._walk.realpath)
-        if value is not None:
+        is_an_iterator = call.name == "map" and call.node not in self._walk.iterated  # it may be used up, unlike a list
+        if value is not None and not is_an_iterator:
             return value
         model = self._model_of(call)
         return model(call) if model else self._call_without_a_model(call)
@@ -275,7 +276,8 @@ class Observer:
         )  # what the workers changed, they changed in their own copies
 
     def _escape_arguments(self, call: Call) -> None:
-        if only_reads_arguments(call.name, call.method):
+        may_be_the_programs = not isinstance(call.owner, Known) and self._walk.defines(call.method)
+        if only_reads_arguments(call.name, call.method) and not may_be_the_programs:
             self._walk.escape(*(each for each in call.values if isinstance(each, Function)))
         elif call.name in ("setattr", "delattr") or call.name.endswith(".__setattr__"):
             self._walk.patch(call.first())

@@ -36,6 +36,7 @@ class Paths:
         self._may_be_missing: set[str] = set()  # paths that the program writes, makes or tests for
         self._their_folders: set[str] = set()
         self._may_have_made_input = False
+        self._may_move_at_any_time = False  # a callback changes the folder
         self.outputs: list[Output] = []
 
     @property
@@ -45,7 +46,8 @@ class Paths:
 
     def change_folder(self, value: Any) -> None:
         folder, walk = self.absolute(value), self._walk
-        is_followed = folder and value.certain and walk.always_runs
+        self._may_move_at_any_time |= walk.out_of_order
+        is_followed = folder and value.certain and walk.always_runs and not self._may_move_at_any_time
         self.cwd = Known(self._realpath(folder or "")) if is_followed else None
         walk.doubt_imports("os.chdir")
 

@@ -32,7 +32,7 @@ def _either(flows: Sequence[Flow]) -> Flow:
     return left.pop() if len(left) == 1 else Flow.MAY_LEAVE
 
 
-def _declare(node: ast.Global | ast.Nonlocal, scope: Scope) -> None:
+def declare(node: ast.Global | ast.Nonlocal, scope: Scope) -> None:
     outer = scope.parent or scope
     for name in node.names:
         if isinstance(node, ast.Global):
@@ -112,7 +112,7 @@ class Statements(Expressions):
             case ast.Import() | ast.ImportFrom():
                 self._import(node, scope)
             case ast.Global() | ast.Nonlocal():
-                _declare(node, scope)
+                declare(node, scope)
             case ast.Pass():
                 pass
             case _:

@@ -21,6 +21,11 @@ def runs_later(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> boo
     )
 
 
+def declarations(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> list[ast.Global | ast.Nonlocal]:
+    body = node.body if isinstance(node.body, list) else []
+    return [each for each in own_nodes(body) if isinstance(each, ast.Global | ast.Nonlocal)]
+
+
 def never_changes(test: ast.expr) -> bool:
     """Whether a condition is the same whenever it is asked, whatever else the program does."""
     match test:

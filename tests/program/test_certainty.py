@@ -645,6 +645,10 @@ LOADS = "def load(path='rows.csv'): open(path)\n"
         (SWAPPED, "setattr(job, 'name', 'a')", "setattr(job, 'path', Toy().path)"),
         (SWAPPED, "print(job)", "job.__dict__.update(path=Toy().path)"),
         (SWAPPED, "", "for name in dir(Toy)[-1:]: setattr(job, name, Toy().path)"),
+        (SWAPPED, "type(job).name = 'a'", "type(job).path = Toy.path"),
+        (SWAPPED, "for each in [job] * 2: each.name = 'a'", "for each in [job] * 2: each.path = Toy().path"),
+        ("import plain\nfor each in [plain] * 2: each.{} = print\nplain.load()", "name", "load"),
+        ("class Job:\n def __load(self): open('rows.csv')\n def run(self): self.__load()\njob = Job()\njob.{} = print\njob.run()", "load", "_Job__load"),
         ("import helper\n{}\nhelper.load()", "", "for name in dir(helper)[-1:]: setattr(helper, name, print)"),
         (LOADS + "load.{} = ('b',)\nload()", "__doc__", "__defaults__"),
         (LOADS + "now = then = load\nfor _ in {}:\n now = then\n then = print\nnow()", "[1]", "range(2)"),
@@ -655,12 +659,18 @@ LOADS = "def load(path='rows.csv'): open(path)\n"
         # Code that runs later finds the names as they are then.
         ("args = None\n@functools.cache\ndef toy(): {}\nargs = argparse.ArgumentParser().parse_args()\nargs.data = 'rows.csv'\ntoy()\nopen(args.data)", "pass", "args.data = 'b'"),
         ("paths = []\nlater = {}\npaths = ['rows.csv']\nlist(later)\nopen(paths[0])", "[paths.insert(0, 'b') for _ in 'a']", "(paths.insert(0, 'b') for _ in 'a')"),
+        ("def away(): {}\nlater = {{'a': away}}.get('a')\nos.chdir('/')\nlater()\nopen('rows.csv')", "pass", "os.chdir('/usr')"),
+        ("path = 'rows.csv'\ndef toy():\n if False: {}\n path = 'b'\ntoy()\nopen(path)", "pass", "global path"),
+        ("path = 'rows.csv'\nown = lambda: 0\n{}['path'] = 'b'\nopen(path)", "dict()", "own.__globals__"),
+        ("class Toy:\n def {}(self, paths): paths[0] = 'b'\npaths = ['rows.csv']\nnext(iter([Toy(), 1])).info(paths)\nopen(paths[0])", "other", "info"),
+        ("numbers = {}(int, ['1'])\nlist(numbers)\nif list(numbers): open('rows.csv')", "(lambda *_: [1])", "map"),
         # An installed class or function shares or sets a value.
         ("class Job(argparse.Namespace):\n def __init__(self):\n  self.path = 'rows.csv'\n  super().__init__({})\nopen(Job().path)", "", "path='b'"),
         ("paths = ['rows.csv']\n{}[0] = 'b'\nopen(paths[0])", "list(paths)", "max(paths, ['a'])"),
     ],
 )  # fmt: skip
 def test_twins_of_which_one_changes_what_a_name_means(job, template, opens, does_not):
+    job.write("plain.py", LOADS)
     job.write("helper.py", "import os\n" + LOADS + "if not os.getpid():\n def seldom(): open('rows.csv')")
     assert [certain(read(job, template.format(word))) for word in (opens, does_not)] == [{"read"}, set()]
 

@@ -1,14 +1,13 @@
 """Adds to a plan's program what its source shows."""
 
-import itertools
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from launchcheck.model.files import HOST_FILES, Files
 from launchcheck.model.plan import Plan
 from launchcheck.model.program import Import, Program, ProgramKind, Workers
+from launchcheck.plan.launchers.table import output_paths
 from launchcheck.program.gpu_or_cpu import merge_import, merge_uses
 from launchcheck.program.import_path import ImportPath
 from launchcheck.program.installed import other_python
@@ -17,7 +16,6 @@ from launchcheck.program.sources import OutOfTime, Source, Sources
 from launchcheck.program.summary import summarize
 from launchcheck.program.walk import Walk
 
-_LAUNCHER_WRITES = re.compile(r"--?(log[-_]dir|(output|timeline)-filename|report-(pid|uri)|enable_each_rank_log)")
 _START_WORKERS = (
     "vllm",
     "sglang",
@@ -79,8 +77,7 @@ def _unread(program: Program) -> Program:
 def _launchers_outputs(plan: Plan, program: Program, cwd: str) -> list[str]:
     """The folders and files that the launcher makes before it starts the program."""
     argv = plan.script.planned_argv if plan.script else plan.argv
-    words = [part for word in argv[: len(argv) - len(program.arguments)] for part in word.split("=", 1)]
-    return [os.path.join(cwd, path) for flag, path in itertools.pairwise(words) if _LAUNCHER_WRITES.fullmatch(flag)]
+    return [os.path.join(cwd, path) for path in output_paths(argv[: len(argv) - len(program.arguments)])]
 
 
 def _read(plan: Plan, program: Program, env: Mapping[str, str], cwd: str, sources: Sources) -> Program:

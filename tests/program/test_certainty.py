@@ -589,6 +589,7 @@ def test_transformers_is_asked_only_about_the_parser_that_the_program_has(job, k
         ("torchrun --standalone train.py", ["data-path-missing"]),
         ("python train.py --log-dir made", ["data-path-missing"]),
         ("torchrun --standalone --log-dir=made train.py", []),
+        ("python -m torch.distributed.launch --use_env --logdir made train.py", []),
         ("bash -c 'torchrun --standalone train.py | tee other'", ["data-path-missing"]),
         ("bash -c 'torchrun --standalone train.py 2>&1 | tee -a made'", []),
         ("bash -c 'torchrun --standalone --log_dir made train.py'", []),
@@ -730,3 +731,10 @@ def test_the_parser_gets_its_arguments_as_torchrun_passes_them_on(job, words, co
     source = "import argparse\np = argparse.ArgumentParser()\np.add_argument('--shard', type=int)\np.parse_args()"
     job.using("torch").write("train.py", source)
     assert [each["code"] for each in job.plan(f"torchrun --standalone train.py {words}").findings] == codes
+
+
+@pytest.mark.parametrize(("environment", "severity"), [("torch", "error"), ("torch-1.7", "warning")])
+def test_the_launcher_from_before_torchrun_leaves_a_node_rank_to_the_program(job, environment, severity):
+    job.using(environment).write("train.py", "print('alone')")
+    found = job.plan("python -m torch.distributed.launch --use_env --master_port 29601 --node_rank 1 train.py").findings
+    assert [each["severity"] for each in found if each["code"] == "rendezvous-timeout"] == [severity]

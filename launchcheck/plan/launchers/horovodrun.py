@@ -12,6 +12,7 @@ from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.hosts import Position, Slots, fill, host_name, place_ranks, read_launcher_file
 from launchcheck.plan.interpreter import installed_file_has, launcher_python
 from launchcheck.plan.launchers import mpi
+from launchcheck.plan.launchers.table import LAUNCHERS
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
 from launchcheck.plan.refusals import Malformed, Refused
 from launchcheck.plan.remote import by_ssh, command_with, leaves_this_host, split_words
@@ -34,7 +35,6 @@ OPTIONS = Options(
     """,
     "argparse",
 )
-_WRITES_FILES = ("output-filename", "timeline-filename", "autotune-log-file")
 _ELASTIC = ("min-np", "max-np", "slots-per-host", "elastic-timeout", "reset-limit", "blacklist-cooldown-range")
 
 
@@ -84,7 +84,7 @@ def _set_by_mpi_args(options: Parsed) -> dict[str, str]:
 
 
 def _probe_options(argv: Sequence[str], start: int, options: Parsed, slots: list[Slots], size: int) -> list[str]:
-    dropped = ("disable-cache", *_WRITES_FILES, *_ELASTIC)
+    dropped = ("disable-cache", *LAUNCHERS["horovodrun"].output_options, *_ELASTIC)
     if not options.last("min-np"):
         return options.without(argv, start + 1, *dropped)
     # The probe is not elastic: it starts the job's first layout, statically.

@@ -1,6 +1,7 @@
 """The launchers: what each is called, and what it is like. The module of a launcher's name reads its command line."""
 
 import importlib
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ class Launcher(NamedTuple):
     pattern: str | None = None  # a regular expression that finds it anywhere in a scheduler's command line
     is_written_in_python: bool = True
     leaves_rendezvous_to_the_program: bool = False  # which then reads MASTER_ADDR and MASTER_PORT, or does not
+    output_options: tuple[str, ...] = ()  # they name a file or folder that it makes before the program starts
     traits: Traits = Traits()  # what the code outside plan/ may know
 
 
@@ -32,12 +34,14 @@ LAUNCHERS = {
         commands=("torchrun",),
         modules=("torch.distributed.run", "torch.distributed.launch"),
         pattern=r"torchrun|torch\.distributed\.",
+        output_options=("log-dir", "logdir"),
         traits=Traits(forks_its_ranks=True, implies_torch=True, free_port_flag="--standalone"),
     ),
     "deepspeed": Launcher(
         commands=("deepspeed", "ds"),
         modules=("deepspeed.launcher.runner",),
         pattern="deepspeed ",
+        output_options=("enable-each-rank-log",),
         traits=Traits(forks_its_ranks=True, implies_torch=True, sets_visibility=True, only_passes_port_on=True),
     ),
     "accelerate": Launcher(
@@ -45,12 +49,14 @@ LAUNCHERS = {
         modules=("accelerate.commands.launch",),
         subcommand=("accelerate", "launch"),
         pattern="accelerate ",
+        output_options=("log-dir",),
         traits=Traits(forks_its_ranks=True, implies_torch=True, sets_visibility=True),
     ),
     "horovodrun": Launcher(
         commands=("horovodrun",),
         modules=("horovod.runner.launch",),
         pattern="horovodrun",
+        output_options=("output-filename", "timeline-filename", "autotune-log-file"),
         traits=Traits(
             implies_horovod=True, serves_horovod=True, finds_own_interface=True, local_rank_code="hvd.local_rank()"
         ),
@@ -58,12 +64,21 @@ LAUNCHERS = {
     "mpirun": Launcher(
         commands=("mpirun", "mpiexec", "orterun"),
         pattern="mpirun",
+        output_options=(
+            "output-filename",
+            "xml-file",
+            "report-pid",
+            "report-uri",
+            "outfile-pattern",
+            "errfile-pattern",
+        ),
         is_written_in_python=False,
         leaves_rendezvous_to_the_program=True,
         traits=Traits(implies_mpi=True, serves_horovod=True, local_rank_code="local_rank"),
     ),
     "srun": Launcher(
         commands=("srun",),
+        output_options=("output", "error", "o", "e"),
         is_written_in_python=False,
         leaves_rendezvous_to_the_program=True,
         traits=Traits(serves_horovod=True, is_scheduler=True, local_rank_code='int(os.environ["SLURM_LOCALID"])'),
@@ -117,6 +132,14 @@ def launcher_of(plan: Plan) -> Launcher:
 
 def mentions_a_launcher(text: str) -> bool:
     return any(launcher.pattern and re.search(launcher.pattern, text) for launcher in LAUNCHERS.values())
+
+
+def output_paths(words: Sequence[str]) -> list[str]:
+    """What the launchers among these words make. They may be nested, so the options of all of them count."""
+    parts = [part for word in words for part in word.split("=", 1)]
+    options = {option for launcher in LAUNCHERS.values() for option in launcher.output_options}
+    pairs = itertools.pairwise(parts)
+    return [path for flag, path in pairs if flag.startswith("-") and flag.lstrip("-").replace("_", "-") in options]
 
 
 def with_traits(plan: Plan) -> Plan:

@@ -85,6 +85,8 @@ def _doubt_about_the_start(program: Program, trial: Trial, stage: Stage) -> str 
     failed_after_the_start = not trial.finished and any(rank.mpi for rank in trial.ranks)
     if stage == Stage.MPI and program.only_asks_mpi and failed_after_the_start:
         return "the program is not seen to send anything through MPI"
+    if stage == Stage.MPI and program.never_asks_mpi and any(rank.mpi for rank in trial.ranks):
+        return "the program is not seen to ask MPI for its rank"
     if stage.info.package not in program.may_not_start:
         return None
     module, name = ("horovod.torch", "Horovod") if stage == Stage.HOROVOD else ("mpi4py.MPI", "MPI")

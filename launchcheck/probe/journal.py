@@ -58,6 +58,9 @@ class Journal:
         self._base = os.path.join(scratch, name)
         self._file = os.open(self._base + ".journal", _APPEND, 0o600)
 
+    def own_file(self, name: str) -> str:
+        return f"{self._base}.{name}"
+
     def write(self, event: str, **fields: Any) -> None:
         os.write(self._file, json.dumps(dict(fields, event=event, time=time.time())).encode() + b"\n")
 

@@ -87,6 +87,9 @@ class Probe:
             os.environ.pop(name, None)
             if value is not None:
                 os.environ[name] = value
+        # A launcher may have set these itself, as horovodrun does from its config file.
+        for name in set(self._config["jobs_logs"]).intersection(os.environ):
+            os.environ[name] = self._journal.own_file(name)
         # These would write to the job's folder: torch's record of tuned matmuls, and dumps that an nccl.conf asks for.
         os.environ.pop("PYTORCH_TUNABLEOP_ENABLED", None)
         os.environ.update(NCCL_TOPO_DUMP_FILE=os.devnull, NCCL_GRAPH_DUMP_FILE=os.devnull)

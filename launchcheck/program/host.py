@@ -9,6 +9,7 @@ from launchcheck.program.values import Known, by_rank
 
 DIFFERS_BY_RANK = re.compile("RANK|LOCALID|PROCID|NODEID|VISIBLE|RESTART")
 _LOCAL_RANK = re.compile(r"(\w+_)?LOCAL_RANK|SLURM_LOCALID|MPI_LOCALRANKID")
+_SET_ON_THE_WAY = ("PWD", "OLDPWD", "SHLVL", "_")  # by a launcher that changes folder, and by any shell in between
 _MOST_RANKS = 64
 _SOME_RANKS = range(9)  # stand for a host's ranks where the plan does not have them all
 
@@ -46,7 +47,7 @@ class Host:
     def _variable(self, name: str) -> Any:
         inherited = self._inherited.get(name, UNKNOWN)
         values = [rank.env.get(name, inherited) for rank in self._ranks] or [inherited]
-        if any(UNKNOWN in value for value in values):
+        if name in _SET_ON_THE_WAY or any(UNKNOWN in value for value in values):
             return None
         if _LOCAL_RANK.fullmatch(name) and values == [str(rank.local_rank) for rank in self._ranks]:
             return by_rank(list(map(str, self._local_ranks)))

@@ -202,6 +202,7 @@ def _with_conclusions(program: Program, observer: Observer, sources: Sources) ->
         only_all_reduces=is_fully_followed and not observer.parallel.may_use_other_collectives,
         makes_no_group=is_fully_followed and observer.computes and program.group is None,
         only_asks_mpi=program.imports_any(("mpi4py",)) and not _may_send_through_mpi(observer, sources),
+        never_asks_mpi=program.imports_any(("mpi4py",)) and not _may_ask_mpi(observer, sources),
         may_not_start=tuple(_stacks_that_may_not_start(program, observer)),
     )
 
@@ -209,6 +210,10 @@ def _with_conclusions(program: Program, observer: Observer, sources: Sources) ->
 def _may_send_through_mpi(observer: Observer, sources: Sources) -> bool:
     """The walk may have lost track of the communicator, so the names of its methods count too."""
     return observer.stacks.sends_through_mpi or any(map(_MPI_SENDS.fullmatch, sources.words))
+
+
+def _may_ask_mpi(observer: Observer, sources: Sources) -> bool:
+    return "COMM_WORLD" in sources.words or _may_send_through_mpi(observer, sources)
 
 
 def _stacks_that_may_not_start(program: Program, observer: Observer) -> Iterator[str]:

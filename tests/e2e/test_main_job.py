@@ -93,3 +93,19 @@ def test_a_package_that_the_job_does_not_use_is_never_an_error(job):
 def test_a_program_that_is_not_python(job):
     result = job.with_open_mpi().check("mpirun -np 2 --oversubscribe hostname").passes()
     assert (result.statuses["ranks"], result.statuses["allreduce"]) == ("pass", "skipped")
+
+
+def test_the_probe_spares_the_logs_that_horovodruns_config_file_names(job):
+    job.using("horovod-gloo").write(
+        "h.yaml", "timeline:\n  filename: t.json\nautotune:\n  enabled: true\n  log_file: a.csv\n"
+    )
+    kept = [job.write(name, "of the last run") for name in ("t.json", "a.csv")]
+    job.check("horovodrun -np 1 --config-file h.yaml python train.py").passes()
+    assert [each.read_text() for each in kept] == ["of the last run"] * 2
+
+
+@pytest.mark.parametrize(("use", "severity"), [("MPI.COMM_WORLD.Get_rank()", "error"), ("MPI.Wtime()", "warning")])
+def test_mpi4py_under_another_mpis_mpirun_matters_to_a_program_that_asks_for_its_rank(job, use, severity):
+    mpiexec = job.with_open_mpi().using("horovod").prefix / "bin/mpiexec"
+    job.using("torch").write("train.py", f"from mpi4py import MPI\nprint({use})")
+    job.check(f"{mpiexec} -n 2 python train.py").only("abi-mismatch", severity)

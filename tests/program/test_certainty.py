@@ -589,7 +589,7 @@ def test_transformers_is_asked_only_about_the_parser_that_the_program_has(job, k
         ("torchrun --standalone train.py", ["data-path-missing"]),
         ("python train.py --log-dir made", ["data-path-missing"]),
         ("torchrun --standalone --log-dir=made train.py", []),
-        ("python -m torch.distributed.launch --use_env --logdir made train.py", []),
+        ("python -m torch.distributed.launch --use_env --log_dir made train.py", []),
         ("bash -c 'torchrun --standalone train.py | tee other'", ["data-path-missing"]),
         ("bash -c 'torchrun --standalone train.py 2>&1 | tee -a made'", []),
         ("bash -c 'torchrun --standalone --log_dir made train.py'", []),
@@ -738,3 +738,8 @@ def test_the_launcher_from_before_torchrun_leaves_a_node_rank_to_the_program(job
     job.using(environment).write("train.py", "print('alone')")
     found = job.plan("python -m torch.distributed.launch --use_env --master_port 29601 --node_rank 1 train.py").findings
     assert [each["severity"] for each in found if each["code"] == "rendezvous-timeout"] == [severity]
+
+
+@pytest.mark.parametrize(("name", "kinds"), [("DATA", {"read"}), ("PWD", set()), ("OLDPWD", set())])
+def test_a_launcher_may_set_the_folders_variables_anew(job, name, kinds):
+    assert certain(read(job, f"open(os.environ['{name}'] + '/rows.csv')", **{name: "/data"})) == kinds

@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import threading
+import time
 from typing import List, Optional, Tuple
 
 from launchcheck.agent.host.files import read_text
@@ -24,8 +25,11 @@ def own_names() -> Tuple[str, ...]:
     return tuple(sorted(name.lower() for name in names))
 
 
-def busy_port(port: Port) -> Optional[BusyPort]:
-    number = port.number
+def busy_port(port: Port, patience_s: float) -> Optional[BusyPort]:
+    """The holder may be on its way out, as after a `kill`, and gone by the time that the job has started."""
+    number, until = port.number, time.monotonic() + patience_s
+    while _taken(number, port) and time.monotonic() < until:
+        time.sleep(0.05)
     if not _taken(number, port):
         return None
     free = next((other for other in range(number + 1, min(number + 100, 65536)) if not _taken(other, port)), None)

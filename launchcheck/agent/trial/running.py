@@ -49,7 +49,8 @@ class RunningTrial:
             copy_probe(scratch)
             inherited = {name: value for name, value in environment.env.items() if name.endswith(("RANK", "ID"))}
             with open(os.path.join(scratch, "config"), "w", encoding="utf-8") as file:
-                json.dump(dict(encode(spec.config), python_flags=spec.interpreter[1:], inherited=inherited), file)
+                more = {"python_flags": spec.interpreter[1:], "inherited": inherited, "jobs_logs": JOBS_LOGS}
+                json.dump({**encode(spec.config), **more}, file)
             os.rename(file.name, file.name + ".json")  # whole, for tasks that are waiting for it
         except BaseException:
             self.close()

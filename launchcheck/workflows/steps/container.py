@@ -69,7 +69,7 @@ def _planned_again(engine: InContainers, planner: Planner, evidence: Evidence, v
         tried = engine.ask_one(host, TryOutputs(tuple(each.path for each in plan.program.outputs)))
         node = replace(node, outputs=tried.states)
     if host == outside.host and plan.container_run and not plan.container_run.has_own_network:
-        node = with_busy_port(node, plan)
+        node = with_busy_port(node, plan, engine.job.deadline)
     engine.serve(plan)
     return replace(
         evidence,

@@ -17,6 +17,8 @@ from launchcheck.model.settings import Settings
 from launchcheck.workflows.steps.answers import ask_about_the_libraries, without_questions
 from launchcheck.workflows.steps.planner import Planner
 
+_PORT_PATIENCE_S = 5  # about as long as a launcher takes to import torch and come to its port
+
 
 def request_of(settings: Settings) -> Request:
     return Request(
@@ -56,7 +58,7 @@ def static_evidence(
         )
         plan = planner.plan()
         if settings.level != Level.PLAN and not plan.container:
-            node = with_busy_port(node, plan)
+            node = with_busy_port(node, plan, deadline)
         nodes = (_with_containers_gpus(node, plan), *_hosts_to_come(plan, node.host))
     evidence = Evidence(plan, nodes, request, cwd=cwd, date=date)
     answers = ask_about_the_libraries(evidence, env, deadline)
@@ -80,8 +82,13 @@ def _with_the_jobs_files(evidence: Evidence) -> Evidence:
     return replace(evidence, nodes=(*looked_at, *evidence.nodes[number:]))
 
 
-def with_busy_port(node: NodeFacts, plan: Plan) -> NodeFacts:
-    return replace(node, busy_ports=tuple(filter(None, [busy_port(plan.port)]))) if plan.port else node
+def with_busy_port(node: NodeFacts, plan: Plan, deadline: float) -> NodeFacts:
+    if plan.port is None:
+        return node
+    # Only a port that could stop the job is worth waiting for.
+    patience_s = min(_PORT_PATIENCE_S, (deadline - time.monotonic()) / 2) if plan.port.certain else 0
+    busy = busy_port(plan.port, patience_s)
+    return replace(node, busy_ports=(busy,) if busy else ())
 
 
 def _with_containers_gpus(node: NodeFacts, plan: Plan) -> NodeFacts:

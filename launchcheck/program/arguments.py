@@ -138,6 +138,9 @@ class Parser:
             elif name == "set_defaults" and MORE_ARGUMENTS not in keywords:
                 for dest, value in keywords.items():
                     self._set_default(dest, value if is_sure else None)
+            elif name == "set_defaults":  # from a config file, which is there to replace them
+                self._unknown_defaults.update(self._places)
+                self.is_complete = False
             elif name not in _HARMLESS:
                 self.is_complete = False
         except (TypeError, ValueError, IndexError, argparse.ArgumentError):

@@ -12,7 +12,7 @@ from launchcheck.program.certainty import ProgramEnded
 from launchcheck.program.expressions import Expressions
 from launchcheck.program.harmless import Effect, is_harmless_manager
 from launchcheck.program.syntax import is_for_ctrl_c, lets_errors_through, never_changes, own_nodes, raises_ctrl_c
-from launchcheck.program.values import Container, ExternalObject, Scope
+from launchcheck.program.values import Container, External, ExternalObject, Known, Scope
 
 _MOST_ROUNDS = 4  # of a loop that is walked round by round
 
@@ -106,7 +106,7 @@ class Statements(Expressions):
                 self._assignment(node, scope)
             case ast.Delete():
                 for target in node.targets:
-                    self._assign(target, None, scope)
+                    self._delete(target, scope)
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 self.bind(scope.declared.get(node.name, scope), node.name, self._define(node, scope))
             case ast.Import() | ast.ImportFrom():
@@ -135,7 +135,19 @@ class Statements(Expressions):
                 before, operand = self._value(node.target, scope), self._value(node.value, scope)
                 if isinstance(before, Container) and before.kind is not tuple:
                     self.change(before)
+                elif (
+                    isinstance(before, Scope) and before.of_class is None
+                ):  # as in `options = vars(args); options |= …`
+                    self.patch(before)
                 self._assign(node.target, self._operate(node.op, [before, operand]), scope)
+
+    def _delete(self, target: ast.expr, scope: Scope) -> None:
+        if not isinstance(target, ast.Subscript):
+            self._assign(target, None, scope)
+            return
+        owner, key = self._value(target.value, scope), self._value(target.slice, scope)
+        # No variable can hold None, so that stands for one that is not set.
+        self._assign_item(owner, key, Known(None) if owner == External("os.environ") else None)
 
     def _choose(self, node: ast.If, scope: Scope) -> Flow:
         truth = self.decide(node.test, self._value(node.test, scope))

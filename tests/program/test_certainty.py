@@ -743,3 +743,30 @@ def test_the_launcher_from_before_torchrun_leaves_a_node_rank_to_the_program(job
 @pytest.mark.parametrize(("name", "kinds"), [("DATA", {"read"}), ("PWD", set()), ("OLDPWD", set())])
 def test_a_launcher_may_set_the_folders_variables_anew(job, name, kinds):
     assert certain(read(job, f"open(os.environ['{name}'] + '/rows.csv')", **{name: "/data"})) == kinds
+
+
+@pytest.mark.parametrize(
+    ("lines", "codes"),
+    [
+        ("a = p.parse_args()", ["data-path-missing"]),
+        ("p.set_defaults(**config)\na = p.parse_args()", []),
+        ("a = p.parse_args()\noptions = vars(a)\noptions |= config", []),
+    ],
+)
+def test_a_default_that_a_config_file_may_replace_is_not_missed(job, lines, codes):
+    job.write("c.json", '{"data": "c.json"}')
+    source = "import argparse, json\nconfig = json.load(open('c.json'))\np = argparse.ArgumentParser()\n"
+    job.using("torch").write("train.py", f"{source}p.add_argument('--data', default='none')\n{lines}\nopen(a.data)")
+    assert [each["code"] for each in job.plan("python train.py").findings] == codes
+
+
+@pytest.mark.parametrize("line", ["del os.environ['GLOO_SOCKET_IFNAME']", "os.environ.pop('GLOO_SOCKET_IFNAME')"])
+def test_a_variable_that_the_program_deletes_is_known_to_be_gone(job, line):
+    assert read(job, line, GLOO_SOCKET_IFNAME="ib9").variables == {"GLOO_SOCKET_IFNAME": None}
+
+
+@pytest.mark.parametrize(("environment", "codes"), [("torch", ["launcher-failed"]), ("torch-1.7", [])])
+def test_an_option_is_ambiguous_only_where_the_launcher_has_two_spellings(job, environment, codes):
+    job.using(environment).write("train.py", "import torch")
+    result = job.plan("python -m torch.distributed.launch --nproc 2 --use_env train.py")
+    assert [each["code"] for each in result.findings] == codes

@@ -53,7 +53,8 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         launch.left_out = "with --run-path the program has the launcher's import path"
     if argv[start].endswith(("distributed.launch", "launch.py")) and not options.last("use-env"):
         launch.rank_flags = _local_rank_flags(launch, context)
-    launch.mistakes += _ambiguous_words(argv[start + 1 :]) + _newer_than_torch(options, context, launch)
+    source = _installed_source(launch, context)
+    launch.mistakes += _ambiguous_words(argv[start + 1 :], source) + _newer_than_torch(options, source)
     lay_out(options, context, launch)
 
 
@@ -72,9 +73,21 @@ def _local_rank_flags(launch: Launch, context: Context) -> tuple[str, ...]:
     return ("--local-rank",) if has_a_dash else ("--local_rank",)
 
 
-def _ambiguous_words(words: Sequence[str]) -> list[Mistake]:
+def _installed_source(launch: Launch, context: Context) -> bytes:
+    """That of the job's own launcher. Empty where it is not found, or does not spell its options as expected."""
+    files = (installed_file(launch.own_python, f"torch/distributed/{name}.py", context) for name in ("run", "launch"))
+    source = b"".join(filter(None, files))
+    return source if b'"--nnodes' in source else b""
+
+
+def _may_know(source: bytes, spelling: str) -> bool:
+    return not source or os.fsencode(f'"{spelling}') in source
+
+
+def _ambiguous_words(words: Sequence[str], source: bytes) -> list[Mistake]:
     """argparse looks at the program's arguments too, and to it --log-dir and --log_dir are two options."""
     spellings = {"--" + spelling for name in OPTIONS.value_counts for spelling in (name, name.replace("-", "_"))}
+    spellings = {spelling for spelling in spellings if _may_know(source, spelling)}
     flags = [word.partition("=")[0] for word in itertools.takewhile("--".__ne__, words) if word.startswith("--")]
     return [
         Mistake(
@@ -88,20 +101,14 @@ def _ambiguous_words(words: Sequence[str]) -> list[Mistake]:
     ]
 
 
-def _newer_than_torch(options: Parsed, context: Context, launch: Launch) -> list[Mistake]:
+def _newer_than_torch(options: Parsed, source: bytes) -> list[Mistake]:
     """The spellings with dashes came with torch 2.0, and many options later."""
-    files = (installed_file(launch.own_python, f"torch/distributed/{name}.py", context) for name in ("run", "launch"))
-    source = b"".join(filter(None, files))
-
-    def knows(spelling: str) -> bool:
-        return os.fsencode(f'"{spelling}') in source
-
     typed = dict.fromkeys(option.spelling for option in options.given if option.words and option.name != "help")
-    newer = [spelling for spelling in typed if not knows(spelling)]
-    if not newer or not knows("--nnodes"):
+    newer = [spelling for spelling in typed if not _may_know(source, spelling)]
+    if not newer:
         return []
     older = {spelling: "--" + spelling[2:].replace("-", "_") for spelling in newer}
-    fixes = [f"write {old} for {new}" if knows(old) else f"leave out {new}" for new, old in older.items()]
+    fixes = [f"write {old} for {new}" if _may_know(source, old) else f"leave out {new}" for new, old in older.items()]
     return [Mistake("launcher-failed", f"this torch's launcher does not know {listed(newer)}", "; ".join(fixes))]
 
 

@@ -116,10 +116,12 @@ def _check(file: HookFile, origin: Origin, argv: list[str], env: Mapping[str, st
 
 
 def _beside_the_background(evidence: Evidence, script: ScriptRun) -> Evidence:
-    program = evidence.plan.program
-    if program is None or script.background_writer is None:
+    """What is missing now may be there by the time that the job comes to it."""
+    plan, writer = evidence.plan, script.background_writer
+    if plan.program is None or writer is None:
         return evidence
-    return replace(evidence, plan=replace(evidence.plan, program=program.after_a_writer(script.background_writer)))
+    mistakes = (replace(each, certain=False) if each.code == "program-not-found" else each for each in plan.mistakes)
+    return replace(evidence, plan=replace(plan, program=plan.program.after_a_writer(writer), mistakes=tuple(mistakes)))
 
 
 def _end_the_script(file: HookFile, origin: Origin) -> None:

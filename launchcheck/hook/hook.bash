@@ -70,6 +70,8 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
           lc_rest=${lc_words#* }
           while [[ $lc_rest == *\ * && ${lc_rest%% *} == [A-Za-z_]*=* ]]; do lc_rest=${lc_rest#* }; done
           case $lc_rest in type\ * | command\ -*) lc_words=$lc_rest ;; esac ;;
+        type | \'type\' | \$*-type) lc_words='type ' ;;
+        command | \'command\' | \$*-command) lc_words="command ${lc_words#* }" ;;
         \$[@1]) lc_words="${2-} ${lc_words#* }" ;;
         \$[A-Za-z_]*)
           lc_first=${lc_first:1}
@@ -107,7 +109,7 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
           python\ -c\ * | python3\ -c\ *)
           __launchcheck_unhash ;;
         *)
-          if [[ ! -e /proc/self/fd/@FILE@ ]]; then
+          if [[ ! -x /proc/self/fd/@FILE@ ]]; then # the script has closed it, or opened a file of its own there
             __launchcheck_leave
             return 0
           fi
@@ -245,7 +247,8 @@ while IFS= read -r -d '' lc_entry; do
   case $lc_entry in
     _=*) lc_set+=("_=$lc_path") ;;
     BASH_ENV=/proc/self/fd/@FILE@) lc_set+=(@OWN_BASH_ENV_ENTRY@) ;;
-    SHLVL=* | PWD=* | OLDPWD=* | BASH* | SHELLOPTS=* | PS[1-4]=* | IFS=* | OPT[IE]*=* | PPID=* | RANDOM=* | SECONDS=* | LINENO=* | lc_*)
+    SHLVL=* | PWD=* | OLDPWD=* | BASH* | SHELLOPTS=* | PS[1-4]=* | IFS=* | OPT[IE]*=* | PPID=* | RANDOM=* | SECONDS=* | LINENO=* | \
+      SRANDOM=* | EPOCH* | HISTCMD=* | COMP_WORDBREAKS=* | FUNCNAME=* | DIRSTACK=* | GROUPS=* | lc_*)
       lc_set+=("$lc_entry") ;;
   esac
 done </proc/$$/environ

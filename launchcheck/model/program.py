@@ -218,13 +218,14 @@ class Program:
         return tuple(dict.fromkeys([*read, *(path for item in self.hub_items for path in item.paths)]))
 
     def after_a_writer(self, writer: str) -> "Program":
-        """With no path certain to be missing, since something outside the program may make it."""
+        """With no path or module certain to be missing, since something outside the program may make it."""
         after = f"{writer}, which may make files"
         uses = (
             replace(use, certain=False, after=after) if use.certain and use.kind in PATH_KINDS else use
             for use in self.uses
         )
-        return replace(self, uses=tuple(uses))
+        imports = (replace(each, after=each.after or after) for each in self.imports)
+        return replace(self, uses=tuple(uses), imports=tuple(imports))
 
     def setting(self, *names: str) -> Optional[Setting]:
         return next((each for each in reversed(self.settings) if each.name in names), None)

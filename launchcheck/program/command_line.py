@@ -62,7 +62,10 @@ class CommandLine:
         walk, parser = self._walk, call.owner
         if call.name == "argparse.ArgumentParser":
             walk.escape(*(value for key, value in call.keywords.items() if key != "formatter_class"))
-            return Parser(call.keywords, walk.place(), walk.branch)
+            walk.escape(*call.arguments)
+            parser = Parser(call.keywords, walk.place(), walk.branch)
+            parser.is_complete &= len(call.arguments) <= 4  # prog, usage, description and epilog; then comes parents
+            return parser
         if call.name:
             return self._add_deepspeed_flags(call.first("parser"))
         if isinstance(parser, DataclassesParser) and call.method.startswith("parse_"):
@@ -147,7 +150,8 @@ class CommandLine:
         if app and not call.values and self._parses_the_command(call) and not (self.hydra or walk.speculating):
             writer = walk.files_gap or walk.import_gap  # either may have written a config
             made_files = writer and f"it comes after {writer}"
-            self.hydra = replace(app, doubt=app.doubt or self._doubt() or made_files)
+            moves_it = "the program may move its config folder" if "HYDRA_MAIN_MODULE" in walk.sources.words else None
+            self.hydra = replace(app, doubt=app.doubt or self._doubt() or made_files or moves_it)
         walk.record_effect(Effect.ANYTHING, hydra_app.DECORATOR)
         walk.escape(call.owner, *call.values)
 

@@ -10,6 +10,11 @@ from launchcheck.program.values import Known, by_rank
 DIFFERS_BY_RANK = re.compile("RANK|LOCALID|PROCID|NODEID|VISIBLE|RESTART")
 _LOCAL_RANK = re.compile(r"(\w+_)?LOCAL_RANK|SLURM_LOCALID|MPI_LOCALRANKID")
 _SET_ON_THE_WAY = ("PWD", "OLDPWD", "SHLVL", "_")  # by a launcher that changes folder, and by any shell in between
+# A launcher may give these a value of its own in place of the inherited one, and the plan has only some of them.
+_A_LAUNCHERS_OWN = re.compile(
+    r"(MASTER|TORCHELASTIC|ROLE|ACCELERATE|FSDP|MEGATRON_LM|PARALLELISM_CONFIG|HOROVOD|SLURM|SLURMD|SRUN|OMPI|PMIX?|PRTE"
+    r"|HYDRA|I_MPI|MPIR|NCCL|TORCH_NCCL|OMP|KMP|XLA)_.*|(LOCAL_)?(WORLD_)?SIZE|(PYTHON|LD_LIBRARY_)?PATH|PYTHONUNBUFFERED|HOSTNAME|TMPDIR"
+)
 _MOST_RANKS = 64
 _SOME_RANKS = range(9)  # stand for a host's ranks where the plan does not have them all
 
@@ -61,5 +66,7 @@ class Host:
         if name in self._from_launcher:
             is_same = self._is_the_only_host or plan.ranks[-1].env.get(name) == value
             return Known(value, origin=f"${name}") if is_same else None
+        if not plan.traits.is_plain_python and _A_LAUNCHERS_OWN.fullmatch(name):
+            return Known(value, False, f"${name}")
         reaches_every_host = not (plan.remote and plan.other_hosts) or plan.remote.passes(name)
         return Known(value, reaches_every_host, f"${name}")

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from launchcheck.model.files import HOST_FILES, Files
+from launchcheck.model.jobs_own import JOBS_LOGS
 from launchcheck.model.plan import Plan
 from launchcheck.model.program import Import, Program, ProgramKind, Workers
 from launchcheck.plan.launchers.table import output_paths
@@ -86,7 +87,8 @@ def _read(plan: Plan, program: Program, env: Mapping[str, str], cwd: str, source
     if main is None:
         return _unread(program)
 
-    made_beforehand = list(map(sources.disk.realpath, (*plan.written, *_launchers_outputs(plan, program, cwd))))
+    logs = [os.path.join(cwd, variables[name]) for name in (*JOBS_LOGS, "NCCL_DEBUG_FILE") if variables.get(name)]
+    made_beforehand = list(map(sources.disk.realpath, (*plan.written, *_launchers_outputs(plan, program, cwd), *logs)))
 
     def follow(has_gpus: bool) -> tuple[Walk, Observer]:
         walk = Walk(main, sources, ImportPath(program, variables, cwd, sources))

@@ -187,7 +187,9 @@ class Statements(Expressions):
             for item in items:
                 self._assign(node.target, item, scope)
                 self._block(node.body, scope)
-            if over.items is not None:  # otherwise the body has changed the list, and there may be more rounds
+                if over.items is None:  # the body has changed the list, so there may be fewer rounds or more
+                    break
+            else:
                 return self._block(node.orelse, scope)
         self.escape(*items or ())
         returns = len(self.returned)

@@ -109,3 +109,11 @@ def test_mpi4py_under_another_mpis_mpirun_matters_to_a_program_that_asks_for_its
     mpiexec = job.with_open_mpi().using("horovod").prefix / "bin/mpiexec"
     job.using("torch").write("train.py", f"from mpi4py import MPI\nprint({use})")
     job.check(f"{mpiexec} -n 2 python train.py").only("abi-mismatch", severity)
+
+
+def test_the_probe_spares_open_mpis_profile(job):
+    job.with_open_mpi().write("train.py", "from mpi4py import MPI\nMPI.COMM_WORLD.barrier()")
+    kept = job.write("prof.0.prof", "of the last run")
+    options = "--mca pml_monitoring_enable 2 --mca pml_monitoring_enable_output 3 --mca pml_monitoring_filename prof"
+    job.check(f"mpirun -np 2 --oversubscribe {options} python train.py").passes()
+    assert kept.read_text() == "of the last run"

@@ -268,3 +268,7 @@ def test_hydra_is_not_asked_where_a_variable_moves_its_configs(job):
     job.write("fit.py", "import hydra\n@hydra.main('conf', 'train', version_base=None)\ndef main(cfg): pass\nmain()\n")
     assert job.check("python fit.py depth=2", "--level static").only("bad-argument")
     assert job.check("python fit.py depth=2", "--level static", HYDRA_MAIN_MODULE="lab.fit").status == 0
+    job.write(
+        "fit.py", "import os\nos.environ['HYDRA_MAIN_MODULE'] = 'lab.fit'\n" + (job.folder / "fit.py").read_text()
+    )
+    assert job.check("python fit.py depth=2", "--level static").status == 0

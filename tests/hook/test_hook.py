@@ -51,7 +51,7 @@ def both_ways(job, script, command="LC bash job.sh"):
         "cd home; exec python ../state.py",
         "bash -c 'python state.py; echo $SHLVL ${BASH_ENV-unset}'",
         "python state.py & wait $!",
-        "RANDOM=4 SECONDS=5 python state.py",
+        "RANDOM=4 SECONDS=5 HISTCMD=1 SRANDOM=3 EPOCHSECONDS=6 python state.py",
         "export BASH_ENV=own.sh; bash -c 'echo $OWN'; python state.py",
     ],
 )
@@ -89,6 +89,8 @@ def test_the_job_sees_nothing_of_the_hook(job, script):
         "train() { :; }; echo $(compgen -A function); declare -F",
         'twice() { "${@:2}"; ${DRY:-} "${@:2}"; }; twice x command -v python; all() { $*; }; all type -p python',
         "ls >/dev/null; ${WHICH:-command -v} python",
+        "ls >/dev/null; ${WHICH:-type} -P python; ls >/dev/null; \"type\" -P python; ls >/dev/null; 'command' -v python",
+        "ls >/dev/null; exec 831>a.lock 832>b.lock; python /dev/null",
         "exit 125",
         "end() { echo $(command -v python); }; trap end EXIT; python -V",
         "trap 'type python' EXIT; ls >/dev/null; echo last",
@@ -288,6 +290,15 @@ def test_a_sleep_waits_for_a_launch_that_another_shell_has_started(job):
 def test_a_background_command_may_still_make_the_input(job, before, status):
     job.write("data/notes", "")
     job.write("job.sh", f"{before}\npython faulty.py\n")
+    assert run(job, "LC bash job.sh").returncode == status
+
+
+@pytest.mark.parametrize("launch", ["python uses.py", "torchrun --standalone made.py"])
+@pytest.mark.parametrize(("end", "status"), [("&", 1), ("& wait", 125)])
+def test_a_background_command_may_still_make_a_module_or_the_program(job, launch, end, status):
+    job.using("torch").write("data/notes", "")
+    job.write("uses.py", "import made, torch")
+    job.write("job.sh", f"cp data/* . {end}\n{launch}\n")
     assert run(job, "LC bash job.sh").returncode == status
 
 

@@ -770,3 +770,47 @@ def test_an_option_is_ambiguous_only_where_the_launcher_has_two_spellings(job, e
     job.using(environment).write("train.py", "import torch")
     result = job.plan("python -m torch.distributed.launch --nproc 2 --use_env train.py")
     assert [each["code"] for each in result.findings] == codes
+
+
+@pytest.mark.parametrize(
+    ("launcher", "name", "severity"),
+    [
+        ("torchrun --standalone", "DATA", "error"),
+        ("python", "MASTER_ADDR", "error"),
+        ("torchrun --standalone", "MASTER_ADDR", "warning"),
+        ("torchrun --standalone", "TORCHELASTIC_RUN_ID", "warning"),
+    ],
+)
+def test_a_launcher_may_replace_an_inherited_variable_of_its_own(job, launcher, name, severity):
+    job.using("torch").write("train.py", f"import os\nopen(os.environ['{name}'] + '.json')")
+    job.plan(f"{launcher} train.py", **{name: "localhost"}).only("data-path-missing", severity)
+
+
+@pytest.mark.parametrize(
+    ("loop", "line", "kinds"),
+    [
+        ("name in names", "pass", {"read"}),
+        ("name in names", "names.pop()", set()),
+        ("name in names", "names[1] = 'train.py'", set()),
+        ("name in names", "del names[1:]", set()),
+        ("at, name in enumerate(names)", "names.pop()", set()),
+        ("name, _ in zip(names, 'ab')", "names.pop()", set()),
+        ("name in iter(names)", "names.pop()", set()),
+    ],
+)
+def test_a_list_may_change_while_it_is_looped_over(job, loop, line, kinds):
+    assert certain(read(job, f"names = ['train.py', 'rows.csv']\nfor {loop}:\n {line}\n open(name)")) == kinds
+
+
+@pytest.mark.parametrize(
+    ("name", "kinds"), [("OTHER", {"read"}), ("TORCH_LOGS_OUT", set()), ("NCCL_DEBUG_FILE", set())]
+)
+def test_a_log_that_a_library_is_told_to_write_is_not_missing(job, name, kinds):
+    assert certain(read(job, "open('rows.csv')", **{name: "rows.csv"})) == kinds
+
+
+@pytest.mark.parametrize(("given", "is_refused"), [("'a', None, 'b'", True), ("'a', None, 'b', None, [base]", False)])
+def test_a_parser_may_be_given_its_parents_by_position(job, given, is_refused):
+    source = "base = argparse.ArgumentParser(add_help=False)\nbase.add_argument('--lr')\n"
+    program = read(job, f"{source}argparse.ArgumentParser({given}).parse_args()", "--lr", "1")
+    assert any(use.kind == "refuses" for use in program.uses) == is_refused

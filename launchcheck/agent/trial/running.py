@@ -15,22 +15,12 @@ from launchcheck.agent.process.supervised import Supervised, read_tail
 from launchcheck.agent.trial.journals import JournalReader
 from launchcheck.model.codec import encode
 from launchcheck.model.errors import ProcessError
+from launchcheck.model.jobs_own import JOBS_HOOKS, JOBS_LOGS
 from launchcheck.model.plan import in_place_of_probe
 from launchcheck.model.trial import ProcessState, Progress, RankEnvironment, RankProgress, Trial, TrialSpec
 
 PROBE_FOLDER = "launchcheck_probe"
 LAST_LOOK_S = 0.3
-# Variables that would have the probe write to the job's logs.
-JOBS_LOGS = (
-    "NCCL_TOPO_DUMP_FILE", "NCCL_GRAPH_DUMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE",
-    "TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_PIPE_FILE", "TORCH_LOGS_OUT", "TORCH_TRACE",
-    "TORCHELASTIC_ERROR_FILE", "HOROVOD_TIMELINE", "HOROVOD_AUTOTUNE_LOG", "UCX_LOG_FILE",
-    "CUDA_LOG_FILE", "CUBLAS_LOGDEST_DBG", "CUBLASLT_LOG_FILE", "CUDNN_LOGDEST_DBG", "CUDNN_FRONTEND_LOG_FILE",
-    "CUDA_COREDUMP_FILE", "NCCL_PROFILE_DUMP_FILE", "NVSHMEM_DEBUG_FILE", "MKL_VERBOSE_OUTPUT_FILE",
-    "SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SRUN_OUTPUT", "SRUN_ERROR",
-)  # fmt: skip
-# The user's scripts, which srun would run for each of launchcheck's steps too.
-JOBS_HOOKS = ("SLURM_PROLOG", "SLURM_EPILOG", "SLURM_TASK_PROLOG", "SLURM_TASK_EPILOG")
 
 
 class RunningTrial:

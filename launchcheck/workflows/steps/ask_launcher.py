@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 from launchcheck.agent.process.supervised import Supervised, read_tail
-from launchcheck.agent.trial.running import JOBS_HOOKS, JOBS_LOGS
 from launchcheck.model.errors import ProcessError
+from launchcheck.model.jobs_own import JOBS_HOOKS, JOBS_LOGS
 
 _LONGEST_S = 20.0
 

@@ -28,7 +28,10 @@ def _names_launchcheck(env: Mapping[str, str]) -> bool:
 
 def _is_started_by_bash(env: Mapping[str, str]) -> bool:
     """bash starts a command otherwise than execvp does, by which env, nohup and srun go."""
-    parent = os.path.basename(os.path.realpath(f"/proc/{os.getppid()}/exe"))
+    try:
+        parent = os.path.basename(os.readlink(f"/proc/{os.getppid()}/exe"))
+    except OSError:  # it is another user's, as slurmstepd is
+        parent = ""
     return (_names_launchcheck(env) or "_" not in env) and parent not in _OTHER_SHELLS  # bash's exec sets no `_`
 
 

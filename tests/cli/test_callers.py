@@ -1,10 +1,11 @@
 """The job starts as its caller would have started it."""
 
+import os
 import subprocess
 
 import pytest
 
-from tests.support.needs import LAUNCHCHECK, need_program
+from tests.support.needs import LAUNCHCHECK, need, need_program
 
 CALLERS = [
     ("bash", "{}"),
@@ -37,3 +38,10 @@ def test_a_tilde_in_path_finds_the_same_command(job, shell, line):
     job.env["PATH"] = f"~/bin:{job.folder}/bin:/usr/bin:/bin"
     alone, behind = outputs(job, shell, line, "work")
     assert alone == behind and "bin" in behind
+
+
+def test_the_caller_may_be_another_users_process(job):
+    need(os.geteuid() == 0, "root, to become another user")
+    user = ["setpriv", "--reuid=61000", "--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
+    result = job.run("echo started", before=[*user, "--securebits=+no_setuid_fixup"], LAUNCHCHECK_DISABLE="1")
+    assert (result.status, result.stdout) == (0, "started\n")

@@ -105,7 +105,9 @@ def test_a_real_illegal_instruction(job, statement, code):
 
 @x86
 def test_avx512_on_a_broadwell(job):
-    build_extension(job.folder / "fastops.so", AVX512)
+    # It asks the CPU the wrong question, so only running it shows the fault. Code that asks nothing would be
+    # reported by the scan instead, on a host whose real CPU lacks AVX-512.
+    build_extension(job.folder / "fastops.so", f'if (__builtin_cpu_supports("sse2")) {AVX512}')
     aligner = build_library(job.folder / "lib/aligned_signals.so", (STANDIN / "aligned_signals.c").read_text())
     qemu = f"{need_program('qemu-x86_64')} -cpu Broadwell -E LD_PRELOAD={aligner}"
     job.write("bin/python", f'#!/bin/sh\nexec {qemu} {sys.executable} "$@"', executable=True)

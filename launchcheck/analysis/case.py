@@ -203,7 +203,13 @@ class Case:
         if (own_gpus or self.plan.binds_gpus or is_slurm_task_with_one) and not self._picks_by_local_rank:
             return 0
         stated = rank.env.get("LOCAL_RANK", "")
-        return int(stated) if stated.isdecimal() else rank.local_rank
+        local_rank = int(stated) if stated.isdecimal() else rank.local_rank
+        return local_rank % visible if visible and self.shares_gpus_out else local_rank
+
+    @cached_property
+    def shares_gpus_out(self) -> bool:
+        """Whether ranks past the last GPU start again at the first."""
+        return bool(self.plan.program and self.plan.program.shares_gpus_out) and not self._picks_by_local_rank
 
     @cached_property
     def is_a_jax_job(self) -> bool:

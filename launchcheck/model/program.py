@@ -181,6 +181,7 @@ class Program:
     rank_flags: Tuple[str, ...] = ()  # what the launcher puts before them; two where it depends on torch's version
     uses: Tuple[Use, ...] = ()
     follows_devices: bool = False  # `uses` has every line that picks a device
+    shares_gpus_out: bool = False  # rank % device_count()
     changes_import_path: bool = False
     cwd: str = ""
     # Followed without a gap: every rank picks cuda:LOCAL_RANK, or needs a GPU of its own for NCCL or a framework.

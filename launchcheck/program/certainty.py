@@ -47,6 +47,7 @@ class Certainty:
         self.out_of_order = False  # in a loop or a callback, where the values seen need not be those of every run
         self.speculating = False  # in a method that nothing is seen to call
         self.catches_errors = False  # in a `try` that may go on after one
+        self.expects_missing_files = False  # in one that does so for FileNotFoundError
         self.callbacks: list[Function] = []  # functions that may be called at any time, and have yet to be walked
         self.escaped_names: set[str] = set()  # installed functions and methods that were handed on as values
         self.set_on_unknown_objects: set[str] = set()  # names of attributes
@@ -111,13 +112,15 @@ class Certainty:
         return None if is_code and scope.escaped and name in self.set_on_unknown_objects else value
 
     @contextlib.contextmanager
-    def catching(self) -> Iterator[None]:
-        before, self.catches_errors = self.catches_errors, True
+    def catching(self, missing_files: bool) -> Iterator[None]:
+        before = self.catches_errors, self.expects_missing_files
+        self.catches_errors = True
+        self.expects_missing_files |= missing_files
         try:
             with self.maybe():
                 yield
         finally:
-            self.catches_errors = before
+            self.catches_errors, self.expects_missing_files = before
 
     @contextlib.contextmanager
     def alternative(self) -> Iterator[Changes]:

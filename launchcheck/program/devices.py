@@ -20,6 +20,7 @@ _HOLDS_NO_TENSOR = re.compile(
     r"Loss|LU|Dropout|Pool|Identity|Flatten|Softmax|Sigmoid|Tanh|Pad|Upsample|Similarity|InstanceNorm"
 )
 _GPU_COUNT = ExternalObject("torch.cuda.device_count")
+_A_RANK = re.compile("rank|proc_?id|local_?id", re.IGNORECASE)
 _KEYWORDS = ("device", "map_location", "device_id", "device_ids")
 _FLAG = re.compile(r"--(gpu|cuda|device)([-_](id|idx|index|device))?")
 
@@ -57,6 +58,7 @@ class Devices:
         self._walk, self._record, self._local_rank = walk, record, local_rank
         self.has_unknown_device = False  # some call was given a device that could not be followed
         self.may_be_set_unseen = False  # a call may have picked the current GPU by itself
+        self.are_shared_out = False  # rank % device_count()
         self._is_given_the_cpu = False
         self._has_compared_the_count = False
         self._only_asks = True  # about a GPU, as for its name, and puts nothing on one
@@ -106,6 +108,10 @@ class Devices:
 
     def see_comparison(self, operands: Sequence[Any]) -> None:
         self._has_compared_the_count |= _GPU_COUNT in operands
+
+    def see_remainder(self, dividend: ast.expr, divisor: Any) -> None:
+        if divisor == _GPU_COUNT and _A_RANK.search(ast.unparse(dividend)):
+            self.are_shared_out = True
 
     def enter(self, manager: Any) -> None:
         """Under `with torch.device(…)`, new tensors go to that device."""

@@ -130,6 +130,9 @@ class Expressions(Access):
             case ast.Compare():
                 self.observer.see_comparison(parts)
                 return computed(OPERATORS[type(node.ops[0])], parts)
+            case ast.BinOp(op=ast.Mod()):
+                self.observer.see_remainder(node.left, parts[1])
+                return self._operate(node.op, parts)
             case ast.BinOp() | ast.UnaryOp():
                 return self._operate(node.op, parts)
         return self.unknown_from(*parts)

@@ -1,5 +1,6 @@
 """Models external code for the walk, and records the devices, paths and groups that the program uses through it."""
 
+import ast
 import contextlib
 import os
 import re
@@ -160,6 +161,9 @@ class Observer:
 
     def see_comparison(self, operands: Sequence[Any]) -> None:
         self.devices.see_comparison(operands)
+
+    def see_remainder(self, dividend: ast.expr, divisor: Any) -> None:
+        self.devices.see_remainder(dividend, divisor)
 
     def has_prepared(self) -> bool:
         """Whether an import here finds another path, or other variables, libraries or limits, than the probe's does."""

@@ -34,6 +34,7 @@ class Paths:
         self._walk, self._record, self._realpath = walk, record, realpath
         self.cwd: Known | None = Known(cwd)
         self._may_be_missing: set[str] = set()  # paths that the program writes, makes or tests for
+        self._optional: set[str] = set()  # paths that it reads if it can
         self._their_folders: set[str] = set()
         self._may_have_made_input = False
         self._may_move_at_any_time = False  # a callback changes the folder
@@ -125,7 +126,9 @@ class Paths:
         path = self.absolute(read.path)
         if path is None or _NOT_INPUT.search(read.path.flag or os.path.basename(os.path.normpath(path))):
             return
-        if not self._is_allowed_missing(path):
+        if self._walk.expects_missing_files and not read.path.is_typed:  # a path in the command is meant to be there
+            self._optional.add(path)
+        elif not self._is_allowed_missing(path):
             may_pass_a_new_folder = "/../" in path and self._may_be_missing
             self._record(read.kind, path, read.path, read.must_exist and not may_pass_a_new_folder)
 
@@ -133,6 +136,8 @@ class Paths:
         """An argument that looks like input. `org/name` and a bare word may be a hub's id or a data set's name."""
         flag, text, path = argument.flag, str(argument.value), self.absolute(argument)
         if path is None or self._may_have_made_input or self._realpath(path) in self._may_be_missing:
+            return None
+        if path in self._optional:
             return None
         looks_like_a_path = _PATH_SHAPE.search(text) and not re.search("[, ]", text)
         named_as_input = not _NOT_INPUT.search(flag) and _INPUT.search(flag if flag.startswith("-") else flag + text)

@@ -11,7 +11,14 @@ from launchcheck.model.program import Use
 from launchcheck.program.certainty import ProgramEnded
 from launchcheck.program.expressions import Expressions
 from launchcheck.program.harmless import Effect, is_harmless_manager
-from launchcheck.program.syntax import is_for_ctrl_c, lets_errors_through, never_changes, own_nodes, raises_ctrl_c
+from launchcheck.program.syntax import (
+    expects_missing_files,
+    is_for_ctrl_c,
+    lets_errors_through,
+    never_changes,
+    own_nodes,
+    raises_ctrl_c,
+)
 from launchcheck.program.values import Container, External, ExternalObject, Known, Scope
 
 _MOST_ROUNDS = 4  # of a loop that is walked round by round
@@ -228,7 +235,7 @@ class Statements(Expressions):
     def _try(self, node: ast.Try, scope: Scope) -> Flow:
         uses_before, is_transparent = len(self.uses), lets_errors_through(node)
         try:
-            with contextlib.nullcontext() if is_transparent else self.catching():
+            with contextlib.nullcontext() if is_transparent else self.catching(expects_missing_files(node)):
                 flow = self._block([*node.body, *node.orelse], scope)
         except ProgramEnded:
             self._clean_up(node, scope, uses_before)

@@ -54,6 +54,7 @@ def summarize(program: Program, walk: Walk, observer: Observer, sources: Sources
         source_read=True,
         gap=gap,
         device_choice=observer.devices.choice,
+        shares_gpus_out=observer.devices.are_shared_out,
         follows_devices=observer.devices.are_all_followed and not (gap and "set_device" in sources.words),
         changes_import_path=observer.changes_import_path,
         group=_group(program, observer, sources, gap),

@@ -54,6 +54,22 @@ def lets_errors_through(node: ast.Try) -> bool:
     return all(is_for_ctrl_c(handler) or _fails(handler.body[-1]) for handler in node.handlers)
 
 
+def expects_missing_files(node: ast.Try) -> bool:
+    """Whether a handler names that error, and goes on after it."""
+    return any(_catches_a_missing_file(handler) and not _may_give_up(handler) for handler in node.handlers)
+
+
+def _catches_a_missing_file(handler: ast.ExceptHandler) -> bool:
+    errors = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
+    return any(getattr(error, "id", "") in ("FileNotFoundError", "OSError", "IOError") for error in errors)
+
+
+def _may_give_up(handler: ast.ExceptHandler) -> bool:
+    nodes = list(own_nodes(handler.body))
+    names = {getattr(each, "attr", None) or getattr(each, "id", None) for each in nodes}
+    return ast.Raise in map(type, nodes) or not names.isdisjoint(("exit", "_exit", "quit"))
+
+
 def _fails(node: ast.stmt) -> bool:
     match node:
         case ast.Expr(value=ast.Call(func=ast.Attribute(attr="exit"), args=[ast.Constant(value=int(status))])):

@@ -278,3 +278,35 @@ def test_a_module_that_the_jobs_own_package_lacks(job):
 def test_a_script_that_does_not_parse(job):
     job.using("torch").write("train.py", "import os\ndef broken(:")
     assert "train.py:2" in job.check("python train.py", "--level static").only("syntax-error")["message"]
+
+
+@pytest.mark.parametrize(
+    ("backend", "device", "expected"),
+    [
+        ("gloo", "dist.get_rank() % torch.cuda.device_count()", []),
+        ("gloo", "int(os.environ['LOCAL_RANK']) % gpus", []),
+        ("nccl", "dist.get_rank() % gpus", [("duplicate-gpu", "warning")] * 2),
+        ("gloo", "int(os.environ['LOCAL_RANK'])", [("device-ordinal-out-of-range", "error")]),
+    ],
+)
+def test_ranks_that_are_shared_out_among_fewer_gpus(job, backend, device, expected):
+    source = f"dist.init_process_group('{backend}')\ngpus = torch.cuda.device_count()\ntorch.cuda.set_device({device})"
+    assert seen(job, source, "torchrun --standalone --nproc-per-node 4 train.py") == expected
+    assert seen(job, source, TORCHRUN) == []
+
+
+@pytest.mark.parametrize(
+    ("handler", "arguments", "is_warned_of"),
+    [
+        ("except FileNotFoundError:\n text = ''", "", False),
+        ("except (OSError, ValueError):\n pass", "", False),
+        ("except FileNotFoundError:\n text = ''", " --config mine.json", True),
+        ("except ValueError:\n text = ''", "", True),
+        ("except OSError:\n sys.exit('no config')", "", True),
+        ("except OSError as error:\n raise RuntimeError from error", "", True),
+    ],
+)
+def test_a_file_that_is_read_if_it_is_there(job, handler, arguments, is_warned_of):
+    source = "p = argparse.ArgumentParser()\np.add_argument('--config', default='local.json')\na = p.parse_args()\n"
+    source += f"try:\n text = open(a.config).read()\n{handler}"
+    assert seen(job, source, "python train.py" + arguments) == [("data-path-missing", "warning")] * is_warned_of

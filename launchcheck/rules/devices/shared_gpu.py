@@ -8,12 +8,14 @@ from launchcheck.model.enums import Device
 from launchcheck.model.plan import VISIBLE
 from launchcheck.model.report import Placement
 from launchcheck.model.stages import Stage
-from launchcheck.rules.devices.phrases import rank_table
+from launchcheck.rules.devices.phrases import command_with_ranks, rank_table
 from launchcheck.rules.diagnosis import CERTAIN, OBSERVED, Diagnosis, diagnosis, fact
 
 
 def findings(case: Case) -> Iterator[Diagnosis]:
     if case.device == Device.CPU or case.leaves_gpus_alone or _is_reported_elsewhere(case):
+        return
+    if case.shares_gpus_out and case.torch_backend == "gloo":  # it means to, and Gloo allows it
         return
     # Where ranks outnumber GPUs the probe doubles them up, and that is reported as out of range.
     overfull = {host for host, assignments in case.assignments.items() if any(each.gpu is None for each in assignments)}
@@ -47,12 +49,19 @@ def _shared(case: Case, places: Sequence[Placement]) -> Diagnosis:
         "devices",
         OBSERVED if confirmed else CERTAIN,
         [fact("{ranks} share GPU {gpu} on {hosts}", gpu=_gpu_of(places[0]))],
-        None if confirmed else f"name each host once, and give no two ranks the same {VISIBLE} and local rank",
+        _fix(case, host, confirmed),
         doubt=_doubt(case, places),
         details=[rank_table([place for place in case.placements if place.host == host])],
         ranks=[place.rank for place in places],
         hosts=[host],
     )
+
+
+def _fix(case: Case, host: str, confirmed: bool) -> str | None:
+    assignments = case.assignments.get(host, [])
+    if case.shares_gpus_out and assignments and len(assignments) > len(assignments[0].visible.gpus):
+        return command_with_ranks(case, len(assignments[0].visible.gpus))
+    return None if confirmed else f"name each host once, and give no two ranks the same {VISIBLE} and local rank"
 
 
 def _doubt(case: Case, places: Sequence[Placement]) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from launchcheck.analysis.gpu_expectation import why_gpus_are_expected
+from launchcheck.analysis.gpu_expectation import is_told_to_use_the_cpu, why_gpus_are_expected
 from launchcheck.analysis.group import is_a_jax_job, torch_backend, torch_group_doubt
 from launchcheck.analysis.jax_devices import chosen_devices
 from launchcheck.analysis.visibility import ORDER_VARIABLE, Visible, as_the_driver_says, find_gpu, visible_gpus
@@ -86,7 +86,7 @@ class Case:
         if self.plan.program is None or self.request.device != Device.AUTO:
             return False
         hides_gpus = self.own_visible is not None and self.own_visible.strip() in ("", "-1")
-        return self.plan.program.stays_on_cpu or hides_gpus
+        return self.plan.program.stays_on_cpu or hides_gpus or is_told_to_use_the_cpu(self.plan)
 
     @cached_property
     def probe_device(self) -> Device:
@@ -271,13 +271,13 @@ class Case:
             return "the program could not be read, and may use no GPU"
         if program.source_read and not program.imports_any(tuple(GPU_FRAMEWORKS)):
             return "the program imports no GPU framework"
-        return None
+        return "the program is seen to use no GPU" if self.leaves_gpus_alone else None
 
     def is_sure_to_use(self, assignments: Sequence[Assignment], indexes: Sequence[int]) -> bool:
         """Whether one of these GPUs is bound to be used, given that some rank is predicted to land on one."""
         no_other = all(gpu.index in indexes for assignment in assignments for gpu in assignment.visible.gpus)
         if self.mapping_doubt:
-            may_do_without = self.leaves_gpus_alone or self.gpu_doubt or self.own_visible is not None
+            may_do_without = self.gpu_doubt or self.own_visible is not None
             return no_other and not may_do_without
         if assignments[0].visible.order_guessed:  # any of the host's GPUs may be the one that is shown
             return all(gpu.index in indexes for gpu in assignments[0].node.gpus) or _takes_every_gpu(assignments)

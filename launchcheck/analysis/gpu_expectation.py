@@ -1,10 +1,19 @@
 """Whether the job is meant to run on GPUs."""
 
+import re
+
+from launchcheck.analysis.group import is_a_jax_job
+from launchcheck.analysis.uses import uses_of
 from launchcheck.model.enums import Device
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.node import NodeFacts, NvmlError
 from launchcheck.model.plan import VISIBLE, Plan
+from launchcheck.model.program import DEVICE_KINDS, UseKind
 
+_ASKS_FOR_THE_CPU = re.compile(
+    r" (--|\+*)(trainer\.)?(device|accelerator)[ =]cpu( |$)"
+    r"| --(cpu|use[-_]cpu|cpu[-_]only|no[-_](cuda|gpu|accel))([ =][Tt]rue)?( --|$)"
+)
 _NO_GPUS = ("", "-1", "NoDevFiles")
 _SLURM_LISTS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
 _SLURM_COUNTS = ("SLURM_GPUS_ON_NODE", "SLURM_GPUS", "SLURM_GPUS_PER_NODE", "SLURM_GPUS_PER_TASK")
@@ -29,6 +38,20 @@ def why_gpus_are_expected(evidence: Evidence) -> str | None:
     if "SLURM_JOB_ID" in plan.env:
         return _under_slurm(evidence)
     return _by_variable_or_hardware(evidence)
+
+
+def is_told_to_use_the_cpu(plan: Plan) -> bool:
+    """By the program's arguments or its framework's variable, if the source does not show it to use a GPU anyway."""
+    program = plan.program
+    if program is None or not plan.ranks:
+        return False
+    if any(use.certain and not use.guarded for use in uses_of(program, *DEVICE_KINDS, UseKind.NCCL)):
+        return False
+    if is_a_jax_job(plan):
+        return program.variables.get("JAX_PLATFORMS", plan.variable(plan.ranks[0], "JAX_PLATFORMS")) == "cpu"
+    if "ACCELERATE_USE_CPU" in plan.ranks[0].env:
+        return True
+    return bool(_ASKS_FOR_THE_CPU.search(" " + " ".join(program.arguments)))
 
 
 def is_shut_off_from_gpus(evidence: Evidence) -> bool:

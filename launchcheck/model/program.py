@@ -23,7 +23,7 @@ GPU_FRAMEWORKS = TORCH_USERS | {
 }  # fmt: skip
 # The variables that say where a program's packages, compilers and caches are.
 SURROUNDINGS = re.compile(
-    r"PATH|HOME|PYTHON\w+|LD_LIBRARY_PATH|CUDA_(HOME|PATH)|CXX|XDG_CACHE_HOME|HF_HOME"
+    r"PATH|HOME|PYTHON\w+|LD_(LIBRARY_PATH|PRELOAD)|CUDA_(HOME|PATH)|CXX|XDG_CACHE_HOME|HF_HOME"
     r"|(HF_HUB|HF_DATASETS|HUGGINGFACE_HUB|TRANSFORMERS)_(CACHE|OFFLINE)"
 )
 
@@ -221,12 +221,15 @@ class Program:
     def after_a_writer(self, writer: str) -> "Program":
         """With no path or module certain to be missing, since something outside the program may make it."""
         after = f"{writer}, which may make files"
+        imports = (replace(each, after=each.after or after) for each in self.imports)
+        return replace(self.with_paths_in_doubt(after), imports=tuple(imports))
+
+    def with_paths_in_doubt(self, after: str) -> "Program":
         uses = (
             replace(use, certain=False, after=after) if use.certain and use.kind in PATH_KINDS else use
             for use in self.uses
         )
-        imports = (replace(each, after=each.after or after) for each in self.imports)
-        return replace(self, uses=tuple(uses), imports=tuple(imports))
+        return replace(self, uses=tuple(uses), outputs=tuple(replace(each, certain=False) for each in self.outputs))
 
     def setting(self, *names: str) -> Optional[Setting]:
         return next((each for each in reversed(self.settings) if each.name in names), None)

@@ -237,10 +237,10 @@ def _batch(base: Plan, context: Context) -> Plan:
         message = (
             f"{plan.launcher} waits for {plan.group.least_hosts} hosts, and a batch script runs on the first one only"
         )
+        # If the job has too few hosts anyway, the others may come from other jobs.
+        is_certain = not plan.left_out and all(each.code != "not-enough-slots" for each in plan.mistakes)
         launch.mistakes.append(
-            Mistake(
-                "rendezvous-timeout", message, f"put srun in front of {plan.script_line}", certain=not plan.left_out
-            )
+            Mistake("rendezvous-timeout", message, f"put srun in front of {plan.script_line}", is_certain)
         )
     return replace(
         plan,

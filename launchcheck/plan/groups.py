@@ -89,9 +89,9 @@ def _wrong_host_count(group: Group, own: Sequence[Sequence[Rank]], launcher: str
     fix = flags.for_hosts(hosts, len(own[0]))
     if hosts < group.least_hosts:
         message = f"{launcher} waits for {group.least_hosts} hosts, and {starter} starts it on {hosts}"
-        return Mistake(
-            "not-enough-slots", message, f"{fix}\nask Slurm for --nodes={group.least_hosts} --ntasks-per-node=1"
-        )
+        fix += f"\nask Slurm for --nodes={group.least_hosts} --ntasks-per-node=1"
+        is_elastic = group.least_hosts < group.most_hosts  # and so made for hosts that join from other jobs
+        return Mistake("not-enough-slots", message, fix, certain=not is_elastic)
     if hosts <= group.most_hosts:
         return None
     outcome = "each trains alone" if group.most_hosts == 1 else "the rest never join"

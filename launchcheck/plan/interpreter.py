@@ -13,6 +13,7 @@ _PYTHON = re.compile(r"(python|pypy)(\d[\d.]*[a-z]?)?")
 # pip and conda write this pair of lines where the interpreter's path would not fit in a #! line.
 _TRAMPOLINE = re.compile(r"#!/bin/sh\s*\n'''exec' (.+?) \"\$0\" \"\$@\"")
 _FLAGS_THAT_CHANGE_IMPORTS = "sSEIOBP"
+_OPTIONS_THAT_CHANGE_IMPORTS = ("utf8", "int_max_str_digits", "pycache_prefix")
 _KINDS = {"c": "code", "m": "module"}
 
 
@@ -47,6 +48,8 @@ def read_python_command(argv: Sequence[str], start: int) -> PythonCommand:
         letter, value = with_value
         if not value:
             value, at = "".join(argv[at : at + 1]), at + 1
+        if letter == "X" and value.partition("=")[0] in _OPTIONS_THAT_CHANGE_IMPORTS:
+            flags.append("-X" + value)
         if letter in _KINDS:
             return PythonCommand(tuple(flags), _KINDS[letter], value, at)
     if at >= len(argv) or argv[at] == "-":
@@ -59,8 +62,8 @@ def shebang(path: str, context: Context) -> list[str]:
     head = os.fsdecode(context.files.beginning(path, 4096))
     try:
         trampoline = _TRAMPOLINE.match(head)
-        if trampoline:
-            return shlex.split(trampoline.group(1))
+        if trampoline:  # in a relocatable environment, only the shell can tell where its Python lies
+            return [] if re.search("[$`~]", trampoline[1]) else shlex.split(trampoline[1])
     except ValueError:
         return []
     words = head[2:].partition("\n")[0].split() if head.startswith("#!") and "\0" not in head[:256] else []

@@ -33,6 +33,9 @@ def _find_program(argv: Sequence[str], launch: Launch, context: Context) -> Prog
     word = argv[launch.program_at]
     if launch.python is not None:
         python = launch.python or (("python",) if context.opaque else ())
+        if word.startswith("-"):  # the launcher hands it to Python, which takes it for an option
+            launch.not_understood.append(word)
+            return Program(ProgramKind.UNSEEN, word, python)
         program = _python_program("module" if launch.program_is_module else "script", word, python, launch, context)
         arguments = argv[launch.program_at + 1 :] if launch.arguments is None else launch.arguments
         return replace(program, arguments=tuple(arguments), rank_flags=launch.rank_flags)

@@ -161,6 +161,8 @@ def effect_of(name: str) -> Effect:
     parts = name.split(".")
     if parts[-1].isupper() and parts[0] in sys.stdlib_module_names:
         return Effect.NOTHING  # a constant, such as signal.SIGTERM
+    if parts[0] == "pathlib" and len(parts) == 3 and parts[2] not in ("cwd", "home"):  # as in Path.replace(old, new)
+        return Effect.FILES if parts[2] == "copy" else effect_of_method("pathlib", parts[2])
     for length in range(len(parts), 0, -1):
         found = _TABLE.get(".".join(parts[:length]))
         if found is Effect.NOTHING and writes(parts[-1]) and not name.startswith(("sys.std", "json.", "yaml.")):

@@ -14,6 +14,7 @@ from launchcheck.program.import_path import ImportPath
 from launchcheck.program.installed import other_python
 from launchcheck.program.observer import Observer
 from launchcheck.program.sources import OutOfTime, Source, Sources
+from launchcheck.program.start_up import what_may_redirect_paths
 from launchcheck.program.summary import summarize
 from launchcheck.program.walk import Walk
 
@@ -114,4 +115,6 @@ def _read(plan: Plan, program: Program, env: Mapping[str, str], cwd: str, source
     if variables.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0" and observer.paths.may_write:
         # One rank may write what another fails to read, and the next try then finds it.
         program = program.after_a_writer("an earlier try under --max-restarts")
+    if (program.paths or program.outputs) and (hook := what_may_redirect_paths(program, cwd, sources)):
+        program = program.with_paths_in_doubt(f"{hook}, which may change where a path leads")
     return replace(program, other_python=other_python(plan, program, walk.path, sources))

@@ -142,6 +142,12 @@ def test_the_master_port_in_use_ends_the_check_at_once(job):
     job.check(command, "--level static").passes()
 
 
+def test_a_port_that_is_taken_on_ipv6_alone_still_serves(job):
+    with socket.create_server(("::1", 0), family=socket.AF_INET6) as holder:
+        result = job.using("torch").run(f"--level static torchrun --master_port {holder.getsockname()[1]} train.py")
+    assert result.status == 0 and "port-in-use" not in result.stderr
+
+
 @pytest.mark.parametrize(("init_method", "severity"), [("env://", "error"), ("file:///tmp/store", "warning")])
 def test_a_port_that_deepspeed_only_passes_on(job, init_method, severity):
     job.write("meet.py", f"import torch.distributed as dist\ndist.init_process_group('gloo', '{init_method}')\n")

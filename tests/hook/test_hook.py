@@ -293,6 +293,29 @@ def test_a_background_command_may_still_make_the_input(job, before, status):
     assert run(job, "LC bash job.sh").returncode == status
 
 
+@pytest.mark.parametrize(
+    ("lines", "is_stopped"),
+    [
+        ("setsid -f cp data/notes .\npython faulty.py", False),
+        ("exec 3< <(cp data/notes .)\npython faulty.py", False),
+        ("cp data/notes . | python faulty.py", False),
+        ("cp data/notes . | cat\npython faulty.py", True),
+        ("cat data/notes | python faulty.py | tee out.txt", True),
+    ],
+)
+def test_other_commands_that_run_beside_the_launch(job, lines, is_stopped):
+    job.write("data/notes", "")
+    job.write("job.sh", lines + "\n")
+    stderr = run(job, "LC bash job.sh").stderr
+    assert ("error" if is_stopped else "warning") + "[data-path-missing]" in stderr
+
+
+@pytest.mark.parametrize("line", ["export -n PATH", "kept=$PATH; unset PATH; PATH=$kept"])
+def test_a_path_that_is_not_exported(job, line):
+    bare, _ = both_ways(job, f"{line}\npython train.py\n")
+    assert bare.stdout == "job\n"
+
+
 @pytest.mark.parametrize("launch", ["python uses.py", "torchrun --standalone made.py"])
 @pytest.mark.parametrize(("end", "status"), [("&", 1), ("& wait", 125)])
 def test_a_background_command_may_still_make_a_module_or_the_program(job, launch, end, status):

@@ -315,8 +315,29 @@ def test_what_bash_calculates_for_an_integer_gives_no_error(job, script):
     assert not [each for each in plan(job, "bash job.sh").findings if each["severity"] == "error"]
 
 
-@pytest.mark.parametrize(("more", "severity"), [("", "error"), ("--node-rank 0 --master-addr 127.0.0.1", "warning")])
-def test_two_torchruns_may_share_the_one_host_of_an_allocation(job, more, severity):
+@pytest.mark.parametrize(
+    ("more", "severity"),
+    [
+        ("", "error"),
+        ("--node-rank 0 --master-addr 127.0.0.1", "warning"),
+        ("--master-addr other", "warning"),
+        ("--rdzv-backend c10d --rdzv-endpoint localhost:29400", "warning"),
+    ],
+)
+def test_a_torchruns_peers_may_share_its_host_or_be_in_another_job(job, more, severity):
     job.write("train.py", "print()\n")
     slurm = {"SLURM_JOB_ID": "1", "SLURM_JOB_NUM_NODES": "1", "SLURM_JOB_NODELIST": socket.gethostname()}
     job.plan(f"torchrun --nnodes 2 {more} train.py", **slurm).only("not-enough-slots", severity)
+
+
+@pytest.mark.parametrize(
+    ("launch", "severities"),
+    [
+        ("srun torchrun --nnodes 2", {"error"}),
+        ("srun torchrun --nnodes 2:4", {"warning"}),
+        ("torchrun --nnodes 2", {"warning"}),
+    ],
+)
+def test_a_batch_job_that_may_be_one_of_several(job, launch, severities):
+    text = f"#SBATCH -N1 --gres=gpu:1\n{launch} --rdzv-backend c10d --rdzv-endpoint a:1 train.py"
+    assert {each["severity"] for each in script(job, text, "sbatch").findings} == severities

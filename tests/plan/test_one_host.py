@@ -70,6 +70,14 @@ def test_the_probe_takes_the_programs_place_without_the_jobs_logs():
         ("#!/bin/sh\n'''exec' \"{bin}/python3.9\" \"$0\" \"$@\"\n' '''\n", "torchrun train.py", {}, ["python3.9"]),
         ("#!/bin/bash\nexec pyenv exec torchrun\n", "torchrun train.py", {}, ["python"]),
         ("#!{bin}/python\n", "torchrun train.py", {"PYTHON_EXEC": "python3.9"}, ["python3.9"]),
+        (
+            "#!{bin}/python\n",
+            "accelerate launch --multi_gpu --num_processes 2 t.py",
+            {"PYTHON_EXEC": "python3.9"},
+            ["python3.9"],
+        ),
+        ("#!{bin}/python\n", "accelerate launch t.py", {"PYTHON_EXEC": "python3.9"}, ["python"]),
+        ("", "python -X importtime -X int_max_str_digits=0 t.py", {}, ["python", "-Xint_max_str_digits=0"]),
         ("", "mpirun -np 1 python3.9 -su train.py", {}, ["python3.9", "-s"]),
     ],
 )
@@ -77,7 +85,8 @@ def test_the_jobs_interpreter(job, first_lines, command, env, expected):
     folder = job.folder / "bin"
     for name in ("python", "python3.9"):
         job.write(f"bin/{name}", "", executable=True)
-    job.write("bin/torchrun", first_lines.format(bin=folder), executable=True)
+    for name in ("torchrun", "accelerate"):
+        job.write(f"bin/{name}", first_lines.format(bin=folder), executable=True)
     plan = plan_of(command, {"PATH": str(folder), **env}, job.folder)
     assert plan.program.interpreter == (str(folder / expected[0]), *expected[1:])
 
@@ -213,14 +222,41 @@ def test_deepspeed_through_mpi_passes_no_local_rank_and_may_not_use_ssh(job, way
     "launcher",
     [
         "horovodrun -np 1 '--mpi-args=-genv PYTHONPATH lib'",
+        "horovodrun -np 1 --mpi-args=-genv=PYTHONPATH=lib",
         "mpirun -np 1 --default-hostfile none --mca mca_base_param_files own.conf",
     ],
 )
 def test_a_variable_that_mpi_sets_for_the_ranks(job, launcher):
-    job.write("own.conf", "mca_base_env_list = PYTHONPATH=lib\n")
+    job.write("own.conf", "mca_base_env_list = FLAGS=-a -b;PYTHONPATH=lib\n")
     assert plan_of(f"{launcher} python train.py", cwd=job.folder).ranks[0].env["PYTHONPATH"] == "lib"
 
 
 @pytest.mark.parametrize(("option", "stages"), [("", []), ("-x PATH", ["mpi"])])
 def test_an_unused_mpi4py_is_tried_only_where_every_host_has_the_same_python(option, stages):
     assert own_stack(plan_of(f"mpirun -np 2 -H node1,node2 {option} python train.py")) == stages
+
+
+@pytest.mark.parametrize(
+    ("python", "is_missing"), [('"$(dirname "$0")/python"', False), ("$VENV/bin/python", False), ("/none/python", True)]
+)
+def test_a_trampoline_whose_python_only_the_shell_can_find(job, python, is_missing):
+    job.write("train", f"#!/bin/sh\n'''exec' {python} \"$0\" \"$@\"\n' '''\n", executable=True)
+    assert ("program-not-found" in [each["code"] for each in job.plan("./train").findings]) == is_missing
+
+
+def test_an_option_of_pythons_in_the_programs_place():
+    plan = plan_of("torchrun -- -W ignore train.py")
+    assert (plan.not_understood, plan.mistakes) == (("-W",), ())
+
+
+@pytest.mark.parametrize(
+    ("launcher", "has_an_agent"),
+    [
+        ("mpirun -np 1 --mca orte_fork_agent ./wrap", True),
+        ("mpirun -np 1 --runtime-options exec-agent=./wrap", True),
+        ("horovodrun -np 1 '--mpi-args=--mca orte_fork_agent ./wrap'", True),
+        ("mpirun -np 1 --mca plm_rsh_agent ssh", False),
+    ],
+)
+def test_an_agent_in_front_of_each_rank_may_do_anything(launcher, has_an_agent):
+    assert bool(plan_of(f"{launcher} python train.py").left_out) == has_an_agent

@@ -310,3 +310,53 @@ def test_a_file_that_is_read_if_it_is_there(job, handler, arguments, is_warned_o
     source = "p = argparse.ArgumentParser()\np.add_argument('--config', default='local.json')\na = p.parse_args()\n"
     source += f"try:\n text = open(a.config).read()\n{handler}"
     assert seen(job, source, "python train.py" + arguments) == [("data-path-missing", "warning")] * is_warned_of
+
+
+@pytest.mark.parametrize(
+    ("hook", "preload", "severity"),
+    [
+        ("import os\nos.chdir('elsewhere')", "", "warning"),
+        ("import os\nos.environ['DATA'] = 'other.csv'", "", "warning"),
+        ("import os\nis_first = os.environ.get('RANK') == '0'", "", "error"),
+        ("", "/opt/libredirect.so", "warning"),
+        ("", "/opt/libtcmalloc.so.4", "error"),
+    ],
+)
+def test_what_runs_before_the_program_may_move_its_paths(job, hook, preload, severity):
+    job.write("hooks/sitecustomize.py", hook)
+    job.write("elsewhere/notes", "")
+    command = f"env PYTHONPATH=hooks LD_PRELOAD={preload} python train.py"
+    assert seen(job, "open(os.environ['DATA'])", command, DATA="absent.csv") == [("data-path-missing", severity)]
+
+
+@pytest.mark.parametrize(("call", "severity"), [("replace(part, 'a.csv')", "warning"), ("is_file(part)", "error")])
+def test_a_method_of_path_that_is_called_on_the_class(job, call, severity):
+    source = f"from pathlib import Path\npart = Path('part')\nPath.{call}\nopen('a.csv')"
+    assert seen(job, source) == [("data-path-missing", severity)]
+
+
+@pytest.mark.parametrize(
+    ("source", "command", "severity"),
+    [
+        ("torch.save(torch.ones(1), 'a.pt')", "python train.py", "warning"),
+        ("torch.ones(1).to(pick('device'))", "python train.py --device cpu", "warning"),
+        ("torch.ones(1).to(pick('device'))", "python train.py --no-cuda --epochs 1", "warning"),
+        ("torch.ones(1).to(pick('device'))", "python train.py trainer.accelerator=cpu", "warning"),
+        ("import accelerate", "accelerate launch --cpu train.py", "warning"),
+        ("import accelerate", "accelerate launch train.py", "error"),
+        ("torch.ones(1).to(pick('device'))", "python train.py --offload-device cpu --cpu 4 --use_cpu False", "error"),
+        ("torch.ones(1).cuda()", "python train.py --device cpu", "error"),
+        ("torch.ones(1).to('cuda' if torch.cuda.is_available() else 'cpu')", "python train.py", "error"),
+    ],
+)
+def test_a_job_that_chooses_the_cpu_needs_no_visible_gpu(job, source, command, severity):
+    job.write("bin/accelerate", "#!/usr/bin/env python3\n", executable=True)
+    job.using("torch").with_gpus(2).write("train.py", HEAD + source)
+    found = job.plan(command, CUDA_VISIBLE_DEVICES="7", PATH=f"{job.env['PATH']}:{job.folder}/bin").findings
+    assert [each["severity"] for each in found if each["code"] == "no-visible-gpu"] == [severity]
+
+
+@pytest.mark.parametrize(("platforms", "severity"), [("cpu", "warning"), ("cuda", "error")])
+def test_jax_that_is_told_to_use_the_cpu(job, platforms, severity):
+    job.using("stacks").with_gpus(2).write("train.py", "import jax.numpy\njax.numpy.ones(1)")
+    job.plan("python train.py", CUDA_VISIBLE_DEVICES="7", JAX_PLATFORMS=platforms).only("no-visible-gpu", severity)

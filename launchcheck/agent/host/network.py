@@ -37,17 +37,17 @@ def busy_port(port: Port, patience_s: float) -> Optional[BusyPort]:
 
 
 def _taken(number: int, like: Port) -> bool:
-    """Binds as the job does but never listens, so a job or another check that binds meanwhile still can."""
-    families = ((socket.AF_INET6, "::"), (socket.AF_INET, "0.0.0.0"))
-    for family, anywhere in families[1:] if like.address else families:
-        try:
-            with socket.socket(family) as attempt:
-                attempt.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                attempt.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, like.is_shared)
-                attempt.bind((like.address or anywhere, number))
-        except OSError as error:
-            if error.errno == errno.EADDRINUSE:
-                return True
+    """Binds as the job does but never listens, so a job or another check that binds meanwhile still can.
+
+    IPv4 decides, since torch's store falls back to it where the port is taken on IPv6 alone.
+    """
+    try:
+        with socket.socket(socket.AF_INET) as attempt:
+            attempt.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            attempt.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, like.is_shared)
+            attempt.bind((like.address or "0.0.0.0", number))
+    except OSError as error:
+        return error.errno == errno.EADDRINUSE
     return False
 
 

@@ -73,6 +73,8 @@ def _lay_out(options: Parsed, context: Context, launch: Launch) -> None:
             launch.group = None  # one command starts every host
     else:
         launch.ranks, launch.world_size = [Rank(0, 0, context.node.host)], 1
+        if options.last("cpu", "use-cpu"):
+            devices["ACCELERATE_USE_CPU"] = "True"
     launch.ranks = [replace(rank, env=rank.env | devices) for rank in launch.ranks]
 
 
@@ -125,6 +127,8 @@ def _as_torchrun(options: Parsed, total: int, context: Context, launch: Launch) 
                 *options.every("rdzv-backend"),
                 Given("rdzv-endpoint", "--main_process_ip", (endpoint,), range(0)),
             ]
+    if launch.python is not None:
+        launch.python = torchrun.ranks_python(context, launch)
     torchrun.lay_out(Parsed(given), context, launch)
     launch.rank_count = processes.rank_count() if processes else None
     if hosts == 1:

@@ -12,6 +12,7 @@ from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.hosts import Position, Slots, fill, host_name, place_ranks, read_launcher_file
 from launchcheck.plan.interpreter import installed_file_has, launcher_python
 from launchcheck.plan.launchers import mpi
+from launchcheck.plan.launchers.open_mpi import RANK_AGENT
 from launchcheck.plan.launchers.table import LAUNCHERS
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
 from launchcheck.plan.refusals import Malformed, Refused
@@ -48,6 +49,8 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         return
     if re.search(r"(^| )--?(wdir|wd|path|prefix)\b", options.text("mpi-args")):
         launch.not_understood.append("--mpi-args, which moves the ranks to another folder or PATH")
+    if any(map(RANK_AGENT.search, [options.text("mpi-args"), *context.env])):
+        launch.left_out = "mpirun starts each rank through an agent, which was not read"
     number = options.last("np")
     if number is None:
         raise Refused("horovodrun needs -np", "add -np N", certain="LSB_JOBID" not in context.env)
@@ -73,7 +76,10 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
 
 
 def _set_by_mpi_args(options: Parsed) -> dict[str, str]:
-    words, variables = split_words(options.text("mpi-args")), {}
+    words: list[str] = []
+    for word in split_words(options.text("mpi-args")):
+        words += word.split("=", 1) if word.startswith("-") else [word]  # -genv=NAME=VALUE
+    variables = {}
     for at, (flag, word) in enumerate(pairwise(words)):
         name, equals, value = word.partition("=")
         if flag in ("-x", "-genv", "-env") and equals:

@@ -18,6 +18,7 @@ from launchcheck.plan.remote import by_srun, by_ssh, split_words
 from launchcheck.plan.slurm.allocation import allocation, in_allocation
 
 _AGENT_PARAMETERS = ("plm_rsh_agent", "plm_ssh_agent", "orte_rsh_agent")
+RANK_AGENT = re.compile("(fork|exec)[-_]agent")  # a command in front of every rank's
 
 OPTIONS = Options(
     """
@@ -82,6 +83,8 @@ def lay_out(parts: list[Parsed], word: str, context: Context, launch: Launch) ->
     """For each program, its ranks' hosts."""
     options = mpi.all_options(parts)
     parameters = _parameters(options, word, context)
+    if any(RANK_AGENT.search(name) for name in (*parameters, options.text("runtime-options"))):
+        launch.left_out = "mpirun starts each rank through an agent, which was not read"
     mapping = _mapping(options, parameters, context)
     taken: Counter[str] = Counter()
     layouts = []
@@ -191,6 +194,9 @@ def _parameters(options: Parsed, word: str, context: Context) -> dict[str, str]:
     for name in [*files, *_option_files(options)]:
         text = read_launcher_file(name, context, missing_ok=True) or ""
         parameters.update(re.findall(r"^[ \t]*(?:-+mca )?(\w+)[ \t=]+(\S+)", text, re.MULTILINE))
+        # After an equals sign, the value is the rest of the line.
+        whole = re.findall(r"^[ \t]*(\w+)[ \t]*=([^#\n]+)", text, re.MULTILINE)
+        parameters.update((parameter, value.strip()) for parameter, value in whole if value.strip())
     parameters.update(
         (name[9:], value) for name, value in context.env.items() if name[:9] in ("OMPI_MCA_", "PRTE_MCA_")
     )

@@ -45,8 +45,7 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     launch.not_understood += options.unknown + [str(option) for option in options.every("help")]
     launch.own_python = launch.own_python or launcher_python(argv[start], context)
     if not options.last("no-python"):
-        chosen = context.env.get("PYTHON_EXEC")
-        launch.python = (context.which(chosen) or chosen,) if chosen else launch.own_python[:1]
+        launch.python = ranks_python(context, launch)
         launch.program_is_module = bool(options.last("module"))
         launch.arguments = _as_passed_on(argv[options.end + 1 :], follows_dashes=argv[options.end - 1] == "--")
     if options.last("run-path"):
@@ -56,6 +55,11 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     source = _installed_source(launch, context)
     launch.mistakes += _ambiguous_words(argv[start + 1 :], source) + _newer_than_torch(options, source)
     lay_out(options, context, launch)
+
+
+def ranks_python(context: Context, launch: Launch) -> tuple[str, ...]:
+    chosen = context.env.get("PYTHON_EXEC")
+    return (context.which(chosen) or chosen,) if chosen else launch.own_python[:1]
 
 
 def _as_passed_on(words: Sequence[str], follows_dashes: bool) -> tuple[str, ...]:
@@ -221,8 +225,9 @@ def _against_the_allocation(options: Parsed, group: Group, per_host: int, contex
     if 0 < hosts < group.least_hosts:
         message = f"{launch.launcher} waits for {group.least_hosts} hosts, and the Slurm job has {hosts}"
         fix = host_flags(launch.launcher).for_hosts(hosts, per_host)
-        may_share_this_host = group.meets_on_loopback and options.last("node-rank")  # to try several hosts on one
-        is_certain = "SLURM_STEP_ID" not in context.env and not may_share_this_host
+        # Its peers may be in other jobs, or beside it on this host, if the command says where to meet or which one it is.
+        expects_peers = options.last("node-rank") or not (group.static and group.meets_on_loopback)
+        is_certain = "SLURM_STEP_ID" not in context.env and not expects_peers
         launch.mistakes.append(Mistake("not-enough-slots", message, fix, certain=is_certain))
     elif group.node_rank and group.meets_on_loopback and "SLURM_STEP_ID" not in context.env:
         message = f"host {group.node_rank} is to find host 0 at {group.master}, which is itself"

@@ -47,6 +47,10 @@ _HELPER_MODULES = (
 _TENDS_CONTAINERS = re.compile(
     r"(docker|podman|apptainer|singularity|enroot) (rmi?|images?|pull|import|load|build|stop|kill|ps|login|tag|network|volume|create)"
 )
+_DETACHES = re.compile(
+    r"(setsid|tmux|screen|daemon|daemonize|start-stop-daemon|systemd-run|at|batch) "
+    r"|ssh (\S+ )*-\w*f\w* |wget (\S+ )*(-\w*b\w*|--background) |(docker|podman) (\S+ )*(-\w*d\w*|--detach) "
+)
 _NAMES_A_PROGRAM = re.compile(rf"\.(py|sh)\b|\bpython| -m | --module |{UNKNOWN}\S*$")
 _IMPORTS_A_FRAMEWORK = re.compile(rf"(^|[;:])\s*(from|import) ([\w., ]{{0,200}}, ?)?({'|'.join(GPU_FRAMEWORKS)}|mpi4py)\b", re.MULTILINE)  # fmt: skip
 
@@ -70,6 +74,11 @@ def standard_name(word: str, context: Context) -> str:
 
 def only_looks(name: str, arguments: Sequence[str]) -> bool:
     return name in _ONLY_LOOK and not (name in _UNLESS and re.search(_UNLESS[name], " ".join([name, *arguments])))
+
+
+def detaches(argv: Sequence[str]) -> bool:
+    """Whether what it starts may go on after it has returned, with no `&`."""
+    return bool(_DETACHES.match(" ".join([os.path.basename(argv[0]), *argv[1:8], ""])[:500]))
 
 
 def is_a_tool(word: str) -> bool:

@@ -28,6 +28,7 @@ class Effects(Builtins):
         self._left_out, self._unknown_env = context.left_out, context.unknown_env
         self._written = set(context.written)
         self._background_writer: str | None = None  # one that has not been waited for
+        self._writer_in_the_pipe: str | None = None  # it runs beside the later parts of the present pipeline
 
     @property
     def sees_files(self) -> bool:
@@ -62,9 +63,11 @@ class Effects(Builtins):
     def _leave_out(self, node: Node | None) -> None:
         self._left_out = self._left_out or f"{self._place(node)} was not run"
 
-    def _note_writer(self, node: Node) -> None:
-        if "background" in self.around:
+    def _note_writer(self, node: Node, detaches: bool = False) -> None:
+        if detaches or "background" in self.around:
             self._background_writer = self._background_writer or self._place(node)
+        elif "pipe" in self.around:
+            self._writer_in_the_pipe = self._writer_in_the_pipe or self._place(node)
 
     def _lose_environment(self, by: str) -> None:
         self._unknown_env, self.state.any_may_be_set = self._unknown_env or by, True

@@ -14,6 +14,7 @@ from launchcheck.plan.refusals import Refused
 from launchcheck.plan.scripts import Script, as_script
 from launchcheck.plan.shell.commands import (
     Likeness,
+    detaches,
     is_a_tool,
     likeness,
     may_run_a_program,
@@ -197,7 +198,8 @@ class Reader(Statements):
             self._not_followed(node)
         operands = [word for word in inner[1:] if not word.startswith("-")]
         if name in _MAKE_THEIR_OPERANDS and all(list(map(self._write, operands))):
-            self._note_writer(node)
+            if "background" in self.around:  # in a pipe, tee makes its file at once
+                self._note_writer(node)
             return None
         script = self._nested_script(inner, context)
         if script and list(argv[: len(argv) - len(inner)]) in ([], ["exec"], ["nohup"]):
@@ -208,8 +210,8 @@ class Reader(Statements):
             self._launch(node, argv, found, has_own_path)
         else:
             self._note_other_command(node, inner, context)
-        if found < Likeness.GPU_PROGRAM:
-            self._note_writer(node)
+        if found < Likeness.GPU_PROGRAM or (script and detaches(argv)):
+            self._note_writer(node, detaches(argv))
         self._leave_out(node)
         self._may_write(name, operands, context)
         return None
@@ -285,7 +287,9 @@ class Reader(Statements):
             repeated=site in self.launches or "loop" in self.around,
             piped="pipe" in self.around,
         )
-        self.writer_beside_a_launch = self.writer_beside_a_launch or self._background_writer
+        self.writer_beside_a_launch = self.writer_beside_a_launch or self._background_writer or self._writer_in_the_pipe
+        if "PATH" not in self.state.env:  # bash finds the launch by a PATH that the launch does not get
+            self._lose_environment(self._place(node))
         first = self.launches.get(site, (found, launch))[1]
         self.launches[site] = (found, replace(first, repeated=launch.repeated, handled=first.handled or launch.handled))
         best = self.planned.likeness if self.planned else Likeness.NONE

@@ -72,7 +72,10 @@ class Statements(Sourcing):
         if wanted and context.may_assume and not context.in_batch_script:
             self.assumptions.append(f"the job runs on {context.node.host}")
             return bool(re.search(wanted[1], context.node.host))
-        return super()._pipeline(node)
+        outer = self._writer_in_the_pipe
+        status = super()._pipeline(node)
+        self._writer_in_the_pipe = outer
+        return status
 
     def _note_limits_of_reading(self, node: Node) -> None:
         """Notes where the parser has lost its way, and where the hook stops working."""
@@ -125,7 +128,9 @@ class Statements(Sourcing):
         return None if following else status
 
     def _redirect_to(self, node: Node, redirect: Node, target: Node) -> None:
-        name = self.value(target)
+        outlasts_its_line = node.text.startswith(b"exec ") and target.text.startswith(b"<(")
+        with self.within(*["background"] * outlasts_its_line):
+            name = self.value(target)
         writes = any(each.type in (">", ">>", "&>", "&>>", ">|") for each in redirect.children)
         writes |= any(each.type == ">&" for each in redirect.children) and not re.fullmatch("[0-9]*-?", name)
         if writes and not (name.startswith("/dev/") or is_a_log(name)):

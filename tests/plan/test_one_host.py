@@ -241,7 +241,7 @@ def test_an_unused_mpi4py_is_tried_only_where_every_host_has_the_same_python(opt
 )
 def test_a_trampoline_whose_python_only_the_shell_can_find(job, python, is_missing):
     job.write("train", f"#!/bin/sh\n'''exec' {python} \"$0\" \"$@\"\n' '''\n", executable=True)
-    assert ("program-not-found" in [each["code"] for each in job.plan("./train").findings]) == is_missing
+    assert ("program-not-found" in [each["code"] for each in job.plan("./train").report["findings"]]) == is_missing
 
 
 def test_an_option_of_pythons_in_the_programs_place():

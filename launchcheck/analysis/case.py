@@ -8,7 +8,7 @@ from launchcheck.analysis.gpu_expectation import is_told_to_use_the_cpu, why_gpu
 from launchcheck.analysis.group import is_a_jax_job, torch_backend, torch_group_doubt
 from launchcheck.analysis.jax_devices import chosen_devices
 from launchcheck.analysis.visibility import ORDER_VARIABLE, Visible, as_the_driver_says, find_gpu, visible_gpus
-from launchcheck.model.enums import Device
+from launchcheck.model.enums import Device, Level
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.measurements import DeviceSeen, DriverView, Package
 from launchcheck.model.node import Gpu, NodeFacts
@@ -66,6 +66,15 @@ class Case:
     def can_pair_hosts(self) -> bool:
         """Whether launchcheck can start ranks on some hosts only: from outside, or through its copies inside the job."""
         return bool(self.plan.remote or self.evidence.cluster or (self.evidence.copies > 1 and self.evidence.survey))
+
+    @cached_property
+    def files_doubt(self) -> str | None:
+        """torchrun starts no rank until every host has joined, and the first often prepares files before it does."""
+        plan = self.plan
+        is_a_later_host = plan.group and plan.group.least_hosts > 1 and not (plan.port or plan.remote)
+        if is_a_later_host and self.evidence.copies <= 1 and self.request.level != Level.PLAN:
+            return "the first host may make it before it joins"
+        return None
 
     @cached_property
     def gpu_reason(self) -> str | None:

@@ -113,8 +113,14 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
             __launchcheck_leave
             return 0
           fi
+          if [[ ${BASH_VERSINFO[0]} -ge 5 && ${PATH+${PATH@a}} != *x* ]]; then # the gate could not find the real command
+            __launchcheck_unhash
+            return 0
+          fi
           if [[ -z ${BASH_CMDS[__launchcheck]-} ]]; then __launchcheck_hash; fi
-          case $lc_words in @NESTED_BY_PATH@) builtin export BASH_ENV=/proc/self/fd/@FILE@ ;; esac ;;
+          case $lc_words in
+            @NESTED_BY_PATH@) [[ ${BASH_ENV-} != @OWN_BASH_ENV@ ]] || builtin export BASH_ENV=/proc/self/fd/@FILE@ ;;
+          esac ;;
       esac
       return 0
     }

@@ -108,6 +108,7 @@ class Use:
     spelled_out: bool = False  # the argument is written cuda:N
     only_on: Optional[Device] = None  # where it depends on torch.cuda.is_available()
     after: Optional[str] = None  # what comes before it and was not followed
+    on_some_ranks: bool = False  # behind `if rank == 0`
     trainer: Optional[TrainerSize] = None
     is_trainers_device: bool = False  # the GPU follows from the Trainer's `devices`, as the program spells it
     nearest: Optional[str] = None  # for a `flag` that the parser refuses, one that it takes

@@ -14,6 +14,9 @@ from launchcheck.plan.interpreter import is_python, read_python_command, script_
 
 def find_program(argv: Sequence[str], launch: Launch, context: Context) -> Program | None:
     """Adds to `launch.mistakes` what is missing."""
+    if not (context.container or UNKNOWN in context.cwd or "\0" in context.cwd):
+        # A shell keeps the name of a link that it went through. To Python, `..` is the parent of the link's target.
+        context = replace(context, cwd=context.files.realpath(context.cwd))
     program = _find_program(argv, launch, context)
     surroundings = {name: value for name, value in context.env.items() if SURROUNDINGS.fullmatch(name)}
     return program and replace(program, cwd=context.cwd, surroundings=surroundings)

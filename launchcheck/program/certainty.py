@@ -12,6 +12,7 @@ from typing import Any
 from launchcheck.program.arguments import Parser
 from launchcheck.program.harmless import Effect, effect_of, effect_of_method, writes
 from launchcheck.program.sources import Source
+from launchcheck.program.syntax import asks_for_the_rank
 from launchcheck.program.values import (
     ByRank,
     Class,
@@ -48,6 +49,7 @@ class Certainty:
         self.speculating = False  # in a method that nothing is seen to call
         self.catches_errors = False  # in a `try` that may go on after one
         self.expects_missing_files = False  # in one that does so for FileNotFoundError
+        self.is_on_some_ranks = False  # behind `if rank == 0`
         self.callbacks: list[Function] = []  # functions that may be called at any time, and have yet to be walked
         self.escaped_names: set[str] = set()  # installed functions and methods that were handed on as values
         self.set_on_unknown_objects: set[str] = set()  # names of attributes
@@ -121,6 +123,16 @@ class Certainty:
                 yield
         finally:
             self.catches_errors, self.expects_missing_files = before
+
+    @contextlib.contextmanager
+    def behind(self, test: ast.expr) -> Iterator[None]:
+        """Around the branches of a condition that is not decided."""
+        before = self.is_on_some_ranks
+        self.is_on_some_ranks |= asks_for_the_rank(test)
+        try:
+            yield
+        finally:
+            self.is_on_some_ranks = before
 
     @contextlib.contextmanager
     def alternative(self) -> Iterator[Changes]:

@@ -156,7 +156,7 @@ class Expressions(Access):
         truth = self.decide(node.test, self._value(node.test, scope))
         if truth is not None:
             return self._value(node.body if truth else node.orelse, scope)
-        with self.maybe():
+        with self.maybe(), self.behind(node.test):
             options = self._values((node.body, node.orelse), scope)
         return self.one_of(options)
 

@@ -130,7 +130,8 @@ class Paths:
             self._optional.add(path)
         elif not self._is_allowed_missing(path):
             may_pass_a_new_folder = "/../" in path and self._may_be_missing
-            self._record(read.kind, path, read.path, read.must_exist and not may_pass_a_new_folder)
+            is_sure = read.must_exist and not may_pass_a_new_folder
+            self._record(read.kind, path, read.path, is_sure, on_some_ranks=self._walk.is_on_some_ranks)
 
     def named_by(self, argument: Known) -> str | None:
         """An argument that looks like input. `org/name` and a bare word may be a hub's id or a data set's name."""

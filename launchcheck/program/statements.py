@@ -159,7 +159,8 @@ class Statements(Expressions):
     def _choose(self, node: ast.If, scope: Scope) -> Flow:
         truth = self.decide(node.test, self._value(node.test, scope))
         if truth is None:
-            return self._one_of_the_blocks([node.body, node.orelse], scope)
+            with self.behind(node.test):
+                return self._one_of_the_blocks([node.body, node.orelse], scope)
         if self.gap is None or never_changes(node.test):
             return self._block(node.body if truth else node.orelse, scope)
         with self.expected(), self.maybe():

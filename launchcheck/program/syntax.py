@@ -1,7 +1,10 @@
 """Questions that the syntax tree answers by itself."""
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
+
+_TELLS_RANKS_APART = re.compile("(?<!local_)rank|is_(main|master|global_zero)|master_process", re.IGNORECASE)
 
 
 def own_nodes(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
@@ -36,6 +39,12 @@ def never_changes(test: ast.expr) -> bool:
         case ast.Constant() | ast.Name(id="TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING"):
             return True
     return isinstance(test, ast.Call) and getattr(test.func, "attr", "") == "is_available"
+
+
+def asks_for_the_rank(test: ast.expr) -> bool:
+    names = (getattr(each, "attr", None) or getattr(each, "id", "") for each in ast.walk(test))
+    texts = (str(each.value) for each in ast.walk(test) if isinstance(each, ast.Constant) and type(each.value) is str)
+    return any(map(_TELLS_RANKS_APART.search, [*names, *texts]))
 
 
 def is_for_ctrl_c(handler: ast.ExceptHandler) -> bool:

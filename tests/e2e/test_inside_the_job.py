@@ -144,6 +144,31 @@ def test_torchrun_with_one_bad_copy(job, cluster, second, code):
     assert (statuses, reports(text), f"error[{code}]" in text, started(job)) == ([125, 125], 1, True, 0), text
 
 
+@pytest.mark.parametrize(
+    ("prepare", "program", "status"),
+    [
+        ("touch data.txt", "train.py", 0),
+        ("touch data.txt; cp train.py late.py", "late.py", 0),
+        ("true", "train.py", 125),
+    ],
+)
+def test_the_first_host_prepares_files_while_the_other_waits(job, cluster, prepare, program, status):
+    job.using("horovod-gloo").write("train.py", "open('data.txt')\n" + MARK)
+    wait = "until grep -qs 'waiting for' second.log; do sleep 0.1; done"
+    first, second = (torchrun(each, program=program) for each in (0, 1))
+    text, statuses = on_both_hosts(job, cluster, f"{wait}; {prepare}; {first}", f"{second} 2>second.log")
+    assert (statuses, started(job)) == ([status, status], 0 if status else 2), text
+
+
+@pytest.mark.parametrize(("node_rank", "severity"), [(0, "error"), (1, "warning")])
+@pytest.mark.parametrize(("program", "code"), [("train.py", "data-path-missing"), ("late.py", "program-not-found")])
+def test_a_host_that_has_not_met_the_first_cannot_be_sure_of_its_files(job, node_rank, severity, program, code):
+    job.using("horovod-gloo").write("train.py", "open('data.txt')")
+    command = f"torchrun --nnodes 2 --node_rank {node_rank} --master_addr node1 --master_port 29617 {program}"
+    found = job.check(command, "--level static").findings
+    assert [each["severity"] for each in found if each["code"] == code] == [severity]
+
+
 def test_a_host_without_launchcheck_is_not_kept_waiting_until_it_gives_up(job, cluster):
     job.using("horovod-gloo").example("train_ddp.py")
     first, second = (torchrun(each).replace("--nnodes", "--rdzv_conf timeout=45 --nnodes") for each in (0, 1))

@@ -240,6 +240,24 @@ def test_a_script_a_python_or_a_variable_that_stays_behind(job, hosts):
 
 
 @pytest.mark.parametrize(
+    ("line", "lacking", "is_reported"),
+    [
+        ("if rank == 0: open('data/a.txt')", ["node3"], False),
+        ("text = open('data/a.txt') if os.environ['OMPI_COMM_WORLD_RANK'] == '0' else None", ["node3"], False),
+        ("if rank == 0: open('data/a.txt')", ["node1", "node3"], True),
+        ("if os.getpid(): open('data/a.txt')", ["node3"], True),
+    ],
+)
+def test_a_file_that_only_one_rank_reads(job, hosts, line, lacking, is_reported):
+    job.write("train.py", f"import os\nrank = int(os.environ['OMPI_COMM_WORLD_RANK'])\n{line}")
+    job.write("data/a.txt", "1")
+    for host in lacking:
+        hosts.do(host, f"mount -t tmpfs tmpfs {job.folder}/data")
+    found = hosts.check(TWO, "--level static").findings
+    assert [each["code"] for each in found] == ["data-path-missing"] * is_reported
+
+
+@pytest.mark.parametrize(
     ("config", "said"),
     [
         ("StrictHostKeyChecking ask", "ssh-keyscan node3"),

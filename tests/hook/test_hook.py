@@ -310,10 +310,39 @@ def test_other_commands_that_run_beside_the_launch(job, lines, is_stopped):
     assert ("error" if is_stopped else "warning") + "[data-path-missing]" in stderr
 
 
-@pytest.mark.parametrize("line", ["export -n PATH", "kept=$PATH; unset PATH; PATH=$kept"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "export -n PATH",
+        "declare +x PATH",
+        "kept=$PATH; unset PATH; PATH=$kept",
+        "kept=$PATH; unset $(compgen -e); PATH=$kept",
+    ],
+)
 def test_a_path_that_is_not_exported(job, line):
     bare, _ = both_ways(job, f"{line}\npython train.py\n")
     assert bare.stdout == "job\n"
+
+
+def test_the_scripts_own_bash_env_reaches_a_nested_script(job):
+    job.write("init.sh", "greet() { echo hello; }\n")
+    job.write("inner.sh", "#!/bin/bash\ngreet && python train.py\n", executable=True)
+    bare, _ = both_ways(job, 'export BASH_ENV=./init.sh\n./inner.sh\necho "$BASH_ENV"\n')
+    assert bare.stdout == "hello\njob\n./init.sh\n"
+
+
+@pytest.mark.parametrize(
+    ("lines", "command"),
+    [
+        ("set -e; trap 'exit 0' EXIT; F=absent.csv; [ -f $F ]", "LC bash job.sh"),
+        ("F=absent.csv; F=job.sh :", "LC sh job.sh"),
+        ("F=absent.csv; ls", "ls() { touch $F; }; export -f ls; rm -f absent.csv; F= LC bash job.sh"),
+    ],
+)
+def test_a_launch_out_of_reach_after_lines_that_are_easy_to_misread(job, lines, command):
+    job.write("reads.py", "import sys\nopen(sys.argv[1])\n")
+    bare, _ = both_ways(job, f"{lines}\n{job.prefix}/bin/python reads.py $F\n", command)
+    assert bare.returncode == 0
 
 
 @pytest.mark.parametrize("launch", ["python uses.py", "torchrun --standalone made.py"])

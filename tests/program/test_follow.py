@@ -360,3 +360,16 @@ def test_a_job_that_chooses_the_cpu_needs_no_visible_gpu(job, source, command, s
 def test_jax_that_is_told_to_use_the_cpu(job, platforms, severity):
     job.using("stacks").with_gpus(2).write("train.py", "import jax.numpy\njax.numpy.ones(1)")
     job.plan("python train.py", CUDA_VISIBLE_DEVICES="7", JAX_PLATFORMS=platforms).only("no-visible-gpu", severity)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["env -C link python train.py", "bash -c 'cd link; python train.py'", "mpirun -np 1 -wdir link python train.py"],
+)
+@pytest.mark.parametrize("path", ["os.path.abspath('../a.txt')", "pathlib.Path(__file__).parent.parent / 'a.txt'"])
+def test_a_working_folder_that_is_reached_through_a_link(job, command, path):
+    job.using("torch").write("real/code/train.py", f"import os, pathlib\nopen({path})")
+    (job.folder / "link").symlink_to("real/code")
+    assert f"{job.folder}/real/a.txt" in job.plan(command).only("data-path-missing")["message"]
+    job.write("real/a.txt", "1")
+    job.plan(command).passes()

@@ -34,7 +34,7 @@ from launchcheck.plan.wrappers import unwrap
 
 _LOADS_A_MODULE = re.compile(r"(module|ml|workon|deactivate)( |$)|(conda|mamba|micromamba|pyenv) (de)?activate|spack (load|env)")  # fmt: skip
 # dash complains of these and goes on, or takes them for something else.
-_ONLY_IN_BASH = re.compile(r"\[\[| == |&>|\(\(.*[<>]|\w\+=|\$'|\{\w*(,|\.\.)|\b(source|let|declare|pushd|popd|shopt|mapfile) |echo -e|\$\{?(BASH|RANDOM|UID|HOSTNAME)")  # fmt: skip
+_ONLY_IN_BASH = re.compile(r"\[\[| == |&>|\(\(.*[<>]|\w\+=|\$'|\{\w*(,|\.\.)|\b(source|let|declare|pushd|popd|shopt|mapfile) |echo -e|\$\{?(BASH|RANDOM|UID|HOSTNAME)|\w=[^\s;]{0,200} (:|\.|eval|export)(\s|$)")  # fmt: skip
 _MAKE_THEIR_OPERANDS = ("mkdir", "touch", "tee")
 
 
@@ -171,7 +171,9 @@ class Reader(Statements):
         elif name == "trap":
             if _may_change_the_shell(words):
                 self._not_followed(node)
-            self.looks_at_status |= "ERR" in words[1:]
+            self.looks_at_status |= "ERR" in words[1:] or bool(
+                re.search(r"\bexit 0\b", " ".join(words)) and "EXIT" in words
+            )
             self.may_run_a_program |= names_a_launch(" ".join(words).split())
             self.traps_exit |= not {"EXIT", "0"}.isdisjoint(words[1:])
 
@@ -192,10 +194,10 @@ class Reader(Statements):
             self.print(None if number is None else f"{number}\n")
             return None
         self.print(self.printed_by(name, inner[1:]))
-        if only_looks(name, inner[1:]):
-            return None
         if self.state.get((VALUE, f"BASH_FUNC_{argv[0]}%%")):  # a function that the caller has exported
             self._not_followed(node)
+        if only_looks(name, inner[1:]):
+            return None
         operands = [word for word in inner[1:] if not word.startswith("-")]
         if name in _MAKE_THEIR_OPERANDS and all(list(map(self._write, operands))):
             if "background" in self.around:  # in a pipe, tee makes its file at once

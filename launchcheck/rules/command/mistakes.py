@@ -28,7 +28,8 @@ def _diagnose(case: Case, mistake: Mistake) -> Diagnosis:
     hosts = case.host_of(mistake.ranks)
     lines = [mistake.message, f"That is {numbered('rank', mistake.ranks)}, on {listed(hosts)}." if hosts else None]
     basis = certain_if(mistake.certain)
-    found = diagnosis(mistake.code, "command", basis, lines, mistake.fix, ranks=mistake.ranks, hosts=hosts)
+    doubt = case.files_doubt if mistake.code == "program-not-found" and mistake.path else None
+    found = diagnosis(mistake.code, "command", basis, lines, mistake.fix, doubt=doubt, ranks=mistake.ranks, hosts=hosts)
     found = replace(found, path=mistake.path)
     if mistake.code == "program-not-found" and case.request.level == Level.PLAN:
         return replace(found, impact=Impact.NONE)

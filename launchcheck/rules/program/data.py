@@ -34,7 +34,8 @@ def findings(case: Case) -> Iterator[Diagnosis]:
     for use in sorted(uses, key=lambda use: not use.certain):
         path = os.path.normpath(use.value)
         states = _bad_states(use, asked or case.evidence.nodes[:1])
-        if states and not _is_within(path, reported):
+        one_host_will_do = use.on_some_ranks and len(states) < len(asked)
+        if states and not (one_host_will_do or _is_within(path, reported)):
             reported.append(path)
             yield _missing(case, use, states, on_its_hosts=bool(asked))
         if len(reported) == _MOST_PATHS:
@@ -80,4 +81,4 @@ def _doubt(case: Case, use: Use, state: PathState, on_its_hosts: bool) -> str | 
         return "the program only asserts that it exists"
     if case.request.inventory or not on_its_hosts or case.plan.static_because:
         return "it was looked for here, not on the job's hosts"
-    return None
+    return case.files_doubt

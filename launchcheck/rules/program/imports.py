@@ -120,4 +120,4 @@ def _doubt(case: Case, program: Program, missing: Import, hosts: Sequence[str]) 
         return "it was looked for here, not on the inventory's host"
     if remote and not remote.passes("PATH") and remote.origin not in hosts:
         return f"{case.plan.launcher} may find another Python there than a login does"
-    return case.plan.left_out
+    return case.plan.left_out or case.files_doubt

@@ -7,7 +7,7 @@ outside, with the copies as its agents, and tells them all the verdict.
 import contextlib
 import socket
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from launchcheck.agent.channel import Channel
@@ -29,6 +29,8 @@ from launchcheck.model.settings import Settings
 from launchcheck.model.words import numbered
 from launchcheck.rules.judge import judge
 from launchcheck.strategy.next_trials import next_inspections, wants_survey
+from launchcheck.workflows.steps.planner import Planner
+from launchcheck.workflows.steps.static import with_files_as_they_are_now
 from launchcheck.workflows.steps.survey import survey_network
 from launchcheck.workflows.steps.trials import add_trials
 
@@ -36,8 +38,8 @@ from launchcheck.workflows.steps.trials import add_trials
 _LEAST_PATIENCE_S = 10.0
 
 
-def check_with_copies(evidence: Evidence, peers: Peers, settings: Settings, job: Job, env: Mapping[str, str]) -> Report:
-    """`env` is launchcheck's own, which a job in a container does not share."""
+def check_with_copies(evidence: Evidence, peers: Peers, settings: Settings, job: Job, planner: Planner) -> Report:
+    env = planner.env  # launchcheck's own, which a job in a container does not share
     patience_s = max(_LEAST_PATIENCE_S, settings.timeout_s() / 12) if peers.launcher else job.left_s()
     meet_by, group = job.deadline, evidence.plan.group
     if group and group.timeout_s and not peers.launcher:
@@ -49,10 +51,10 @@ def check_with_copies(evidence: Evidence, peers: Peers, settings: Settings, job:
             callers = let_in(found, peers, patience_s, meet_by, job.show)
             for channel in callers:
                 channels.callback(channel.close)
-            own, hello = _inspect(evidence, peers, job)
+            own, hello = _inspect(evidence, peers, job, planner)
             return _lead(hear_from(callers, job.deadline), hello, own, peers, settings, job)
     job = replace(job, show=lambda _: None)
-    own, hello = _inspect(evidence, peers, job)
+    own, hello = _inspect(evidence, peers, job, planner)
     # With no leader there is no shared verdict, and all that do not stop must start.
     if found is None:
         reason = f"the first copy never answered at {', '.join(peers.addresses) or 'any address'}"
@@ -65,8 +67,9 @@ def check_with_copies(evidence: Evidence, peers: Peers, settings: Settings, job:
     return replace(judge(hello.evidence), verdict=told.verdict, findings=(), told_by_peer=True, door=door)
 
 
-def _inspect(evidence: Evidence, peers: Peers, job: Job) -> tuple[Evidence, Hello]:
+def _inspect(evidence: Evidence, peers: Peers, job: Job, planner: Planner) -> tuple[Evidence, Hello]:
     """This copy's evidence, and what it tells the others of it."""
+    evidence = with_files_as_they_are_now(evidence, planner)
     with WithFallback(InProcess(job)) as local:
         own = add_trials(local, evidence, next_inspections)
     return own, Hello(peers.index, without_secrets(own, job.environment.env))

@@ -1,6 +1,5 @@
 """The part of a check that needs agents: which engine serves it, and whether copies of launchcheck share it."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from launchcheck.agent.process.supervised import current_limits
@@ -36,15 +35,15 @@ def check_live(evidence: Evidence, planner: Planner, settings: Settings, deadlin
         if way_in.container_run and can_be_entered(way_in):
             containers = InContainers(replace(job, plan=way_in), way_in.container_run)
             with WithFallback(containers):
-                return _check(evidence_from_inside(containers, planner, evidence), containers, settings, planner.env)
+                return _check(evidence_from_inside(containers, planner, evidence), containers, settings, planner)
     engine = choose_engine(settings, job)
-    return _check(evidence, engine, settings, planner.env)
+    return _check(evidence, engine, settings, planner)
 
 
-def _check(evidence: Evidence, engine: Engine, settings: Settings, env: Mapping[str, str]) -> Report:
-    peers = find_peers(evidence.plan, env) if evidence.request.level.starts_ranks else None
+def _check(evidence: Evidence, engine: Engine, settings: Settings, planner: Planner) -> Report:
+    peers = find_peers(evidence.plan, planner.env) if evidence.request.level.starts_ranks else None
     if peers is None:
         return judge(gather_from_outside(evidence, engine))
     from launchcheck.workflows.steps.copies import check_with_copies
 
-    return check_with_copies(evidence, peers, settings, replace(engine.job, plan=evidence.plan), env)
+    return check_with_copies(evidence, peers, settings, replace(engine.job, plan=evidence.plan), planner)

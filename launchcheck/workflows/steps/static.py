@@ -67,6 +67,15 @@ def static_evidence(
     return _with_the_jobs_files(replace(evidence, plan=without_questions(plan), answers=answers)), planner
 
 
+def with_files_as_they_are_now(evidence: Evidence, planner: Planner) -> Evidence:
+    """After a wait for other hosts, which may have made them."""
+    if evidence.plan.container:
+        return evidence
+    if any(mistake.code == "program-not-found" and mistake.path for mistake in evidence.plan.mistakes):
+        evidence = replace(evidence, plan=without_questions(planner.plan()))
+    return _with_the_jobs_files(evidence)
+
+
 def _with_the_jobs_files(evidence: Evidence) -> Evidence:
     """An inventory has no files, so this host's stand for those of all."""
     program, request = evidence.plan.program, evidence.request

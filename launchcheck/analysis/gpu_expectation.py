@@ -41,12 +41,14 @@ def why_gpus_are_expected(evidence: Evidence) -> str | None:
 
 
 def is_told_to_use_the_cpu(plan: Plan) -> bool:
-    """By the program's arguments or its framework's variable, if the source does not show it to use a GPU anyway."""
+    """By the program's arguments or by a variable, if the source does not show it to use a GPU anyway."""
     program = plan.program
     if program is None or not plan.ranks:
         return False
     if any(use.certain and not use.guarded for use in uses_of(program, *DEVICE_KINDS, UseKind.NCCL)):
         return False
+    if _visible_devices(plan) in ("", "-1") and VISIBLE not in program.variables and not plan.gpu_flag:
+        return True
     if is_a_jax_job(plan):
         return program.variables.get("JAX_PLATFORMS", plan.variable(plan.ranks[0], "JAX_PLATFORMS")) == "cpu"
     if "ACCELERATE_USE_CPU" in plan.ranks[0].env:

@@ -93,6 +93,8 @@ def _check(file: HookFile, origin: Origin, argv: list[str], env: Mapping[str, st
     def within_the_script(evidence: Evidence) -> Evidence:
         if (group := evidence.plan.group) and group.most_hosts > 1:
             file.note("end", str(os.getppid()))  # no `sleep` may wait for this check: its peer may come after that
+            group = replace(group, has_unchecked_peers=script.starts_peers)
+            evidence = replace(evidence, plan=replace(evidence.plan, group=group))
         evidence = _beside_the_background(evidence, script)
         layouts.append(layout_of(evidence))
         passed_before = layouts[0] in file.notes("passed") and not settings.rehearse

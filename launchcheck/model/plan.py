@@ -49,7 +49,9 @@ class Group:
     master: str
     port: str
     run_id: str = ""
-    timeout_s: Optional[int] = None  # after which a torchrun gives up on the others
+    timeout_s: Optional[int] = None  # after which it gives up on the others. None where only the ranks meet
+    hosts_allocated: int = 0  # to the Slurm job that it runs in
+    has_unchecked_peers: bool = False  # its script starts the others with no launchcheck in front
 
     @property
     def meets_on_loopback(self) -> bool:
@@ -142,6 +144,7 @@ class ScriptRun:
     looks_at_status: bool = False  # it has $?, PIPESTATUS, `set +e` or a trap on ERR somewhere
     is_plain: bool = False  # a list of commands, with no branch, loop, function, $(…), `cd` or `source`
     traps_exit: bool = False
+    starts_peers: bool = False  # it runs a launcher on another host too, as ssh does, with no launchcheck there
     background_writer: Optional[str] = None  # a line that may still be making files when a launch starts
     unknown_commands: Tuple[str, ...] = ()  # where, unless a launcher shows that none of them is the job
     planned_argv: Tuple[str, ...] = ()

@@ -123,6 +123,7 @@ class TorchGroup:
     certain: bool = True  # of the back end
     reached: bool = True  # False behind an open condition or a `try`, and for a group unlike any that the probe makes
     has_own_rendezvous: bool = False  # its ranks may meet elsewhere than at the launcher's port
+    has_own_timeout: bool = False
     is_used: bool = True  # False where a lone rank is not seen to send anything through it
 
 

@@ -35,6 +35,7 @@ from launchcheck.plan.nesting import nest
 from launchcheck.plan.refusals import Refused
 from launchcheck.plan.rendezvous import master_from_variables, port_from_variables
 from launchcheck.plan.scripts import Script, as_script
+from launchcheck.plan.slurm.allocation import hosts_in_the_job
 from launchcheck.plan.target import find_program, misplaced_options, missing_command
 from launchcheck.plan.tasks import own_task
 from launchcheck.plan.wrappers import Unwrapped, container_command, unwrap
@@ -285,6 +286,8 @@ def _launcher(base: Plan, launch: Launch, start: int, context: Context) -> Plan:
     if context.which(argv[0]) is None:
         launch.mistakes += missing_command(argv[0], context)
     launchers_own = tuple(launch.mistakes)
+    if launch.group:
+        launch.group = replace(launch.group, hosts_allocated=hosts_in_the_job(context))
     if not LAUNCHERS[launch.launcher].traits.forks_its_ranks:
         # A launcher's own file may have left out the options that would write to the job's logs.
         own_words = launch.launcher_argv or [*argv[start : launch.program_at], PROBE]

@@ -10,7 +10,7 @@ from launchcheck.model.program import ProgramKind
 from launchcheck.plan.containers.tasks import as_seen_inside, with_a_container_a_task
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.doubts import with_doubt
-from launchcheck.plan.groups import join
+from launchcheck.plan.groups import join, with_doubt_if_separate
 from launchcheck.plan.launchers.table import PLAIN_PYTHON
 from launchcheck.plan.remote import master_at
 
@@ -93,7 +93,7 @@ def _launcher_in_launcher(outer: Plan, launch: Launch, tasks: list[Rank], plans:
     first = plans[0]
     plan = _inherit(outer, first)
     if outer.world_size and len(tasks) <= _MOST_TASKS_READ and (len(tasks) > 1 or first.group):
-        plan = _with_ranks_of_all_tasks(plan, tasks, plans, launch.launcher)
+        plan = with_doubt_if_separate(_with_ranks_of_all_tasks(plan, tasks, plans, launch.launcher), plans)
     else:
         ranks = tuple(replace(rank, env=tasks[0].env | rank.env) for rank in first.ranks)
         plan = replace(plan, ranks=ranks, world_size=first.world_size)
@@ -112,7 +112,7 @@ def _launcher_in_launcher(outer: Plan, launch: Launch, tasks: list[Rank], plans:
         interfaces=first.interfaces,
         server=first.server,
         ray=first.ray,
-        static_because=outer.static_because or first.static_because or _why_not_probed(outer, first, len(tasks)),
+        static_because=plan.static_because or first.static_because or _why_not_probed(outer, first, len(tasks)),
     )
 
 

@@ -53,7 +53,7 @@ class Parallel:
         self.group: TorchGroup | None = None
         self.has_own_size = False  # the group may have other ranks than the launcher starts
         self.has_own_ranks = False  # or it may number them otherwise
-        self.has_own_rendezvous = False
+        self.has_own_rendezvous = self.has_own_timeout = False
         self.uses_the_group = False  # NCCL starts only then
         self.variables: dict[str, str | None] | None = None  # as they were when the ranks first met
         self.workers: Workers | None = None
@@ -139,6 +139,7 @@ class Parallel:
         names_another = call.has_unknown_arguments or bool(call.keywords.keys() & {"store", "distributed_port"})
         sets_the_port = self._env.may_have_changed("MASTER_PORT")
         self.has_own_rendezvous |= not goes_by_variables or names_another or sets_the_port
+        self.has_own_timeout |= "timeout" in call.keywords or len(call.arguments) > 2 or call.has_unknown_arguments
 
     def _make_group(self, given: Any, by_a_framework: bool = False, is_among_the_ranks: bool = True) -> None:
         backend = _backend_named_by(given)

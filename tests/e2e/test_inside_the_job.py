@@ -177,6 +177,35 @@ def test_a_host_without_launchcheck_is_not_kept_waiting_until_it_gives_up(job, c
     assert text.count("waiting for launchcheck on the job's other hosts") == 1
 
 
+def test_a_peer_whose_program_has_a_timeout_is_not_kept_waiting_either(job, cluster):
+    group = "torch.distributed.init_process_group('gloo', timeout=datetime.timedelta(seconds=60))"
+    job.using("torch-1.7").write(
+        "train.py", f"import datetime, torch\n{group}\ntorch.distributed.barrier()\nprint('met')"
+    )
+    job.env["GLOO_SOCKET_IFNAME"] = "eth0"
+    launch = (
+        "python -m torch.distributed.launch --use_env --nnodes 2 --master_addr node1 --master_port 29618 --node_rank"
+    )
+    text, statuses = on_both_hosts(job, cluster, f"{LAUNCHCHECK} {launch} 0 train.py", f"{launch} 1 train.py")
+    assert (statuses, text.count("met\n")) == ([0, 0], 2), text
+
+
+def test_a_peer_that_the_script_starts_itself_is_not_waited_for(job, cluster):
+    job.using("horovod-gloo").example("train_ddp.py")
+    launch = "torchrun --rdzv_conf timeout=1800 --nnodes 2 --master_addr node1 --master_port 29619 --node_rank"
+    job.write("job.sh", f'ssh node2 "cd $PWD && PATH=$PATH {launch} 1 train.py" &\n{launch} 0 train.py\nwait\n')
+    text, statuses = on_both_hosts(job, cluster, f"{LAUNCHCHECK} --timeout 1h bash job.sh")  # or it would wait 10 min
+    assert (statuses, "node rank 1 never arrived" in text, TRAINED in text) == ([0], True, True), text
+
+
+def test_one_srun_for_each_host(job, cluster):
+    job.using("horovod-gloo").example("train_ddp.py")
+    launch = "torchrun --nnodes 2 --master_addr node1 --master_port 29620 --node_rank $n train.py"
+    job.write("job.sh", f"for n in 0 1; do srun -N1 -n1 -r$n {launch} & done\nwait\n")
+    done = cluster.shell(job, f"salloc -N2 {LAUNCHCHECK} --engine direct bash job.sh")
+    assert (done.returncode, TRAINED in done.stdout) == (0, True), done.stderr
+
+
 def test_a_host_without_the_launcher_stops_the_others(job, cluster):
     job.using("horovod-gloo").write("train.py", MARK)
     text, statuses = on_both_hosts(job, cluster, torchrun(0), "PATH=/nowhere " + torchrun(1))

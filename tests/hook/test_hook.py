@@ -234,6 +234,10 @@ def test_a_helper_is_neither_checked_nor_stopped(job):
     assert checked.stderr.count("launchcheck  ") == 1
 
 
+def test_a_script_goes_on_after_a_program_whose_errors_it_discards(job):
+    both_ways(job, "python faulty.py 2>/dev/null\necho went on\n")
+
+
 @pytest.mark.parametrize("around", ["LC bash job.sh", "LC bash job.sh 2>own; cat own >&2"])
 def test_no_report_lands_in_the_jobs_log(job, around):
     job.write("job.sh", "echo first >&2\npython train.py >log 2>&1\necho last >&2\n")

@@ -245,6 +245,47 @@ def test_what_rests_on_an_assumption_is_a_warning(job):
     assert script(job, f"#SBATCH --ntask-per-node=2\n{RUN} 1 train.py", "sbatch").status == 3
 
 
+@pytest.mark.parametrize(
+    ("nodes", "launch", "severity"),
+    [
+        (2, "srun -N1 -n1 -r0 torchrun --nnodes 2 --node-rank 0 --master-addr a", "warning"),
+        (2, "srun -N1 -n1 -r1 torchrun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint a:1", "warning"),
+        (4, "srun -N2 torchrun --nnodes 4 --rdzv-backend c10d --rdzv-endpoint a:1", "warning"),
+        (1, "srun torchrun --nnodes 2 --node-rank 0 --master-addr a", "warning"),
+        (1, "srun torchrun --nnodes 2 --node-rank 1", "warning"),
+        (1, "srun torchrun --nnodes 2", "error"),
+        (3, "srun -N2 torchrun --nnodes 4 --rdzv-backend c10d --rdzv-endpoint a:1", "error"),
+    ],
+)
+def test_a_step_that_may_be_one_part_of_a_job(job, nodes, launch, severity):
+    script(job, f"#SBATCH -N{nodes} --gres=gpu:1\n{launch} train.py", "sbatch").only("not-enough-slots", severity)
+
+
+def test_a_heterogeneous_job_has_hosts_for_other_steps(job):
+    job.write("train.py", "print()\n")
+    command = "srun torchrun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint a:1 train.py"
+    slurm = {"SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": socket.gethostname(), "SLURM_JOB_NUM_NODES_HET_GROUP_0": "1"}
+    job.plan(command, **slurm).only("not-enough-slots", "error")
+    job.plan(command, **slurm, SLURM_JOB_NUM_NODES_HET_GROUP_1="1").only("not-enough-slots", "warning")
+
+
+@pytest.mark.parametrize(
+    ("header", "options", "errors"),
+    [
+        ("-N1 -n2", "--nproc-per-node 2 --master-port $((29500 + SLURM_PROCID))", []),
+        ("-N1 -n2", "--nproc-per-node 2 --master-port $(shuf -i 20000-30000 -n 1)", []),
+        ("-N1 -n2", "--nproc-per-node 2 --master-port 0", []),
+        ("-N1 -n2", "--nproc-per-node 2 --master-port 29500", ["duplicate-gpu"]),
+        ("-N4", "--nnodes 2 --node-rank $((SLURM_NODEID % 2)) --master-addr a$((SLURM_NODEID / 2))", []),
+        ("-N4", "--nnodes 2 --node-rank $((SLURM_NODEID % 2)) --master-addr a", ["duplicate-node-rank"]),
+    ],
+)
+def test_tasks_that_meet_in_different_places_are_separate_jobs(job, header, options, errors):
+    text = f"#SBATCH {header} --gres=gpu:2\nsrun bash -c 'torchrun {options} train.py'"
+    findings = script(job, text, "sbatch").findings
+    assert [each["code"] for each in findings if each["severity"] == "error"] == errors
+
+
 ACCELERATE = "accelerate launch --multi_gpu --main_process_ip a --rdzv_backend c10d"
 
 

@@ -1,5 +1,6 @@
 """A script is read and never run. Its launch is read right, or the verdict is inconclusive."""
 
+import os
 import shlex
 import subprocess
 import tracemalloc
@@ -118,6 +119,9 @@ def test_a_tilde_in_path(job):
         ("python reads.py", "fail"),
         ("awk -f split.awk all\npython reads.py", "warn"),
         ("sleep 60\npython reads.py", "warn"),
+        ("tail --pid=99 -f /dev/null\npython reads.py", "warn"),
+        ("tail -F log | grep -m1 ready\npython reads.py", "warn"),
+        ("tail -n 3 log\npython reads.py", "fail"),
         ("shuf --output=rows.csv all\npython reads.py", "warn"),
         ("sed -n '1,2wrows.csv' all\npython reads.py", "warn"),
         ("other/test\npython reads.py", "warn"),
@@ -141,6 +145,15 @@ def test_what_was_not_followed_ends_certainty(job, script, verdict):
     job.write("job.sh", script + "\n")
     result = job.plan("bash job.sh")
     assert result.report["verdict"] == verdict, result.findings
+
+
+@pytest.mark.parametrize("line", ["cat ready", "read -r word < ready", "grep -m1 go ready"])
+@pytest.mark.parametrize(("make", "severity"), [(os.mkfifo, "warning"), (os.mknod, "error")])
+def test_to_read_a_fifo_is_to_wait_for_another_process(job, line, make, severity):
+    make(job.folder / "ready")
+    job.write("reads.py", "open('rows.csv')")
+    job.write("job.sh", f"{line}\npython reads.py\n")
+    job.plan("bash job.sh").only("data-path-missing", severity)
 
 
 def test_sbatch_lines_in_a_here_document_are_another_jobs(job):

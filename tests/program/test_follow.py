@@ -356,6 +356,21 @@ def test_a_job_that_chooses_the_cpu_needs_no_visible_gpu(job, source, command, s
     assert [each["severity"] for each in found if each["code"] == "no-visible-gpu"] == [severity]
 
 
+@pytest.mark.parametrize(
+    ("source", "listed", "severity"),
+    [
+        ("torch.ones(1).to('cuda' if torch.cuda.is_available() else 'cpu')", "", "warning"),
+        ("torch.ones(1).to('cuda' if torch.cuda.is_available() else 'cpu')", "-1", "warning"),
+        ("torch.ones(1).to('cuda' if torch.cuda.is_available() else 'cpu')", "7", "error"),
+        ("torch.ones(1).cuda()", "", "error"),
+    ],
+)
+def test_a_line_of_a_slurm_job_may_hide_its_gpus(job, source, listed, severity):
+    job.using("torch").with_gpus(2).write("train.py", HEAD + source)
+    found = job.plan("python train.py", CUDA_VISIBLE_DEVICES=listed, SLURM_JOB_ID="1", SLURM_JOB_GPUS="0,1").findings
+    assert [each["severity"] for each in found if each["code"] == "no-visible-gpu"] == [severity]
+
+
 @pytest.mark.parametrize(("platforms", "severity"), [("cpu", "warning"), ("cuda", "error")])
 def test_jax_that_is_told_to_use_the_cpu(job, platforms, severity):
     job.using("stacks").with_gpus(2).write("train.py", "import jax.numpy\njax.numpy.ones(1)")

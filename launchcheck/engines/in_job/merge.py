@@ -8,7 +8,7 @@ from launchcheck.model.container import ContainerVisit
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import VISIBLE, Mistake, Rank
-from launchcheck.plan.groups import join
+from launchcheck.plan.groups import join, with_doubt_if_separate
 from launchcheck.plan.launchers.table import with_traits
 
 
@@ -34,6 +34,7 @@ def merge_evidence(copies: Sequence[Evidence], starter: str, complete: bool) -> 
         not_understood=tuple(dict.fromkeys(word for copy in copies for word in copy.plan.not_understood)),
         static_because=next((copy.plan.static_because for copy in copies if copy.plan.static_because), None),
     )
+    plan = with_doubt_if_separate(plan, [copy.plan for copy in copies])
     # One look at each host's interpreter is enough, and the first is that of the host's first rank.
     inspections = {copy.nodes[0].host: copy.trials for copy in reversed(copies)}
     trials = tuple(trial for host in nodes for trial in inspections[host])

@@ -55,6 +55,8 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     source = _installed_source(launch, context)
     launch.mistakes += _ambiguous_words(argv[start + 1 :], source) + _newer_than_torch(options, source)
     lay_out(options, context, launch)
+    if launch.group and not _may_know(source, "--rdzv"):  # before torch 1.9 only the ranks meet
+        launch.group = replace(launch.group, timeout_s=None)
 
 
 def ranks_python(context: Context, launch: Launch) -> tuple[str, ...]:

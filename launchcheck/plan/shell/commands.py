@@ -20,10 +20,11 @@ _ONLY_LOOK = frozenset({
     "awk", "sed", "nvidia-smi", "scontrol", "nvcc", "ibstat", "tput", "clear", "column",
 })  # fmt: skip
 _BUILTINS = ("echo", "printf", "true", "false", ":", "pwd", "test", "[", "type", "wait", "hash", "jobs", "umask", "shopt", "trap", "ulimit")  # fmt: skip
-# The arguments with which one of those may change something after all.
+# The arguments with which one of those may change something after all, or wait for another process to.
 _UNLESS = {
     "sort": r" -\w*o| --(o|c)", "shuf": r" -\w*o| --o", "awk": r">|system|\||inplace| -\w*[fEil]| --", "sed": r" -\w*[if]| --(i|f)|[wW]|\be\b|/\w*e\b", "uniq": r" [^-]",
-    "scontrol": r"^scontrol (?!show)", "nvcc": r"^nvcc (?!--version|-V)", "nvidia-smi": r" -(r|c|f|mig|-gpu-reset)\b| mig\b",
+    "scontrol": r"^scontrol (?!show)", "nvcc": r"^nvcc (?!--version|-V)", "nvidia-smi": r" -(r|c|f|mig|-gpu-reset|l|lms|-loop)\b| (mig|dmon|pmon)\b",
+    "tail": r" -\w*[fF]| --(f|p)", "squeue": r" -\w*i| --it", "sinfo": r" -\w*i| --it",
 }  # fmt: skip
 # These may change files, or wait for another process to, but they are never the job.
 _TOOLS = frozenset({
@@ -51,6 +52,7 @@ _DETACHES = re.compile(
     r"(setsid|tmux|screen|daemon|daemonize|start-stop-daemon|systemd-run|at|batch) "
     r"|ssh (\S+ )*-\w*f\w* |wget (\S+ )*(-\w*b\w*|--background) |(docker|podman) (\S+ )*(-\w*d\w*|--detach) "
 )
+_REACH_OTHER_HOSTS = ("ssh", "pdsh", "clush", "pbsdsh", "blaunch", "srun", "mpirun", "mpiexec")
 _NAMES_A_PROGRAM = re.compile(rf"\.(py|sh)\b|\bpython| -m | --module |{UNKNOWN}\S*$")
 _IMPORTS_A_FRAMEWORK = re.compile(rf"(^|[;:])\s*(from|import) ([\w., ]{{0,200}}, ?)?({'|'.join(GPU_FRAMEWORKS)}|mpi4py)\b", re.MULTILINE)  # fmt: skip
 
@@ -79,6 +81,13 @@ def only_looks(name: str, arguments: Sequence[str]) -> bool:
 def detaches(argv: Sequence[str]) -> bool:
     """Whether what it starts may go on after it has returned, with no `&`."""
     return bool(_DETACHES.match(" ".join([os.path.basename(argv[0]), *argv[1:8], ""])[:500]))
+
+
+def starts_an_unchecked_peer(argv: Sequence[str]) -> bool:
+    """Whether it runs a launcher on another host, with no launchcheck in front of that."""
+    text = " ".join(argv[1:])
+    is_checked = re.search(r"\blaunchcheck[\"']? ", text)
+    return os.path.basename(argv[0]) in _REACH_OTHER_HOSTS and mentions_a_launcher(text) and not is_checked
 
 
 def is_a_tool(word: str) -> bool:

@@ -52,6 +52,7 @@ def read_script(script: Script, context: Context) -> Reading:
         looks_at_status=reader.looks_at_status,
         is_plain=reader.is_plain,
         traps_exit=reader.traps_exit,
+        starts_peers=reader.starts_peers,
         background_writer=reader.writer_beside_a_launch,
         unknown_commands=tuple(dict.fromkeys(could_be_the_job))[:10],
         other_shell=reader.other_shell,

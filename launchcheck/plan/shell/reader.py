@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from launchcheck.model.plan import UNKNOWN, Mistake, ScriptLaunch
 from launchcheck.plan.context import Context
+from launchcheck.plan.doubts import names_a_pipe
 from launchcheck.plan.interpreter import is_python
 from launchcheck.plan.launchers.table import recognise
 from launchcheck.plan.refusals import Refused
@@ -21,6 +22,7 @@ from launchcheck.plan.shell.commands import (
     names_a_launch,
     only_looks,
     standard_name,
+    starts_an_unchecked_peer,
     tends_containers,
 )
 from launchcheck.plan.shell.conditions import holds
@@ -35,6 +37,7 @@ from launchcheck.plan.wrappers import unwrap
 _LOADS_A_MODULE = re.compile(r"(module|ml|workon|deactivate)( |$)|(conda|mamba|micromamba|pyenv) (de)?activate|spack (load|env)")  # fmt: skip
 # dash complains of these and goes on, or takes them for something else.
 _ONLY_IN_BASH = re.compile(r"\[\[| == |&>|\(\(.*[<>]|\w\+=|\$'|\{\w*(,|\.\.)|\b(source|let|declare|pushd|popd|shopt|mapfile) |echo -e|\$\{?(BASH|RANDOM|UID|HOSTNAME)|\w=[^\s;]{0,200} (:|\.|eval|export)(\s|$)")  # fmt: skip
+_READ_THEIR_OPERANDS = ("cat", "head", "tail", "grep", "wc")
 _MAKE_THEIR_OPERANDS = ("mkdir", "touch", "tee")
 
 
@@ -67,7 +70,7 @@ class Reader(Statements):
         self.nested_by_path: list[str] = []  # bash scripts that it runs by their paths
         self.hidden_launches: list[str] = []  # where another command starts one
         self.writer_beside_a_launch: str | None = None
-        self.traps_exit = self.may_run_a_program = False
+        self.traps_exit = self.may_run_a_program = self.starts_peers = False
         self.other_shell: str | None = None  # whose rules for words are not bash's
 
     def shell(self, script: Script) -> Status:
@@ -196,8 +199,11 @@ class Reader(Statements):
         self.print(self.printed_by(name, inner[1:]))
         if self.state.get((VALUE, f"BASH_FUNC_{argv[0]}%%")):  # a function that the caller has exported
             self._not_followed(node)
-        if only_looks(name, inner[1:]):
+        # To open a FIFO is to wait for the process at its other end.
+        if only_looks(name, inner[1:]) and not (name in _READ_THEIR_OPERANDS and names_a_pipe(inner[1:9], context)):
             return None
+        if starts_an_unchecked_peer(inner):
+            self.starts_peers |= "background" in self.around or name == "ssh"  # which need not wait for it
         operands = [word for word in inner[1:] if not word.startswith("-")]
         if name in _MAKE_THEIR_OPERANDS and all(list(map(self._write, operands))):
             if "background" in self.around:  # in a pipe, tee makes its file at once
@@ -270,7 +276,11 @@ class Reader(Statements):
         if any(re.fullmatch("(.*/bin/)?launchcheck", each) for each in argv) or self.state.sets_any("LAUNCHCHECK_"):
             return True
         is_redirected = node.parent.type == "redirected_statement"
-        if found == Likeness.PYTHON and is_redirected and re.search(rb"(2|&)> ?/dev/null", node.parent.text[-200:]):
+        if (
+            found <= Likeness.GPU_PROGRAM
+            and is_redirected
+            and re.search(rb"(2|&)> ?/dev/null", node.parent.text[-200:])
+        ):
             return True
         return "tested" in self.around or "background" in self.around
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from launchcheck.plan.context import Context
+from launchcheck.plan.doubts import names_a_pipe
 from launchcheck.plan.shell import environments
 from launchcheck.plan.shell.conditions import holds
 from launchcheck.plan.shell.effects import is_a_log
@@ -133,6 +134,8 @@ class Statements(Sourcing):
             name = self.value(target)
         writes = any(each.type in (">", ">>", "&>", "&>>", ">|") for each in redirect.children)
         writes |= any(each.type == ">&" for each in redirect.children) and not re.fullmatch("[0-9]*-?", name)
+        if not writes and names_a_pipe([name], self._light_context()):  # it waits for the process at the other end
+            self._leave_out(node)
         if writes and not (name.startswith("/dev/") or is_a_log(name)):
             self._note_writer(node)
         if writes and target.type != "process_substitution" and not self._write(name):

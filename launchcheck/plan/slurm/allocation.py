@@ -179,6 +179,14 @@ def allocation(context: Context) -> list[Slots]:
     return [Slots(context.host(host), number) for host, number in zip(hosts, tasks, strict=False)]
 
 
+def hosts_in_the_job(context: Context) -> int:
+    """With those of a heterogeneous job's later parts."""
+    later = (
+        value for name, value in context.env.items() if re.fullmatch("SLURM_JOB_NUM_NODES_HET_GROUP_[1-9].*", name)
+    )
+    return len(allocation(context)) + sum(int(each) for each in later if re.fullmatch("[0-9]{1,9}", each))
+
+
 def unnamed_hosts(number: int, context: Context) -> list[str]:
     return [context.placeholder(f"node {index}") for index in range(number)]
 

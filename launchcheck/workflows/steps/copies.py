@@ -5,6 +5,7 @@ outside, with the copies as its agents, and tells them all the verdict.
 """
 
 import contextlib
+import math
 import socket
 import time
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ from launchcheck.engines.in_process import InProcess
 from launchcheck.model.errors import ProcessError
 from launchcheck.model.evidence import Evidence
 from launchcheck.model.messages import Conclusion, Hello, pack
+from launchcheck.model.plan import Plan
 from launchcheck.model.report import Report
 from launchcheck.model.secrets import without_secrets
 from launchcheck.model.settings import Settings
@@ -36,15 +38,14 @@ from launchcheck.workflows.steps.trials import add_trials
 
 # A launcher starts its tasks together, so they wait a twelfth of --timeout for each other, and at least this long.
 _LEAST_PATIENCE_S = 10.0
+_BRIEF_WAIT_S = 2.0
+_SHORTEST_USUAL_TIMEOUT_S = 30.0  # that a program gives to init_process_group
 
 
 def check_with_copies(evidence: Evidence, peers: Peers, settings: Settings, job: Job, planner: Planner) -> Report:
     env = planner.env  # launchcheck's own, which a job in a container does not share
     patience_s = max(_LEAST_PATIENCE_S, settings.timeout_s() / 12) if peers.launcher else job.left_s()
-    meet_by, group = job.deadline, evidence.plan.group
-    if group and group.timeout_s and not peers.launcher:
-        # Another host may run torchrun without launchcheck, and must not give up while this one waits for a copy there.
-        meet_by = min(meet_by, time.monotonic() + group.timeout_s / 3)
+    meet_by = job.deadline if peers.launcher else min(job.deadline, time.monotonic() + _longest_wait_s(evidence.plan))
     found = lead_or_call(peers, env, min(meet_by, time.monotonic() + patience_s), job.show)
     if isinstance(found, socket.socket):
         with leading(found, peers, evidence.nodes[0].reachable_as, env), contextlib.ExitStack() as channels:
@@ -65,6 +66,16 @@ def check_with_copies(evidence: Evidence, peers: Peers, settings: Settings, job:
         return judge(replace(hello.evidence, absent="the first copy went away"))
     door = told.door and replace(told.door, addresses=(found.address,), is_own=False)
     return replace(judge(hello.evidence), verdict=told.verdict, findings=(), told_by_peer=True, door=door)
+
+
+def _longest_wait_s(plan: Plan) -> float:
+    """Another host may run the job without launchcheck, and must not give up while this one waits for a copy there."""
+    group, torch_group = plan.group, plan.program and plan.program.group
+    if group and group.has_unchecked_peers:
+        return _BRIEF_WAIT_S
+    if group and group.timeout_s:
+        return group.timeout_s / 3
+    return _SHORTEST_USUAL_TIMEOUT_S / 3 if torch_group and torch_group.has_own_timeout else math.inf
 
 
 def _inspect(evidence: Evidence, peers: Peers, job: Job, planner: Planner) -> tuple[Evidence, Hello]:

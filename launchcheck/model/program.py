@@ -194,6 +194,7 @@ class Program:
     only_all_reduces: bool = False  # followed to its end too: its group needs no other collective that is tried
     only_asks_mpi: bool = False  # for its rank, say, and is not seen to send anything through it
     never_asks_mpi: bool = False  # it is not seen to use a communicator at all
+    names_its_task_number: bool = False  # the launcher's variable, as tasks do that work apart
     may_not_start: Tuple[str, ...] = ()  # horovod or mpi4py, where it imports that and is not seen to start it
     collectives: Tuple[Collective, ...] = ()  # the others, where it is expected to call them among all its ranks
     group: Optional[TorchGroup] = None

@@ -34,6 +34,7 @@ class Environment:
         self._is_everywhere = host.names_set_on_every_host()
         self._changed: dict[str, None] = {}
         self._visible_is_lost = False
+        self.replaces_its_visible = False  # it sets CUDA_VISIBLE_DEVICES, and again before CUDA has read that
 
     def item(self, key: Any) -> Any:
         value = self._scope.get(text_of(key) or "") if isinstance(key, Known) and key.certain else None
@@ -67,6 +68,7 @@ class Environment:
         if name is None or not key.certain:
             self.lose()
             return
+        self.replaces_its_visible |= name == VISIBLE and name in self._changed and not self.cuda_is_initialized
         self._changed[name] = None
         self._visible_is_lost |= name == VISIBLE and self.cuda_is_initialized
         self._walk.bind(self._scope, name, value if isinstance(value, Known | ByRank) else None)

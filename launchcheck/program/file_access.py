@@ -96,6 +96,8 @@ def written_by(call: Call) -> list[Any] | None:
         if "filename" in call.keywords:
             return [call.keywords["filename"]]
         return None if call.has_unknown_arguments else []
+    if call.name in ("numpy.memmap", "numpy.lib.format.open_memmap") and call.first("filename"):
+        return [call.first("filename")]
     if call.method in _WRITING_METHODS and _is_a_path(call.owner):
         return [call.owner]
     if call.name not in _WRITERS or "opener" in call.keywords:

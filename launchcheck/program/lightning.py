@@ -31,6 +31,12 @@ def record_trainer(call: Call, record: RecordUse) -> None:
     record(UseKind.TRAINER, "", certain=is_sure and not may_have_changed, trainer=TrainerSize(number, count_in(hosts)))
 
 
+def names_a_cluster_environment(call: Call) -> bool:
+    """As a strategy can, in the place of Slurm's."""
+    is_lightnings = call.name.partition(".")[0] in (*_PACKAGES, "lightning_fabric")
+    return "cluster_environment" in call.keywords or (is_lightnings and call.name.endswith("Environment"))
+
+
 def with_trainers_settings(program: Program, has_peers: bool) -> Program:
     """For a Trainer that takes its sizes from trainer.devices and trainer.num_nodes, as under Hydra and LightningCLI."""
     devices = program.setting("trainer.devices", "trainer.gpus")

@@ -8,7 +8,7 @@ from launchcheck.model.program import TorchGroup, UseKind, Workers
 from launchcheck.program.calls import MORE_ARGUMENTS, Call, RecordUse
 from launchcheck.program.certainty import Certainty
 from launchcheck.program.environment import Environment
-from launchcheck.program.lightning import TRAINER
+from launchcheck.program.lightning import TRAINER, names_a_cluster_environment
 from launchcheck.program.values import ExternalObject, Known, count_in, text_of, texts_in, uncertain
 
 SPAWN = re.compile(r"torch\.multiprocessing\.(spawn|start_processes)")
@@ -59,10 +59,17 @@ class Parallel:
         self.workers: Workers | None = None
         self.collectives: set[Collective] = set()  # besides the all-reduce
         self.may_use_other_collectives = False
+        self._has_own_cluster_environment = False
+
+    @property
+    def hides_slurm_from_lightning(self) -> bool:
+        changes_its_signs = any(map(self._env.may_have_changed, ("SLURM_NTASKS", "SLURM_JOB_NAME")))
+        return self._has_own_cluster_environment or changes_its_signs
 
     def see(self, call: Call) -> None:
         starts_at_once = bool(_GROUP.fullmatch(call.name)) and "device_id" in call.keywords
         self.uses_the_group |= (starts_at_once or bool(_SENDS.fullmatch(call.name))) and self._walk.is_expected
+        self._has_own_cluster_environment |= names_a_cluster_environment(call)
         if TRAINER.fullmatch(call.name):
             self._lightning(call)
         else:

@@ -36,6 +36,7 @@ _A_GPU = re.compile("cuda|gpu|nccl|accelerator", re.IGNORECASE)
 _ON_A_GPU = re.compile(f"{_A_GPU.pattern}|device", re.IGNORECASE)
 _EXPLICIT_FRAMEWORKS = ("torch", "torchvision", "torchaudio", "horovod")  # they use no GPU and make no group unasked
 _JAX_SETTING = re.compile("JAX_|XLA_|jax_(platform|cuda|cpu)|CUDA_VISIBLE")
+_TASK_NUMBERS = frozenset({"SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"})
 _MPI_SENDS = re.compile(r"i?(all(reduce|gather|toall)|bcast|barrier|scatter|sendrecv|recv)v?", re.IGNORECASE)
 _MAY_USE_TORCH = (*TORCH_USERS, "transformers", "diffusers", "sentence_transformers", "sglang", "keras", "ray", "triton", "kornia", "monai", "open_clip", "ignite", "dgl", "fairscale", "xformers", "bitsandbytes", "transformer_engine")  # fmt: skip
 _AUTOMATIC_FRAMEWORKS = tuple(GPU_FRAMEWORKS - {*_EXPLICIT_FRAMEWORKS, "horovod.torch"})
@@ -44,6 +45,10 @@ _AUTOMATIC_FRAMEWORKS = tuple(GPU_FRAMEWORKS - {*_EXPLICIT_FRAMEWORKS, "horovod.
 def summarize(program: Program, walk: Walk, observer: Observer, sources: Sources) -> Program:
     gap = walk.gap
     uses = [*walk.uses, *_named_by_arguments(program, observer, walk.uses)]
+    if observer.env.replaces_its_visible:
+        uses = [use for use in uses if use.kind != UseKind.VISIBLE]
+    if observer.parallel.hides_slurm_from_lightning:  # its sizes then need not match Slurm's tasks
+        uses = [replace(use, trainer=None) for use in uses]
     questions = _questions(program, walk, observer)
     if questions.hydra:
         uses += hydra_app.unknown_overrides(questions.hydra, program.arguments, sources.disk)
@@ -206,6 +211,7 @@ def _with_conclusions(program: Program, observer: Observer, sources: Sources) ->
         makes_no_group=is_fully_followed and observer.computes and program.group is None,
         only_asks_mpi=program.imports_any(("mpi4py",)) and not _may_send_through_mpi(observer, sources),
         never_asks_mpi=program.imports_any(("mpi4py",)) and not _may_ask_mpi(observer, sources),
+        names_its_task_number=not _TASK_NUMBERS.isdisjoint(sources.words),
         may_not_start=tuple(_stacks_that_may_not_start(program, observer)),
     )
 

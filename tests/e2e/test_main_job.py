@@ -104,10 +104,17 @@ def test_the_probe_spares_the_logs_that_horovodruns_config_file_names(job):
     assert [each.read_text() for each in kept] == ["of the last run"] * 2
 
 
-@pytest.mark.parametrize(("use", "severity"), [("MPI.COMM_WORLD.Get_rank()", "error"), ("MPI.Wtime()", "warning")])
+@pytest.mark.parametrize(
+    ("use", "severity"),
+    [
+        ("MPI.COMM_WORLD.Get_rank()", "error"),
+        ("MPI.Wtime()", "warning"),
+        ("MPI.COMM_WORLD.Get_rank(), os.environ['PMI_RANK']", "warning"),
+    ],
+)
 def test_mpi4py_under_another_mpis_mpirun_matters_to_a_program_that_asks_for_its_rank(job, use, severity):
     mpiexec = job.with_open_mpi().using("horovod").prefix / "bin/mpiexec"
-    job.using("torch").write("train.py", f"from mpi4py import MPI\nprint({use})")
+    job.using("torch").write("train.py", f"import os\nfrom mpi4py import MPI\nprint({use})")
     job.check(f"{mpiexec} -n 2 python train.py").only("abi-mismatch", severity)
 
 

@@ -286,6 +286,37 @@ def test_tasks_that_meet_in_different_places_are_separate_jobs(job, header, opti
     assert [each["code"] for each in findings if each["severity"] == "error"] == errors
 
 
+@pytest.mark.parametrize(
+    ("header", "program", "severity"),
+    [
+        ("-N1", "src/late.py", "error"),
+        ("--dependency=afterok:7", "src/late.py", "warning"),
+        ("--hold", "src/late.py", "warning"),
+        ("--begin=now+1hour", "src/late.py", "warning"),
+        ("-N1", "/only/on/nodes/train.py", "warning"),
+        ("-N1", "/dev/shm/train.py", "warning"),
+        ("-N1", "/usr/bin/trian.py", "error"),
+    ],
+)
+def test_a_program_that_the_submitting_host_does_not_have(job, header, program, severity):
+    job.write("bin/sbatch", "exit 1", executable=True)
+    job.write("job.sh", f"#!/bin/bash\n#SBATCH {header}\nsrun python {program}\n")
+    job.check("sbatch job.sh", PATH=str(job.folder / "bin")).only("program-not-found", severity)
+
+
+def test_sbatchs_variables_beat_the_script_and_lose_to_the_command(job):
+    text = f"#SBATCH -N1 --gpus-per-node=1\n{RUN} 2 train.py"
+    script(job, text, "sbatch").only("device-ordinal-out-of-range")
+    script(job, text, "env SBATCH_GPUS_PER_NODE=2 sbatch").passes()
+    script(job, text, "env SBATCH_GPUS_PER_NODE=2 sbatch --gpus-per-node=1").only("device-ordinal-out-of-range")
+
+
+def test_a_table_of_programs_is_no_missing_command(job):
+    job.write("table.conf", "0 python train.py\n")
+    found = script(job, "#SBATCH -n1\nsrun --multi-prog table.conf", "sbatch").findings
+    assert [each["code"] for each in found] == ["check-incomplete"]
+
+
 ACCELERATE = "accelerate launch --multi_gpu --main_process_ip a --rdzv_backend c10d"
 
 

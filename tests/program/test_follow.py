@@ -206,9 +206,44 @@ def test_lightning_against_slurms_tasks(job, trainer, severity):
 
 
 @pytest.mark.parametrize(
+    ("before", "strategy", "words", "errors"),
+    [
+        ("", "", "python train.py", ["not-enough-slots"]),
+        ("", "find_unused_parameters=True", "python train.py", ["not-enough-slots"]),
+        ("os.environ['SLURM_JOB_NAME'] = 'bash'", "", "python train.py", []),
+        ("os.environ.pop('SLURM_NTASKS')", "", "python train.py", []),
+        ("", "cluster_environment=L.pytorch.plugins.environments.LightningEnvironment()", "python train.py", []),
+        ("", "", "bash -c 'unset SLURM_NTASKS; python train.py'", []),
+        ("", "", "env SLURM_JOB_NAME=bash python train.py", []),
+        ("", "", "--job-name=interactive python train.py", []),
+    ],
+)
+def test_lightning_that_is_kept_from_seeing_slurm(job, before, strategy, words, errors):
+    trainer = f"L.Trainer(devices=2, strategy=L.pytorch.strategies.DDPStrategy({strategy}))"
+    found = seen(job, f"import lightning as L\n{before}\n{trainer}", f"srun -N1 -n1 --gpus-per-node=2 {words}")
+    assert [code for code, severity in found if severity == "error"] == errors
+
+
+@pytest.mark.parametrize(
+    ("later", "severities"),
+    [
+        ("", ["error"]),
+        ("os.environ['CUDA_VISIBLE_DEVICES'] = ','.join(str(i) for i in range(2))", []),
+        ("if 'LOCAL_RANK' in os.environ:\n del os.environ['CUDA_VISIBLE_DEVICES']", []),
+        ("os.environ.pop('CUDA_VISIBLE_DEVICES')", []),
+        ("os.environ.update(dict(each.split('=') for each in sys.stdin))", ["warning"]),
+    ],
+)
+def test_visible_devices_that_the_program_changes_again(job, later, severities):
+    source = f"os.environ['CUDA_VISIBLE_DEVICES'] = '0'\n{later}\ntorch.cuda.set_device(int(os.environ['LOCAL_RANK']))"
+    assert [severity for _, severity in seen(job, source, TORCHRUN)] == severities
+
+
+@pytest.mark.parametrize(
     ("source", "arguments", "severity"),
     [
         ("open('config.yaml')", "", "error"),
+        ("import numpy\nnumpy.memmap('a.bin', mode='w+', shape=(8,))\nnumpy.fromfile('a.bin')", "", None),
         ("from pathlib import Path\n(Path(sys.argv[1]) / 'x.json').read_text()", "here", "error"),
         ("import torchvision\ntorchvision.datasets.ImageFolder(os.path.join('data', 'train'))", "", "error"),
         ("if training():\n open('config.yaml')", "", "warning"),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from launchcheck.model.plan import PROBE, Rank
+from launchcheck.model.program import Program, ProgramKind
 from launchcheck.model.words import count
 from launchcheck.plan.asking import may_ask
 from launchcheck.plan.containers import pyxis
@@ -43,6 +44,8 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
     options = OPTIONS.parse(argv, start + 1)
     launch.program_at = options.end
     launch.not_understood += [str(option) for option in options.every(*_UNPLANNED)]
+    if options.last("multi-prog"):  # the next word is a table of programs
+        launch.program = Program(ProgramKind.UNSEEN, " ".join(argv[options.end : options.end + 1]), ())
     if ":" in argv[options.end :]:
         launch.not_understood.append("a heterogeneous step (:)")
     launch.program_cwd = options.text("chdir") or None

@@ -71,7 +71,7 @@ class State:
         context = self.context
         is_a_launchers = context.in_task or (context.in_batch_script and name.startswith("SLURM"))
         by_others = _SET_BY_THE_SHELL.fullmatch(name) or (is_a_launchers and _SET_BY_A_LAUNCHER.fullmatch(name))
-        by_slurm = context.in_batch_script and name == "TMPDIR"
+        by_slurm = context.in_batch_script and name in ("TMPDIR", "ENVIRONMENT", "GPU_DEVICE_ORDINAL")
         return bool(self.any_may_be_set or by_others or by_slurm or not name.isidentifier())
 
     def assign(self, name: str, value: str | None, exports: bool = False) -> None:

@@ -22,7 +22,7 @@ def check_request(options: Parsed, asked: slurm.Resources, context: Context, lau
     if asked.hosts_are_exact:
         # srun only warns, and ignores --ntasks-per-node.
         launch.mistakes += _against_itself(asked, certain=launch.launcher == "sbatch")
-    wanted = options.text("partition") or context.env.get("SBATCH_PARTITION", "")
+    wanted = options.text("partition")
     cluster = _ask_sinfo(context)
     if not cluster or UNKNOWN in wanted or options.last("clusters", "cluster"):
         return

@@ -10,7 +10,7 @@ from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import UNKNOWN, Mistake
 from launchcheck.plan.context import Context, Launch, unknown
 from launchcheck.plan.hosts import read_launcher_file
-from launchcheck.plan.options import Options, Parsed
+from launchcheck.plan.options import Given, Options, Parsed
 from launchcheck.plan.refusals import Refused
 from launchcheck.plan.scripts import Script
 from launchcheck.plan.shell.syntax import heredoc_lines
@@ -24,6 +24,10 @@ OPTIONS = Options(
     --ignore-pbs --kill-on-invalid-dep= --wait-all-nodes= --batch= --test-only""",
     "getopt",
 )
+# Of the options that bear on a plan, those that sbatch also takes from a variable.
+_ALSO_VARIABLES = (
+    "partition", "clusters", "export", "job-name", "output", "error", "gres", "gpus", "gpus-per-node", "gpus-per-task", "gpu-bind",
+)  # fmt: skip
 
 
 def read_batch(argv: Sequence[str], context: Context, launch: Launch) -> tuple[Script, Context] | None:
@@ -36,7 +40,7 @@ def read_batch(argv: Sequence[str], context: Context, launch: Launch) -> tuple[S
     else:
         return None
     directives = _directives(script, launch)
-    options = Parsed(directives.given + given.given)  # the command line wins
+    options = Parsed(directives.given + _from_variables(context) + given.given)  # the last one wins
     note_unknown_options(OPTIONS, given, argv, launch)
     launch.mistakes += _logs_without_a_folder(options, context)
     asked = slurm.read_resources(options)
@@ -46,7 +50,7 @@ def read_batch(argv: Sequence[str], context: Context, launch: Launch) -> tuple[S
         for name, value in context.env.items()
         if not name.startswith(("SLURM_", "SLURMD_", "CUDA_VISIBLE_"))
     }
-    env |= slurm.exported_values(options.text("export", context.env.get("SBATCH_EXPORT", "")))
+    env |= slurm.exported_values(options.text("export"))
     env |= _job_variables(options, asked, launch) | {"SLURM_SUBMIT_DIR": context.cwd}
     launch.gpu_flag = asked.gpu_words
     batch_host = slurm.unnamed_hosts(1, context)[0]
@@ -60,10 +64,26 @@ def read_batch(argv: Sequence[str], context: Context, launch: Launch) -> tuple[S
             len(variables["CUDA_VISIBLE_DEVICES"].split(",")) if "CUDA_VISIBLE_DEVICES" in variables else None
         ),
         in_batch_script=True,
+        left_out=context.left_out or _what_it_waits_for(options),
         opaque=bool(image),
         container=f"sbatch {image.spelling}" if image else None,
     )
     return script, inside
+
+
+def _from_variables(context: Context) -> list[Given]:
+    variables = {name: "SBATCH_" + name.upper().replace("-", "_") for name in _ALSO_VARIABLES}
+    return [
+        Given(name, variable, (context.env[variable],), range(0), variable + "=")
+        for name, variable in variables.items()
+        if context.env.get(variable)
+    ]
+
+
+def _what_it_waits_for(options: Parsed) -> str | None:
+    """An earlier job, or the user, may still bring its files."""
+    option = options.last("dependency", "hold", "begin")
+    return f"what the job waits for ({option}) is still to come" if option else None
 
 
 def _read_script(words: Sequence[str], context: Context) -> Script:
@@ -154,6 +174,7 @@ def _job_variables(options: Parsed, asked: slurm.Resources, launch: Launch) -> d
         launch.gpus_per_host, gpus_on_host = None, unknown("$SLURM_GPUS_ON_NODE")
     values = {
         "SLURM_JOB_ID": unknown("$SLURM_JOB_ID"),
+        "SLURM_JOB_NAME": options.text("job-name") or None,
         "SLURM_JOB_NUM_NODES": len(on_each),
         "SLURM_NNODES": len(on_each),
         "SLURM_NTASKS": tasks,

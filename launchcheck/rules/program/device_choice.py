@@ -102,7 +102,8 @@ def _sets_visible_devices(program: Program, assignments: Sequence[Assignment]) -
     use, first, node = settings[0], assignments[0], assignments[0].node
     gpus, said = visible_gpus(node, use.value).gpus, f"{use.place} sets {VISIBLE}={use.value}"
     fix = f"remove that line, and set {VISIBLE} in front of the command"
-    takes_effect = use.certain and use.visible != UNKNOWN
+    is_kept = any(each.visible == use.value for each in uses_of(program, *DEVICE_KINDS))
+    takes_effect = use.certain and use.visible != UNKNOWN and is_kept
     if not gpus:
         headline = fact(
             "{said}, which shows none of the {gpus} of {hosts}", said=said, gpus=count(len(node.gpus), "GPU")

@@ -1,5 +1,6 @@
 """Under Slurm, Lightning starts no process itself, and expects a task for each device. Source: its SLURMEnvironment."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -9,6 +10,8 @@ from launchcheck.model.plan import Plan
 from launchcheck.model.program import TrainerSize, UseKind
 from launchcheck.model.words import count
 from launchcheck.rules.diagnosis import Diagnosis, certain_if, diagnosis
+
+_HIDES_SLURM = re.compile(r"(-u|--unset)[ =]?SLURM_NTASKS |(-J|--job-name)[ =]?(bash|interactive) ")
 
 
 def findings(case: Case) -> Iterator[Diagnosis]:
@@ -34,9 +37,12 @@ def findings(case: Case) -> Iterator[Diagnosis]:
 
 def _relies_on_slurm(case: Case) -> bool:
     """Lightning takes these two job names for an interactive session, where it does start its own processes."""
-    if case.plan.env.get("SLURM_JOB_NAME") in ("bash", "interactive") or case.evidence.absent:
+    plan = case.plan
+    if plan.variable(plan.ranks[0], "SLURM_JOB_NAME") in ("bash", "interactive") or case.evidence.absent:
         return False
-    return case.plan.traits.is_scheduler or _is_alone_in_a_batch_script(case.plan)
+    if _HIDES_SLURM.search(" ".join([*plan.argv, *plan.wrappers, ""])):
+        return False
+    return plan.traits.is_scheduler or _is_alone_in_a_batch_script(plan)
 
 
 def _is_alone_in_a_batch_script(plan: Plan) -> bool:

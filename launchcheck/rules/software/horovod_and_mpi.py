@@ -82,6 +82,8 @@ def _misplaced(case: Case, trial: Trial, stage: Stage, name: str, rebuild: str) 
         yield incomplete(stage, lines, f"put launchcheck inside, as in: {case.plan.launcher} … launchcheck python …")
         return
     doubt = doubt_about(case, trial, stage, ranks)
+    if case.plan.program and case.plan.program.names_its_task_number:
+        doubt = doubt or "the program reads its task's number itself, and may be meant to work alone"
     local = "" if seen.local_rank is None else f", local rank {seen.local_rank}"
     lines = [
         f"{name} does not see {numbered('rank', ranks)} as {case.plan.launcher} started them",

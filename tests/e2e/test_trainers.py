@@ -2,6 +2,7 @@
 
 import pytest
 
+# Both programs end their group. Otherwise a thread of Gloo's may free a tensor while Python exits, which aborts the rank.
 TRAINER = """
     from dataclasses import dataclass, field
     from typing import Literal, Optional
@@ -28,6 +29,8 @@ TRAINER = """
 
     if __name__ == "__main__":
         main()
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
 """
 TRAIN = "torchrun --standalone --nproc-per-node 2 train.py --rows 32 --output_dir out --use_cpu --max_steps 2"
 LIGHTNING = """
@@ -54,6 +57,8 @@ LIGHTNING = """
 
     if __name__ == "__main__":
         main()
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
 """
 CONFIG = """
     defaults: [{model: small}, _self_]

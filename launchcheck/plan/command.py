@@ -22,6 +22,7 @@ from launchcheck.plan.doubts import (
     with_unknown_words,
 )
 from launchcheck.plan.enclosing import enclosed
+from launchcheck.plan.groups import with_hosts_allocated
 from launchcheck.plan.interpreter import is_python
 from launchcheck.plan.launchers.table import (
     LAUNCHERS,
@@ -35,7 +36,6 @@ from launchcheck.plan.nesting import nest
 from launchcheck.plan.refusals import Refused
 from launchcheck.plan.rendezvous import master_from_variables, port_from_variables
 from launchcheck.plan.scripts import Script, as_script
-from launchcheck.plan.slurm.allocation import hosts_in_the_job
 from launchcheck.plan.target import find_program, misplaced_options, missing_command
 from launchcheck.plan.tasks import own_task
 from launchcheck.plan.wrappers import Unwrapped, container_command, unwrap
@@ -96,7 +96,7 @@ def _completed(plan: Plan, context: Context) -> Plan:
         master=plan.master or master_from_variables(plan),
         unnamed_hosts=tuple(host for host in plan.hosts if host in context.placeholders),
     )
-    return with_traits(plan)
+    return with_traits(with_hosts_allocated(plan, context))
 
 
 def variables_that_matter(env: Mapping[str, str]) -> dict[str, str]:
@@ -286,8 +286,6 @@ def _launcher(base: Plan, launch: Launch, start: int, context: Context) -> Plan:
     if context.which(argv[0]) is None:
         launch.mistakes += missing_command(argv[0], context)
     launchers_own = tuple(launch.mistakes)
-    if launch.group:
-        launch.group = replace(launch.group, hosts_allocated=hosts_in_the_job(context))
     if not LAUNCHERS[launch.launcher].traits.forks_its_ranks:
         # A launcher's own file may have left out the options that would write to the job's logs.
         own_words = launch.launcher_argv or [*argv[start : launch.program_at], PROBE]

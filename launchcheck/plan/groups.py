@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from launchcheck.model.plan import UNKNOWN, Group, Mistake, Plan, Rank
 from launchcheck.model.words import count, listed
-from launchcheck.plan.context import output_of_hostname
+from launchcheck.plan.context import Context, output_of_hostname
 from launchcheck.plan.doubts import with_doubt
 from launchcheck.plan.launchers.host_flags import host_flags
 from launchcheck.plan.launchers.table import PLAIN_PYTHON
@@ -20,6 +20,15 @@ def own_ranks(plan: Plan) -> list[Rank]:
         for rank in plan.ranks
         if group is None or rank.env.get("GROUP_RANK", rank.env.get("CROSS_RANK")) == str(group.node_rank)
     ]
+
+
+def with_hosts_allocated(plan: Plan, context: Context) -> Plan:
+    """Of a job's tasks only the first needs this, and each count goes through all the hosts."""
+    if plan.group is None:
+        return plan
+    from launchcheck.plan.slurm.allocation import hosts_in_the_job
+
+    return replace(plan, group=replace(plan.group, hosts_allocated=hosts_in_the_job(context)))
 
 
 def join(tasks: Sequence[Plan], starter: str) -> tuple[list[list[Rank]], list[Mistake]]:

@@ -10,7 +10,7 @@ from launchcheck.model.program import ProgramKind
 from launchcheck.plan.containers.tasks import as_seen_inside, with_a_container_a_task
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.doubts import with_doubt
-from launchcheck.plan.groups import join, with_doubt_if_separate
+from launchcheck.plan.groups import join, with_doubt_if_separate, with_hosts_allocated
 from launchcheck.plan.launchers.table import PLAIN_PYTHON
 from launchcheck.plan.remote import master_at
 
@@ -25,7 +25,7 @@ def nest(outer: Plan, launch: Launch, context: Context, read: Callable[[Sequence
         return read(words, replace(context, env={**context.env, **task.env}, node=node, in_task=True))
 
     tasks = list(outer.ranks) or [Rank(0, 0, context.node.host)]
-    first = read_task(tasks[0])
+    first = with_hosts_allocated(read_task(tasks[0]), context)
     outer = _with_doubts_of_a_script(outer, launch, first)
     has_a_launcher = first.launcher not in (None, PLAIN_PYTHON)
     may_vary = has_a_launcher or first.script_line or first.wrappers or first.container_run

@@ -40,9 +40,9 @@ def truncate(text: str, most: int) -> str:
     return text[:end] + " \N{HORIZONTAL ELLIPSIS}"
 
 
-def register_external_rank(scratch: str, pid: int) -> None:
-    """Lets the supervisor clean up after a process that is not its descendant."""
-    with open(os.path.join(scratch, "external-ranks"), "a") as file:
+def register_process(scratch: str, pid: int) -> None:
+    """Lets the supervisor clean up after a process that it may never see: no descendant of its own, or soon gone."""
+    with open(os.path.join(scratch, "pids"), "a") as file:
         file.write(f"{pid}\n")
 
 

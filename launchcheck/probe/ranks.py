@@ -9,7 +9,7 @@ import sys
 import time
 from typing import Any, Dict, List, NoReturn, Optional, Tuple
 
-from .journal import SHARED, Journal, flush_output, register_external_rank
+from .journal import SHARED, Journal, flush_output, register_process
 from .stages import Probe, import_torch
 
 RANK_VARIABLES = ("HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "SLURM_PROCID")
@@ -104,6 +104,7 @@ def _fork_ranks(config: Dict[str, Any], scratch: str) -> NoReturn:
                 _run_rank(config, scratch, rank["rank"])
             else:
                 _exec_rank(config, scratch, rank["rank"])
+        register_process(scratch, pid)
         children[pid] = rank["rank"]
     _record_exits(children, scratch)
     os._exit(0)
@@ -141,7 +142,7 @@ def _run_task(config: Dict[str, Any], scratch: str) -> NoReturn:
     pid = os.fork()
     if pid == 0:
         _exec_rank(config, scratch, rank)
-    register_external_rank(scratch, pid)
+    register_process(scratch, pid)
     _record_exits({pid: rank}, scratch)
     while True:  # until the trial ends: a task that leaves early can make the launcher kill the other ranks
         signal.pause()

@@ -14,7 +14,7 @@ import traceback
 from typing import Any, Callable, Dict, List, NoReturn, Optional
 
 from .eyes import Eyes
-from .journal import Journal, register_external_rank, truncate
+from .journal import Journal, register_process, truncate
 from .ranks import RANK_VARIABLES
 
 _LIBRARIES = ("-packages", "launchcheck_probe", "<frozen", os.path.dirname(os.__file__) + os.sep)
@@ -203,8 +203,11 @@ def begin(scratch: str) -> None:
     # torch.compile would hide the operators, and take longer than the whole check may.
     os.environ.update(CUDA_LAUNCH_BLOCKING="1", TORCHDYNAMO_DISABLE="1", TORCH_COMPILE_DISABLE="1")
     rehearsal = Rehearsal(scratch)
-    register_external_rank(scratch, os.getpid())
     show = sys.excepthook
+
+    def register() -> None:
+        with contextlib.suppress(OSError):
+            register_process(scratch, os.getpid())
 
     def record_and_show(kind: Any, error: BaseException, frames: Any) -> None:
         rehearsal.on_uncaught(error)
@@ -215,6 +218,8 @@ def begin(scratch: str) -> None:
             rehearsal.report("exit", "sys.exit", truncate(str(status), 300))
         raise SystemExit(status)
 
+    register()
+    os.register_at_fork(after_in_child=register)
     sys.excepthook, sys.exit = record_and_show, record_and_exit
     threading.Thread(target=rehearsal.end_with_the_rehearsal, daemon=True).start()
     _after_import("torch", rehearsal.attach)

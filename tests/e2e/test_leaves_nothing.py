@@ -22,6 +22,31 @@ HANG = """
 """
 
 
+@pytest.mark.parametrize("options", ["", "--rehearse"])
+def test_after_processes_that_the_supervisor_never_sees(job, traces, options):
+    """LLVM's OpenMP makes this file in each fork, and a rank with little to do is gone within milliseconds."""
+    job.using("torch").plant("""
+        def leave_a_file(status, leave=os._exit):
+            if os.getpid() != first:
+                open(f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_0", "w").close()
+                open("left", "a").close()
+            leave(status)
+        first, os._exit = os.getpid(), leave_a_file
+    """)
+    job.write(
+        "train.py",
+        """
+        import os
+        for _ in range(20):
+            if os.fork() == 0:
+                os._exit(0)
+            os.wait()
+        """,
+    )
+    job.check("torchrun --standalone --nproc_per_node 4 train.py", options)
+    assert (job.folder / "left").exists() and not traces.left()
+
+
 def test_after_a_pass_with_mpich(job, traces):
     result = job.using("horovod").run(f"check --json -- {HOROVODRUN}").ran_on("ray")
     result.only("abi-mismatch", "warning")  # this Horovod was built against another patch release of torch

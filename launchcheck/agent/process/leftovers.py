@@ -18,9 +18,9 @@ def descendants() -> List[int]:
     return found
 
 
-def external_ranks(scratch: str = ".") -> List[int]:
-    """Ranks that sshd or Slurm started. They end by themselves, and leave files as ours do."""
-    with contextlib.suppress(OSError), open(os.path.join(scratch, "external-ranks"), "rb") as file:
+def registered_processes(scratch: str = ".") -> List[int]:
+    """Ranks that sshd or Slurm started, and forks that may come and go between two looks. They leave files too."""
+    with contextlib.suppress(OSError), open(os.path.join(scratch, "pids"), "rb") as file:
         return [int(word) for word in file.read().split()]
     return []
 
@@ -72,10 +72,10 @@ class Leftovers:
             return set()
 
     def watch(self) -> None:
-        """Whose a file is can be told only while its process lives."""
+        """Unless a file is named for its process, whose it is can be told only while that lives."""
         now = self._shared_memory()
         if now - self._looked_at:
-            self.claim(descendants() + external_ranks())
+            self.claim(descendants() + registered_processes())
         self._looked_at = now
 
     def claim(self, pids: List[int]) -> None:
@@ -83,7 +83,7 @@ class Leftovers:
         by_inode = {_inode(os.path.join(SHM, name)): os.path.join(SHM, name) for name in new}
         folders = _scratch_folders(pids)
         self.paths.update(folders)
-        for pid in (*pids, *(rank for folder in folders for rank in external_ranks(folder))):
+        for pid in (*pids, *(rank for folder in folders for rank in registered_processes(folder))):
             self.paths.update(_files_made_by(pid, new, by_inode))
 
 

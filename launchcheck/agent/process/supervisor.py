@@ -15,7 +15,7 @@ import time
 from typing import Dict, List, NoReturn, Optional
 
 from launchcheck.agent.channel import Channel
-from launchcheck.agent.process.leftovers import SHM, Leftovers, descendants, external_ranks
+from launchcheck.agent.process.leftovers import SHM, Leftovers, descendants, registered_processes
 from launchcheck.agent.process.protocol import Command, News
 from launchcheck.agent.process.undo import run_undo
 from launchcheck.model.errors import ProcessError
@@ -73,11 +73,13 @@ def _become(command: Command) -> NoReturn:
         os._exit(127)
 
 
-def _reap() -> Dict[int, int]:
+def _reap(leftovers: Leftovers) -> Dict[int, int]:
     ended = {}
     with contextlib.suppress(ChildProcessError):
         for pid, status in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
             ended[pid] = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+    if ended:
+        leftovers.claim(list(ended))
     return ended
 
 
@@ -105,15 +107,16 @@ def _kill_descendants(leftovers: Leftovers) -> None:
         leftovers.claim(alive)
         _signal_all(alive, signal.SIGKILL)
         time.sleep(0.005)
-        _reap()
+        _reap(leftovers)
 
 
 def _clean_up(scratch: str, leftovers: Leftovers) -> None:
-    leftovers.claim(external_ranks())
+    leftovers.claim(registered_processes())
     _kill_descendants(leftovers)
     with contextlib.suppress(OSError):
         if run_undo(scratch):
             _kill_descendants(leftovers)
+    leftovers.claim(registered_processes())  # again, for those that were forked meanwhile
     give_up = time.monotonic() + 1
     for path in (*leftovers.paths, scratch):
         _remove(path)
@@ -146,7 +149,7 @@ def _serve(owner: Channel, scratch: str, stop: List[int], leftovers: Leftovers) 
             for stream in (0, 1):  # the program's end of a pipe must be the only one
                 os.dup2(os.open(os.devnull, os.O_RDWR), stream)
         leftovers.watch()
-        ended = _reap()
+        ended = _reap(leftovers)
         if child in ended:
             owner.send(News(exit_status=ended[child]))
 

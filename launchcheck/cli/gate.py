@@ -33,7 +33,6 @@ from launchcheck.hook.scripts import script_run_by
 from launchcheck.model.enums import Level, Verdict
 from launchcheck.model.errors import InputError
 from launchcheck.model.evidence import Evidence
-from launchcheck.model.plan import ScriptRun
 from launchcheck.model.settings import Settings
 from launchcheck.plan.tasks import own_task
 from launchcheck.workflows.steps.folder import working_directory
@@ -90,19 +89,16 @@ def _check(file: HookFile, origin: Origin, argv: list[str], env: Mapping[str, st
         settings = replace(settings, level=Level.STATIC)
     layouts = []
 
-    def within_the_script(evidence: Evidence) -> Evidence:
+    def unless_passed_before(evidence: Evidence) -> Evidence:
         if (group := evidence.plan.group) and group.most_hosts > 1:
             file.note("end", str(os.getppid()))  # no `sleep` may wait for this check: its peer may come after that
-            group = replace(group, has_unchecked_peers=script.starts_peers)
-            evidence = replace(evidence, plan=replace(evidence.plan, group=group))
-        evidence = _beside_the_background(evidence, script)
         layouts.append(layout_of(evidence))
         passed_before = layouts[0] in file.notes("passed") and not settings.rehearse
         # Copies inside a job agree on their watcher as they meet for the probe.
         passed_before &= not (settings.watch and own_task(env))
         return replace(evidence, request=replace(evidence.request, passed_before=passed_before))
 
-    report = check_words(argv, env, settings, within_the_script)
+    report = check_words(argv, env, settings, unless_passed_before, script)
     was_probed = report.evidence.job_trial or report.told_by_peer
     if was_probed and report.verdict in (Verdict.PASS, Verdict.WARN):
         file.note("passed", layouts[0])
@@ -115,15 +111,6 @@ def _check(file: HookFile, origin: Origin, argv: list[str], env: Mapping[str, st
     if is_the_job:
         _end_the_script(file, origin)
     return STOP
-
-
-def _beside_the_background(evidence: Evidence, script: ScriptRun) -> Evidence:
-    """What is missing now may be there by the time that the job comes to it."""
-    plan, writer = evidence.plan, script.background_writer
-    if plan.program is None or writer is None:
-        return evidence
-    mistakes = (replace(each, certain=False) if each.code == "program-not-found" else each for each in plan.mistakes)
-    return replace(evidence, plan=replace(plan, program=plan.program.after_a_writer(writer), mistakes=tuple(mistakes)))
 
 
 def _end_the_script(file: HookFile, origin: Origin) -> None:

@@ -9,6 +9,7 @@ from launchcheck.cli.progress import showing_progress
 from launchcheck.cli.streams import say
 from launchcheck.model.errors import InputError
 from launchcheck.model.evidence import Evidence
+from launchcheck.model.plan import ScriptRun
 from launchcheck.model.report import Report
 from launchcheck.model.settings import Settings
 from launchcheck.workflows.check import check_launch
@@ -28,10 +29,11 @@ def check_words(
     env: Mapping[str, str],
     settings: Settings,
     reconsider: Callable[[Evidence], Evidence] | None = None,
+    script: ScriptRun | None = None,
 ) -> Report:
     if settings.rehearse and settings.level.starts_ranks and not settings.inventory:
         say("--rehearse runs the real program: what it writes, downloads or sends in its first steps is real")
     if is_watched(env):
         env = without_the_hook(env)
     with showing_progress() as progress:
-        return check_launch(argv, env, working_directory(), settings, progress, reconsider)
+        return check_launch(argv, env, working_directory(), settings, progress, reconsider, script)

@@ -13,6 +13,7 @@ from launchcheck.model.settings import Settings
 if TYPE_CHECKING:
     from launchcheck.model.activity import ShowActivity
     from launchcheck.model.evidence import Evidence
+    from launchcheck.model.plan import ScriptRun
     from launchcheck.model.report import Report
 
 
@@ -23,8 +24,9 @@ def check_launch(
     settings: Settings,
     show: "ShowActivity",
     reconsider: "Callable[[Evidence], Evidence] | None" = None,
+    script: "ScriptRun | None" = None,
 ) -> "Report":
-    """`reconsider` may change the request once the plan is known."""
+    """`reconsider` may change the request once the plan is known. `script` is the one that has come to this command."""
     started = time.monotonic()
     nvml = None if settings.inventory else NvmlReading(env, nvml_share_s(settings.timeout_s()))
     with contextlib.closing(nvml) if nvml else contextlib.nullcontext():
@@ -34,7 +36,7 @@ def check_launch(
         from launchcheck.workflows.steps.redaction import report_without_secrets
         from launchcheck.workflows.steps.static import static_evidence
 
-        evidence, planner = static_evidence(argv, env, cwd, settings, nvml, started + settings.timeout_s())
+        evidence, planner = static_evidence(argv, env, cwd, settings, nvml, started + settings.timeout_s(), script)
     evidence = reconsider(evidence) if reconsider else evidence
     deadline = started + settings.timeout_s(len(evidence.plan.hosts))
     is_live = settings.level != Level.PLAN and not settings.inventory

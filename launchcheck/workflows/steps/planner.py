@@ -8,11 +8,12 @@ from dataclasses import replace
 from launchcheck.analysis.gpu_expectation import has_only_other_gpus
 from launchcheck.analysis.visibility import visible_gpus
 from launchcheck.model.node import NodeFacts
-from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan
+from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan, ScriptRun
 from launchcheck.model.program import ProgramKind
 from launchcheck.plan.command import make_plan
 from launchcheck.plan.context import Context, Inside
 from launchcheck.plan.watched_files import FileSystemHangs, WatchedFiles
+from launchcheck.plan.within_script import within_the_script
 from launchcheck.program.given import with_settings
 from launchcheck.program.reader import read_program
 
@@ -28,10 +29,12 @@ class Planner:
         node: NodeFacts,
         ask_timeout_s: float | None,
         deadline: float,
+        script: ScriptRun | None,
     ) -> None:
-        """Without `ask_timeout_s`, no launcher is asked for its layout."""
+        """Without `ask_timeout_s`, no launcher is asked for its layout. `script` is the one that has come to this command."""
         self.env, self.cwd, self.node = env, cwd, node
         self._argv, self._ask_timeout_s, self._deadline = argv, ask_timeout_s, deadline
+        self._script = script
         self._answers: dict[tuple[str, ...], Answer] = {}
         self._files, self._as_read = WatchedFiles(), Plan(())
         self._inside: Inside | None = None
@@ -46,9 +49,10 @@ class Planner:
 
     def _watched(self, work: Callable[[], Plan]) -> Plan:
         try:
-            return self._files.run(work)
+            plan = self._files.run(work)
         except FileSystemHangs as error:
             return Plan(tuple(self._argv), hung_path=error.args[0])
+        return within_the_script(plan, self._script) if self._script else plan
 
     def _plan(self) -> Plan:
         inside = self._inside

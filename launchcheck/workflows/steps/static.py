@@ -12,7 +12,7 @@ from launchcheck.model.container import Runtime
 from launchcheck.model.enums import Level
 from launchcheck.model.evidence import Evidence, Request
 from launchcheck.model.node import Gpu, NodeFacts
-from launchcheck.model.plan import Plan
+from launchcheck.model.plan import Plan, ScriptRun
 from launchcheck.model.settings import Settings
 from launchcheck.workflows.steps.answers import ask_about_the_libraries, without_questions
 from launchcheck.workflows.steps.planner import Planner
@@ -39,7 +39,13 @@ def the_date() -> str:
 
 
 def static_evidence(
-    argv: Sequence[str], env: Mapping[str, str], cwd: str, settings: Settings, nvml: NvmlReading | None, deadline: float
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    cwd: str,
+    settings: Settings,
+    nvml: NvmlReading | None,
+    deadline: float,
+    script: ScriptRun | None,
 ) -> tuple[Evidence, Planner]:
     """`nvml` is None with an inventory."""
     request, date = request_of(settings), the_date()
@@ -47,14 +53,14 @@ def static_evidence(
         from launchcheck.workflows.steps.inventory import load_inventory, nodes_for
 
         inventory = load_inventory(settings.inventory or "")
-        planner = Planner(argv, env, cwd, inventory[0], None, deadline)
+        planner = Planner(argv, env, cwd, inventory[0], None, deadline, script)
         request = replace(request, inventory=True, level=Level.PLAN if settings.level == Level.PLAN else Level.STATIC)
         plan = planner.plan()
         nodes = tuple(_with_containers_gpus(node, plan) for node in nodes_for(plan, inventory))
     else:
         node = read_facts(env, nvml)
         planner = Planner(
-            argv, env, cwd, node, None if settings.level == Level.PLAN else settings.timeout_s(), deadline
+            argv, env, cwd, node, None if settings.level == Level.PLAN else settings.timeout_s(), deadline, script
         )
         plan = planner.plan()
         if settings.level != Level.PLAN and not plan.container:

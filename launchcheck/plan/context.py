@@ -60,6 +60,7 @@ class Context:
     stops_at_containers: bool = False  # only the way into one is wanted, and not what it runs
     in_batch_script: bool = False  # one that has not been submitted yet
     in_task: bool = False  # a launcher runs the command, and may set variables of its own
+    own_ranks_only: bool = False  # the other hosts' ranks come from the plans of their own tasks
     may_assume: bool = False  # that the job's host is like this one, where a script tests its files or its name
     depth: int = 0
     deadline: float = float("inf")  # on time.monotonic(), for reading and planning

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from launchcheck.model.errors import InputError
 from launchcheck.model.files import Files
-from launchcheck.model.plan import UNKNOWN, Rank
+from launchcheck.model.plan import UNKNOWN, Group, Rank
 from launchcheck.plan.context import Context
 from launchcheck.plan.refusals import OnlyTheJobCanRead, Refused, Unreadable
 
@@ -31,6 +31,9 @@ class Position:
     local_rank: int
     local_size: int
     host_index: int
+
+
+Variables = Callable[[Position], Mapping[str, object]]  # those that a launcher gives a rank
 
 
 def host_name(name: str, where: str) -> str:
@@ -105,9 +108,7 @@ def deal(slots: Sequence[Slots], ranks: int) -> list[str]:
     return hosts[:ranks]
 
 
-def place_ranks(
-    hosts: Sequence[str], variables: Callable[[Position], Mapping[str, object]], context: Context
-) -> list[Rank]:
+def place_ranks(hosts: Sequence[str], variables: Variables, context: Context) -> list[Rank]:
     """`hosts` names each rank's host as the launcher tells hosts apart."""
     sizes = Counter(hosts)
     order = {host: index for index, host in enumerate(sizes)}
@@ -116,7 +117,33 @@ def place_ranks(
     ranks = []
     for rank, host in enumerate(hosts):
         position = Position(rank, len(hosts), placed[host], sizes[host], order[host])
-        env = {name: str(value) for name, value in variables(position).items()}
-        ranks.append(Rank(rank, position.local_rank, names[host], env))
+        ranks.append(_rank(position, names[host], variables))
         placed[host] += 1
     return ranks
+
+
+def place_group(group: Group, per_host: int, variables: Variables, context: Context) -> list[Rank]:
+    """For a launcher that is started once on each host, with as many ranks on each."""
+    if not context.own_ranks_only:
+        return place_ranks([name for name in _host_names(group, context) for _ in range(per_host)], variables, context)
+    first, size = group.node_rank * per_host, host_count(group) * per_host
+    positions = (Position(first + local, size, local, per_host, group.node_rank) for local in range(per_host))
+    return [_rank(position, context.node.host, variables) for position in positions]
+
+
+def host_count(group: Group) -> int:
+    return max(group.least_hosts, group.node_rank + 1)
+
+
+def _host_names(group: Group, context: Context) -> list[str]:
+    """By node rank. The command names no host, so all but this one are placeholders."""
+    names = [context.placeholder(f"node {index}") for index in range(host_count(group))]
+    if context.node.host in names:  # a task of Slurm's has such a name already, perhaps with another number
+        names[names.index(context.node.host)] = names[group.node_rank]
+    names[group.node_rank] = context.node.host
+    return names
+
+
+def _rank(position: Position, host: str, variables: Variables) -> Rank:
+    env = {name: str(value) for name, value in variables(position).items()}
+    return Rank(position.rank, position.local_rank, host, env)

@@ -19,12 +19,13 @@ _MOST_TASKS_READ = 4096  # up to this many are read one by one, since a task's v
 
 def nest(outer: Plan, launch: Launch, context: Context, read: Callable[[Sequence[str], Context], Plan]) -> Plan:
     words = outer.argv[launch.program_at : launch.program_end]
+    tasks = list(outer.ranks) or [Rank(0, 0, context.node.host)]
 
     def read_task(task: Rank) -> Plan:
         node = context.node if task.host == context.node.host else NodeFacts(task.host)
-        return read(words, replace(context, env={**context.env, **task.env}, node=node, in_task=True))
+        env, is_later = {**context.env, **task.env}, task is not tasks[0]
+        return read(words, replace(context, env=env, node=node, in_task=True, own_ranks_only=is_later))
 
-    tasks = list(outer.ranks) or [Rank(0, 0, context.node.host)]
     first = with_hosts_allocated(read_task(tasks[0]), context)
     outer = _with_doubts_of_a_script(outer, launch, first)
     has_a_launcher = first.launcher not in (None, PLAIN_PYTHON)

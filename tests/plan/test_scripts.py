@@ -203,6 +203,21 @@ def test_memory_grows_in_proportion_to_the_script(job):
     assert peak_bytes(1200) < 6 * peak_bytes(300)
 
 
+def test_memory_grows_in_proportion_to_the_hosts_that_each_run_torchrun(job):
+    def peak_bytes(hosts):
+        launch = f"srun torchrun --nnodes {hosts} --nproc-per-node 4 --rdzv-backend c10d --rdzv-endpoint a:1 a.py"
+        job.write("job.sh", f"#!/bin/bash\n#SBATCH -N {hosts} --ntasks-per-node=1\n{launch}\n")
+        tracemalloc.start()
+        plan = plan_of("sbatch job.sh", cwd=job.folder)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert [rank.env["RANK"] for rank in plan.ranks] == [str(rank) for rank in range(4 * hosts)]
+        assert len(plan.hosts) == hosts
+        return peak
+
+    assert peak_bytes(200) < 6 * peak_bytes(50)
+
+
 def test_reading_ends_at_the_deadline():
     plan = make_plan(["bash", "-c", "python a.py"], Context({}, "/", node(), lambda _: 0, deadline=0))
     assert plan.not_understood == ("bash -c, for which the time ran out",)

@@ -11,9 +11,8 @@ from launchcheck.model.program import Import, Program, ProgramKind, TorchGroup
 from launchcheck.model.server import Server
 from launchcheck.model.words import listed
 from launchcheck.plan.context import Context, Launch
-from launchcheck.plan.hosts import Position, place_ranks, read_launcher_file
+from launchcheck.plan.hosts import Position, place_group, read_launcher_file
 from launchcheck.plan.interpreter import launcher_python
-from launchcheck.plan.launchers.torchrun import host_names
 from launchcheck.plan.models import LocalModel
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
 from launchcheck.plan.refusals import Refused
@@ -82,7 +81,7 @@ def lay_out(group: Group, ordinals: Sequence[int], context: Context, launch: Lau
         return {"RANK": position.rank, "LOCAL_RANK": ordinals[position.local_rank], "GROUP_RANK": position.host_index}
 
     launch.world_size = within_limit(len(ordinals) * group.most_hosts)
-    launch.ranks = place_ranks([name for name in host_names(group, context) for _ in ordinals], variables, context)
+    launch.ranks = place_group(group, len(ordinals), variables, context)
     launch.group = group if group.most_hosts > 1 else None
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from launchcheck.model.plan import UNKNOWN, Group, Mistake, Port
 from launchcheck.model.words import listed
 from launchcheck.plan.context import Context, Launch, unknown
-from launchcheck.plan.hosts import Position, place_ranks
+from launchcheck.plan.hosts import Position, host_count, place_group
 from launchcheck.plan.interpreter import installed_file, installed_file_has, launcher_python
 from launchcheck.plan.launchers.host_flags import host_flags
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
@@ -139,8 +139,7 @@ def lay_out(options: Parsed, context: Context, launch: Launch) -> None:
         return
     within_limit(per_host * most_hosts)
     launch.world_size = per_host * most_hosts if least_hosts == most_hosts else None
-    names = host_names(group, context)
-    common = master | {"GROUP_WORLD_SIZE": str(len(names)), "ROLE_NAME": options.text("role", "default")}
+    common = master | {"GROUP_WORLD_SIZE": str(host_count(group)), "ROLE_NAME": options.text("role", "default")}
     if per_host > 1 and "OMP_NUM_THREADS" not in context.env:
         common["OMP_NUM_THREADS"] = "1"
     if restarts := options.last("max-restarts"):
@@ -156,7 +155,7 @@ def lay_out(options: Parsed, context: Context, launch: Launch) -> None:
         own |= {"WORLD_SIZE": position.size, "LOCAL_WORLD_SIZE": position.local_size, "ROLE_WORLD_SIZE": position.size}
         return {**own, **common}
 
-    launch.ranks = place_ranks([name for name in names for _ in range(per_host)], variables, context)
+    launch.ranks = place_group(group, per_host, variables, context)
     if options.last("virtual-local-rank"):
         _give_each_rank_one_gpu(launch, per_host, context)
 
@@ -208,15 +207,6 @@ def _picks_its_own_store(options: Parsed, hosts: int, context: Context, launch: 
     if hosts > 1 or options.last("master-port") or options.text("rdzv-endpoint"):
         return False
     return is_recent
-
-
-def host_names(group: Group, context: Context) -> list[str]:
-    """By node rank. The command names no host, so all but this one are placeholders."""
-    names = [context.placeholder(f"node {index}") for index in range(max(group.least_hosts, group.node_rank + 1))]
-    if context.node.host in names:  # a task of Slurm's has such a name already, perhaps with another number
-        names[names.index(context.node.host)] = names[group.node_rank]
-    names[group.node_rank] = context.node.host
-    return names
 
 
 def _against_the_allocation(options: Parsed, group: Group, per_host: int, context: Context, launch: Launch) -> None:

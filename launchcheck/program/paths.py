@@ -26,7 +26,9 @@ _INPUT = re.compile(
     re.IGNORECASE,
 )
 _PATH_SHAPE = re.compile(r"^\.{0,2}/|/$|\.(json|jsonl|ya?ml|toml|csv|tsv|txt|parquet|np[yz]|h5|pkl)$")
-_TESTS_OR_WRITES = re.compile(r"exists|is_?(file|dir)|access|mkdir|makedirs|open|save|write|to_\w+|touch|dump")
+_TESTS_OR_WRITES = re.compile(
+    r"exists|is_?(file|dir)|access|mkdir|makedirs|open|save|write|to_\w+|touch|dump|FileHandler|trace_handler"
+)
 
 
 class Paths:

@@ -18,6 +18,7 @@ from launchcheck.program.syntax import (
     never_changes,
     own_nodes,
     raises_ctrl_c,
+    suppresses_missing_files,
 )
 from launchcheck.program.values import Container, External, ExternalObject, Known, Scope
 
@@ -230,7 +231,9 @@ class Statements(Expressions):
             if not (isinstance(manager, ExternalObject) and is_harmless_manager(manager.maker)):
                 # It may swallow or prevent an error in the body, or in the managers after it.
                 rest = ast.copy_location(ast.With(node.items[place + 1 :], node.body), node)
-                return self._one_of_the_blocks([[rest], []], scope)
+                is_optional = suppresses_missing_files(item.context_expr)
+                with self.catching(missing_files=True) if is_optional else contextlib.nullcontext():
+                    return self._one_of_the_blocks([[rest], []], scope)
         return self._block(node.body, scope)
 
     def _try(self, node: ast.Try, scope: Scope) -> Flow:

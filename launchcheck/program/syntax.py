@@ -68,8 +68,18 @@ def expects_missing_files(node: ast.Try) -> bool:
     return any(_catches_a_missing_file(handler) and not _may_give_up(handler) for handler in node.handlers)
 
 
+def suppresses_missing_files(manager: ast.expr) -> bool:
+    match manager:
+        case ast.Call(func=ast.Name(id="suppress") | ast.Attribute(attr="suppress"), args=errors):
+            return _name_a_missing_file(errors)
+    return False
+
+
 def _catches_a_missing_file(handler: ast.ExceptHandler) -> bool:
-    errors = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
+    return _name_a_missing_file(handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type])
+
+
+def _name_a_missing_file(errors: Sequence[ast.expr | None]) -> bool:
     return any(getattr(error, "id", "") in ("FileNotFoundError", "OSError", "IOError") for error in errors)
 
 

@@ -348,6 +348,21 @@ def test_a_file_that_is_read_if_it_is_there(job, handler, arguments, is_warned_o
 
 
 @pytest.mark.parametrize(
+    ("lines", "is_warned_of"),
+    [
+        ("with contextlib.suppress(FileNotFoundError):\n open('notes.txt')", False),
+        ("with contextlib.suppress(KeyError):\n open('notes.txt')", True),
+        ("logging.handlers.RotatingFileHandler('notes.txt')\nopen('notes.txt')", False),
+        ("logging.handlers.RotatingFileHandler('other.txt')\nopen('notes.txt')", True),
+        ("torch.profiler.tensorboard_trace_handler('traces')\nos.listdir('traces')", False),
+    ],
+)
+def test_a_file_that_may_be_missing_or_that_a_handler_makes(job, lines, is_warned_of):
+    found = seen(job, f"import contextlib, logging.handlers\n{lines}", "python train.py")
+    assert found == [("data-path-missing", "warning")] * is_warned_of
+
+
+@pytest.mark.parametrize(
     ("hook", "preload", "severity"),
     [
         ("import os\nos.chdir('elsewhere')", "", "warning"),

@@ -282,11 +282,19 @@ class Case:
             return "the program imports no GPU framework"
         return "the program is seen to use no GPU" if self.leaves_gpus_alone else None
 
+    @cached_property
+    def gpu_use_doubt(self) -> str | None:
+        """Why a fault of the only GPU that the job sees might not touch it."""
+        program = self.plan.program
+        if self.request.device == Device.CUDA or program is None or program.needs_a_gpu_a_rank:
+            return None
+        return "the program is not seen to use a GPU in every run" if program.may_do_without_gpus else None
+
     def is_sure_to_use(self, assignments: Sequence[Assignment], indexes: Sequence[int]) -> bool:
         """Whether one of these GPUs is bound to be used, given that some rank is predicted to land on one."""
         no_other = all(gpu.index in indexes for assignment in assignments for gpu in assignment.visible.gpus)
         if self.mapping_doubt:
-            may_do_without = self.gpu_doubt or self.own_visible is not None
+            may_do_without = self.gpu_doubt or self.gpu_use_doubt or self.own_visible is not None
             return no_other and not may_do_without
         if assignments[0].visible.order_guessed:  # any of the host's GPUs may be the one that is shown
             return all(gpu.index in indexes for gpu in assignments[0].node.gpus) or _takes_every_gpu(assignments)

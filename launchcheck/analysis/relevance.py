@@ -68,7 +68,7 @@ def _doubt_about_its_use(case: Case, program: Program, trial: Trial, stage: Stag
         return _doubt_about_the_start(program, trial, stage) or variables_doubt(case.plan)
     if info.on_own_gpu and (VISIBLE in program.variables or _has_another_gpu(case, trial, ranks)):
         return case.mapping_doubt
-    return None
+    return case.gpu_use_doubt if info.on_own_gpu and case.probe_device == Device.CUDA else None
 
 
 def _doubt_about_the_preparation(program: Program, trial: Trial, stage: Stage) -> str | None:

@@ -191,6 +191,7 @@ class Program:
     # These two are for a program that was followed to its end. One that imports torch and never calls it is neither.
     stays_on_cpu: bool = False
     makes_no_group: bool = False
+    may_do_without_gpus: bool = False  # each use of one is behind a condition, or its device was not followed
     only_all_reduces: bool = False  # followed to its end too: its group needs no other collective that is tried
     only_asks_mpi: bool = False  # for its rank, say, and is not seen to send anything through it
     never_asks_mpi: bool = False  # it is not seen to use a communicator at all

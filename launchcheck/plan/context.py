@@ -77,7 +77,13 @@ class Context:
         return (self.run and self.run(words, self.env, self.cwd)) or (1, "")
 
     def path(self, name: str) -> str:
-        return os.path.join(self.cwd, name)
+        path = os.path.join(self.cwd, name)
+        before, goes_up, _ = path.partition("/../")
+        if goes_up and self.written and "\0" not in path and not self.files.isdir(before):
+            folder = os.path.join(os.path.normpath(before), "")
+            if any((each + "/").startswith(folder) for each in self.written):  # an earlier line makes it
+                return self.files.realpath(path)
+        return path
 
     def is_written(self, name: str) -> bool:
         """By an earlier line of the script, under this name or through a link."""

@@ -53,12 +53,22 @@ def _is_a_move(call: Call) -> bool:
     return _is_unknown(call.owner) or _maker(call.owner).startswith(("torch", "transformers", "timm"))
 
 
+def _is_a_gpu(call: Call, value: Any, int_is_ordinal: bool) -> bool:
+    if call.method == "cuda" or (call.name == "torch.cuda.set_device" and not isinstance(value, Known)):
+        return True
+    if not (isinstance(value, Known | ByRank) and value.certain):
+        return False
+    values = value.values if isinstance(value, ByRank) else (value.value,)
+    return any(str(each) == "cuda" or _index(each, int_is_ordinal) is not None for each in values)
+
+
 class Devices:
     def __init__(self, walk: Walk, record: RecordUse, local_rank: Known | ByRank) -> None:
         self._walk, self._record, self._local_rank = walk, record, local_rank
         self.has_unknown_device = False  # some call was given a device that could not be followed
         self.may_be_set_unseen = False  # a call may have picked the current GPU by itself
         self.are_shared_out = False  # rank % device_count()
+        self.is_expected_on_a_gpu = False  # no condition of the program's own stands before some use of one
         self._is_given_the_cpu = False
         self._has_compared_the_count = False
         self._only_asks = True  # about a GPU, as for its name, and puts nothing on one
@@ -146,6 +156,7 @@ class Devices:
     def _use(self, call: Call, value: Any, is_sure: bool, int_is_ordinal: bool) -> None:
         """Records `value` as a device. With `int_is_ordinal`, a bare integer is a GPU's ordinal."""
         self._only_asks &= bool(_ASKS_A_DEVICE.fullmatch(call.name))
+        self.is_expected_on_a_gpu |= self._walk.is_expected and _is_a_gpu(call, value, int_is_ordinal)
         if isinstance(value, Known):
             self._use_constant(call, value, is_sure, int_is_ordinal)
         elif isinstance(value, ByRank):

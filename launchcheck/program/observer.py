@@ -4,6 +4,7 @@ import ast
 import contextlib
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -61,6 +62,7 @@ class Observer:
         self._walk, self._plan, self._has_gpus = walk, plan, has_gpus
         self.asked_for_gpus = False
         self.computes = False  # it calls torch, Horovod or mpi4py, and does not just import them
+        self.calls_other_packages = False  # it does more than import them
         self.changes_import_path = False
         self.configures_mpi = False  # through mpi4py.rc, which can keep it from starting
         self.has_changed_its_process = False
@@ -188,6 +190,7 @@ class Observer:
 
     def _call_without_a_model(self, call: Call) -> Any:
         self.computes |= call.name.startswith(("torch.", "horovod.", "mpi4py."))
+        self.calls_other_packages |= "." in call.name and call.name.partition(".")[0] not in sys.stdlib_module_names
         self.changes_import_path |= any(re.search(r"^pip3?$|pip3? install", each) for each in _texts(call))
         self.env.cuda_is_initialized |= bool(_MAY_START_CUDA.match(call.name) and not _ONLY_SETS.match(call.name))
         self.has_changed_its_process |= bool(_PREPARES_THE_PROCESS.fullmatch(call.name))

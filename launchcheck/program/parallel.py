@@ -55,6 +55,7 @@ class Parallel:
         self.has_own_ranks = False  # or it may number them otherwise
         self.has_own_rendezvous = self.has_own_timeout = False
         self.uses_the_group = False  # NCCL starts only then
+        self.is_expected_on_gpus = False  # for NCCL, or for a framework that takes them unasked
         self.variables: dict[str, str | None] | None = None  # as they were when the ranks first met
         self.workers: Workers | None = None
         self.collectives: set[Collective] = set()  # besides the all-reduce
@@ -157,6 +158,8 @@ class Parallel:
             and not self._lets_ranks_share()
         ):
             self._record(UseKind.NCCL, "", given)
+        takes_gpus = backend == "nccl" or (by_a_framework and backend == "default")
+        self.is_expected_on_gpus |= takes_gpus and given.certain and self._walk.is_expected
         # A framework does without a group when its process is the only one.
         reached = self._walk.is_expected and (self._env.has_peers or not by_a_framework)
         reached &= is_among_the_ranks and not (backend == "unknown" and text_of(given))  # such as fake, xla or ccl
@@ -181,7 +184,8 @@ class Parallel:
             self._make_group(Known("gloo"), by_a_framework=True, is_among_the_ranks=not is_alone)
             return
         has_the_default = "gloo" not in repr(call.values) and not call.has_unknown_arguments
-        self._make_group(Known(None) if has_the_default else None, by_a_framework=True, is_among_the_ranks=not is_alone)
+        backend = Known(None) if text_of(call.given("accelerator", default="auto")) else uncertain(Known(None))
+        self._make_group(backend if has_the_default else None, by_a_framework=True, is_among_the_ranks=not is_alone)
         if self._env.has_peers:
             return
         if isinstance(devices, Known) and devices.value in ("auto", -1, "-1"):

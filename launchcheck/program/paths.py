@@ -61,7 +61,12 @@ class Paths:
             return None
         if os.path.isabs(text):
             return text
-        return os.path.join(self.cwd.value, text) if self.cwd else None
+        if self.cwd is None:
+            return None
+        folder: str = self.cwd.value
+        while text.startswith("../"):  # the folder has no link in it, and the job's script may have yet to make it
+            folder, text = os.path.dirname(folder), text[3:].lstrip("/")
+        return os.path.join(folder, text)
 
     def see(self, call: Call) -> bool:
         """Whether all that the call does to files has been accounted for."""

@@ -39,6 +39,7 @@ _JAX_SETTING = re.compile("JAX_|XLA_|jax_(platform|cuda|cpu)|CUDA_VISIBLE")
 _TASK_NUMBERS = frozenset({"SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"})
 _MPI_SENDS = re.compile(r"i?(all(reduce|gather|toall)|bcast|barrier|scatter|sendrecv|recv)v?", re.IGNORECASE)
 _MAY_USE_TORCH = (*TORCH_USERS, "transformers", "diffusers", "sentence_transformers", "sglang", "keras", "ray", "triton", "kornia", "monai", "open_clip", "ignite", "dgl", "fairscale", "xformers", "bitsandbytes", "transformer_engine")  # fmt: skip
+_TAKE_GPUS_UNASKED = (*JAX_USERS, "tensorflow", "cupy", "cudf", "pycuda", "vllm", "sglang")
 _AUTOMATIC_FRAMEWORKS = tuple(GPU_FRAMEWORKS - {*_EXPLICIT_FRAMEWORKS, "horovod.torch"})
 
 
@@ -207,6 +208,8 @@ def _with_conclusions(program: Program, observer: Observer, sources: Sources) ->
         program,
         needs_a_gpu_a_rank=_needs_a_gpu_a_rank(program, has_one_rank_a_host),
         stays_on_cpu=is_fully_followed and names_no_gpu and shows_its_work,
+        may_do_without_gpus=not _is_expected_on_a_gpu(program, observer)
+        and (shows_its_work or observer.calls_other_packages),
         only_all_reduces=is_fully_followed and not observer.parallel.may_use_other_collectives,
         makes_no_group=is_fully_followed and observer.computes and program.group is None,
         only_asks_mpi=program.imports_any(("mpi4py",)) and not _may_send_through_mpi(observer, sources),
@@ -214,6 +217,11 @@ def _with_conclusions(program: Program, observer: Observer, sources: Sources) ->
         names_its_task_number=not _TASK_NUMBERS.isdisjoint(sources.words),
         may_not_start=tuple(_stacks_that_may_not_start(program, observer)),
     )
+
+
+def _is_expected_on_a_gpu(program: Program, observer: Observer) -> bool:
+    is_seen = observer.devices.is_expected_on_a_gpu or observer.parallel.is_expected_on_gpus
+    return is_seen or program.imports_any(_TAKE_GPUS_UNASKED)
 
 
 def _may_send_through_mpi(observer: Observer, sources: Sources) -> bool:

@@ -175,6 +175,28 @@ def test_a_program_may_get_past_what_stops_the_probe(job, source, severity):
     job.check("python train.py", CUDA_FORCE_PTX_JIT="1").only("arch-unsupported", severity)
 
 
+@pytest.mark.parametrize(
+    ("lines", "severity"),
+    [
+        ("torch.ones(1).to('cuda' if torch.cuda.is_available() else 'cpu')", "error"),
+        ("torch.ones(1).to(os.environ['GPU'])", "error"),
+        ("torch.ones(1).cuda(json.load(open('config.json'))['gpu'])", "error"),
+        ("print('only a stand-in')", "error"),
+        ("torch.ones(1).to(os.environ.get('DEVICE', 'cuda'))", "warning"),
+        ("torch.ones(1).to(json.load(open('config.json'))['device'])", "warning"),
+        ("torch.ones(1).to('cuda' if json.load(open('config.json'))['gpu'] else 'cpu')", "warning"),
+        ("if json.load(open('config.json'))['gpu']:\n torch.ones(1).cuda()", "warning"),
+    ],
+)
+@pytest.mark.parametrize("level", ["static", "quick"])
+def test_a_fault_of_the_only_gpu_stops_a_job_that_is_seen_to_use_it(job, lines, severity, level):
+    refuses = {"context_error": "all CUDA-capable devices are busy or unavailable"}
+    job.with_torchs_group().with_cuda([{"compute_mode": 2} if level == "static" else refuses])
+    job.write("config.json", '{"gpu": 0, "device": "cpu"}')
+    job.write("train.py", f"import json, os, torch\n{lines}")
+    job.check("python train.py", f"--level {level}", DEVICE="cpu", GPU="cuda").only("gpu-busy", severity)
+
+
 @pytest.mark.parametrize(("when", "severity"), [("context_error", "error"), ("kernel_error", "warning")])
 def test_the_job_needs_a_context_but_not_the_probes_tensors(job, when, severity):
     job.with_torchs_group().with_cuda([{when: "out of memory"}]).write("train.py", ON_THE_GPU.format(""))

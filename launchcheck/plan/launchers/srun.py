@@ -12,7 +12,7 @@ from launchcheck.plan.asking import may_ask
 from launchcheck.plan.containers import pyxis
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.hosts import Position, Slots, deal, fill, place_ranks
-from launchcheck.plan.options import Options, Parsed, within_limit
+from launchcheck.plan.options import Given, Options, Parsed, within_limit
 from launchcheck.plan.refusals import Refused
 from launchcheck.plan.remote import by_srun, command_with, leaves_this_host
 from launchcheck.plan.slurm import allocation as slurm
@@ -36,12 +36,21 @@ _UNPLANNED = (
     "help", "multi-prog", "het-group", "pack-group", "no-allocate", "test-only", "async", "interactive",
     "external-launcher", "runtime",
 )  # fmt: skip
+# The variables that stand for options. In an allocation Slurm sets the counts itself, and they are read as the job's.
+_OPTION_VARIABLES = {
+    "SLURM_REMOTE_CWD": "chdir", "SLURM_WORKING_DIR": "chdir", "SLURM_SRUN_MULTI": "multi-prog", "SRUN_CONTAINER": "container",
+}  # fmt: skip
+_COUNT_VARIABLES = {
+    "SLURM_JOB_NUM_NODES": "nodes", "SLURM_NPROCS": "ntasks", "SLURM_NTASKS": "ntasks",
+    "SLURM_NTASKS_PER_NODE": "ntasks-per-node", "SLURM_GPUS": "gpus", "SLURM_GPUS_PER_NODE": "gpus-per-node", "SLURM_GRES": "gres",
+}  # fmt: skip
 _ASK = 'echo "launchcheck $SLURM_PROCID $SLURM_LOCALID $SLURM_NODEID $SLURMD_NODENAME $(/bin/uname -n) ${CUDA_VISIBLE_DEVICES-unset} $SLURM_STEP_GPUS"'
 _NO_ROOM = r"More processors requested|Requested node configuration|Only allocated \d+ nodes|Invalid generic resource|Memory required by task"
 
 
 def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> None:
     options = OPTIONS.parse(argv, start + 1)
+    options.given[:0] = _from_variables(context)
     launch.program_at = options.end
     launch.not_understood += [str(option) for option in options.every(*_UNPLANNED)]
     if options.last("multi-prog"):  # the next word is a table of programs
@@ -75,6 +84,7 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         launch.static_because = "Slurm started no step in time; the allocation may be busy with other steps"
     if not launch.ranks:
         note_unknown_options(OPTIONS, options, argv, launch)
+        launch.not_understood += slurm.unread_requests(options, context.env)
         _guess_the_layout(options, asked, per_task, context, launch)
     _add_the_tasks_variables(options, context, launch)
     if slurm.in_allocation(context.env) and leaves_this_host(launch, context):
@@ -82,6 +92,15 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         relaunch = command_with(argv, start, options, own, "exclude", "nodes", "ntasks", "nodelist")
         launch.remote = replace(by_srun(context, argv[start]), relaunch=relaunch)
         launch.launcher_argv = [*_overlapping(step, options, context), PROBE]
+
+
+def _from_variables(context: Context) -> list[Given]:
+    names = _OPTION_VARIABLES if slurm.in_allocation(context.env) else _OPTION_VARIABLES | _COUNT_VARIABLES
+    return [
+        Given(name, variable, (context.env[variable],), range(0), variable + "=")
+        for variable, name in names.items()
+        if context.env.get(variable)
+    ]
 
 
 def _add_the_tasks_variables(options: Parsed, context: Context, launch: Launch) -> None:
@@ -92,6 +111,8 @@ def _add_the_tasks_variables(options: Parsed, context: Context, launch: Launch) 
     for name, variable in (("prolog", "SLURM_PROLOG"), ("task-prolog", "SLURM_TASK_PROLOG")):
         if options.text(name, context.env.get(variable, "none")).lower() != "none":
             launch.left_out = f"srun's {name.replace('-', ' ')} was not run"
+            if name == "task-prolog":
+                launch.assumptions.append("the task prolog sets no variable that the job goes by")
 
 
 def _overlapping(step: Sequence[str], options: Parsed, context: Context) -> list[str]:

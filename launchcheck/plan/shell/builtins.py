@@ -138,7 +138,7 @@ class Builtins(Flow):
     def shift(self, words: Sequence[str]) -> Status:
         name, *arguments = self.state.arguments
         count = words[0] if words else "1"
-        if not re.fullmatch("[0-9]{1,9}", count) or any_words() in arguments:
+        if not re.fullmatch("[0-9]{1,9}", count) or self.state.are_uncounted(arguments):
             self.state.put(ARGUMENTS, (name, any_words()))
             return None
         if int(count) <= len(arguments):

@@ -33,6 +33,7 @@ def read_script(script: Script, context: Context) -> Reading:
         return Reading(unread, doubts=(script.name,))
     try:
         reader = Reader(context)
+        reader.state.note_split(" ".join(script.arguments[1:]))  # whether they were quoted is not known here
         with contextlib.suppress(Jump):
             reader.shell(script)
     except OutOfTime:

@@ -76,8 +76,10 @@ class Reader(Statements):
     def shell(self, script: Script) -> Status:
         """A new shell runs it."""
         self.state.put(ARGUMENTS, script.arguments)
-        if script.shell in ("zsh", "ksh") and re.search(r"[$*?=]", script.text):
+        if script.shell == "zsh" or (script.shell == "ksh" and re.search(r"[$*?=]", script.text)):
             self.other_shell = script.shell
+        if script.shell == "zsh" and self._has_a_zshenv():
+            self._lose_environment("zsh's .zshenv")
         if script.shell in ("sh", "dash", "ash") and _ONLY_IN_BASH.search(script.text):
             self.other_shell = script.shell
         if script.login:
@@ -97,6 +99,11 @@ class Reader(Statements):
             return self._text(script.name, script.text, script.arguments[0])
         finally:
             self._out_of_reach = outer
+
+    def _has_a_zshenv(self) -> bool:
+        """zsh reads it before any script."""
+        folder = self.state.get((VALUE, "ZDOTDIR")) or self.state.get((VALUE, "HOME")) or ""
+        return self.state.files.isfile(os.path.join(folder, ".zshenv"))
 
     def _run(self, node: Node, argv: Sequence[str], has_own_path: bool) -> Status:
         name, words = argv[0], argv[1:]
@@ -182,10 +189,11 @@ class Reader(Statements):
 
     def _enter_folder(self, node: Node, name: str, words: Sequence[str]) -> Status:
         folder = self.change_folder(name, words)
-        if self.state.files.isdir(folder) or self._is_written(folder):
+        if self.state.files.isdir(folder):
             return True
+        # Even if the script makes it, no path that leads through it can be looked up now.
         self._left_out = self._left_out or f"the folder of {self._place(node)} is not there yet"
-        return None
+        return True if self._is_written(folder) else None
 
     def _external(self, node: Node, argv: Sequence[str], has_own_path: bool) -> Status:
         context, inner = self._light_context(), argv

@@ -15,6 +15,7 @@ FOLDER: Key = (VALUE, ".")
 NOUNSET: Key = (VALUE, "-u")  # "on" under `set -u`
 Changes = dict[Key, list[Any]]  # the value before a branch, and then each new one
 _LONGEST_VALUE = 2**15
+_PLACEHOLDER = re.compile(rf"{UNKNOWN}[\w@./-]*\N{{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}}")
 _SET_BY_THE_SHELL = re.compile(r"BASH\w*|S?RANDOM|SECONDS|LINENO|EPOCH\w+|HOSTNAME|(OS|HOST|MACH)TYPE|GROUPS|SHELL(OPTS)?|SHLVL|TERM|IFS|PS4|DIRSTACK|\w*UID|PPID|FUNCNAME|OPT\w+|REPLY|PIPESTATUS|_")  # fmt: skip
 _SET_BY_A_LAUNCHER = re.compile(r"(SLURMD?|OMPI|PMIX?|MPI|HOROVOD|TORCHELASTIC|MASTER|LOCAL|GROUP|ROLE)_\w+|CUDA_VISIBLE_DEVICES")  # fmt: skip
 
@@ -29,6 +30,7 @@ class State:
         self._branches: list[Changes] = []
         self._assigned: set[Key] = set()  # by the script, and still known
         self._prefixes: set[str] = set()  # of the names that the script has assigned
+        self._split = {any_words()}  # the placeholders that need not stand for one word
         self.any_may_be_set = context.opaque
         self.exports_all = False
         self.integers: set[str] = set()  # after `declare -i`, bash calculates what they are given
@@ -58,14 +60,20 @@ class State:
     def lookup(self, name: str) -> str | None:
         if name.isdecimal():
             before = self.arguments[1 : int(name[:9]) + 1]
-            is_known = not any(word.startswith(UNKNOWN + "@") for word in before)
-            return next(iter(self.arguments[int(name[:9]) :]), None) if is_known else unknown(name)
+            return unknown(name) if self.are_uncounted(before) else next(iter(self.arguments[int(name[:9]) :]), None)
         if (array := self._held.get((ARRAY, name))) is not None:
             return str(array[0]) if array else None
         if (value := self._held.get((VALUE, name))) is not None:
             return str(value)
         was_unset = (VALUE, name) in self._assigned
         return unknown(name) if not was_unset and self._may_be_set(name) else None
+
+    def note_split(self, value: str) -> None:
+        """It is expanded without quotes, so each unknown part of it may come to any number of words."""
+        self._split.update(_PLACEHOLDER.findall(value))
+
+    def are_uncounted(self, words: Sequence[str]) -> bool:
+        return any(not self._split.isdisjoint(_PLACEHOLDER.findall(word)) for word in words if UNKNOWN in word)
 
     def _may_be_set(self, name: str) -> bool:
         context = self.context

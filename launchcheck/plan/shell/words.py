@@ -117,6 +117,7 @@ class Words(abc.ABC):
         value = self.output_of(node) if kind == "command_substitution" else self._parameter(text.strip())
         if quoted:
             return value.translate(_QUOTE)
+        self.state.note_split(value)
         has_inner_quotes = kind == "expansion" and re.search("[\"']", text)  # which keep a part of it in one word
         if has_inner_quotes and re.search(r"\s", value):
             return any_words()
@@ -167,9 +168,8 @@ class Words(abc.ABC):
             return _length(name, value or "")
         return self._changed(name, value, operator, operand) if operator else value or ""
 
-    @staticmethod
-    def _count(words: tuple[str, ...]) -> str:
-        return unknown("count") if any_words() in words else str(len(words))
+    def _count(self, words: tuple[str, ...]) -> str:
+        return unknown("count") if self.state.are_uncounted(words) else str(len(words))
 
     def _all_of(self, prefix: str, name: str, as_one: bool, operator: str | None, operand: str) -> str:
         words = self.state.arguments[1:] if name in "@*" else self.state.get((ARRAY, name))
@@ -177,7 +177,7 @@ class Words(abc.ABC):
             words = tuple(filter(None, [self.state.lookup(name)]))
         if prefix:
             return self._count(words)
-        if operator == ":" and operand.isdecimal() and any_words() not in words:
+        if operator == ":" and operand.isdecimal() and not self.state.are_uncounted(words):
             words = words[max(0, int(operand[:9]) - (name in "@*")) :]
         elif operator and not (operator in ("+", ":+") and name in operand):  # ${a[@]+"${a[@]}"} is just the array
             return any_words()
@@ -192,7 +192,7 @@ class Words(abc.ABC):
         words, number = self.state.get((ARRAY, name)), calculate(self.in_quotes(index), self.state)
         if words is None and number == 0:
             return self.state.lookup(name)
-        if words is None or number is None or any_words() in words:
+        if words is None or number is None or self.state.are_uncounted(words):
             return unknown(name)
         return str(words[number]) if -len(words) <= number < len(words) else None
 

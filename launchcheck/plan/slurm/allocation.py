@@ -100,6 +100,18 @@ def read_resources(options: Parsed) -> Resources:
     )
 
 
+def unread_requests(options: Parsed, env: Mapping[str, str]) -> list[str]:
+    """The ways to ask for hosts and tasks that `read_resources` does not follow."""
+    found = [str(option) for option in options.every("nodefile")]
+    found += [str(option) for option in options.every("nodelist") if "/" in option.value]  # a file
+    if not options.last("nodes"):
+        found += [str(option) for option in options.every("constraint") if "*" in option.value]  # so many of a kind
+        found += ["SLURM_HOSTFILE"] if env.get("SLURM_HOSTFILE") else []
+    if not options.last("ntasks", "ntasks-per-node"):
+        found += [str(option) for option in options.every("ntasks-per-gpu", "ntasks-per-tres")]
+    return found
+
+
 def _host_counts(nodes: Given | None) -> tuple[int, ...]:
     """`2`, `1-4`, `1,2,4`, or `2-8:2` with a step."""
     if nodes is None:

@@ -27,6 +27,7 @@ OPTIONS = Options(
 # Of the options that bear on a plan, those that sbatch also takes from a variable.
 _ALSO_VARIABLES = (
     "partition", "clusters", "export", "job-name", "output", "error", "gres", "gpus", "gpus-per-node", "gpus-per-task", "gpu-bind",
+    "tres-per-task", "tres-bind", "exclusive", "constraint", "container", "get-user-env", "ignore-pbs",
 )  # fmt: skip
 
 
@@ -36,19 +37,22 @@ def read_batch(argv: Sequence[str], context: Context, launch: Launch) -> tuple[S
     if given.last("wrap"):
         script = Script("--wrap", given.text("wrap"), ("sh",))
     elif given.end < len(argv):
-        script = _read_script(argv[given.end :], context)
+        script = _read_script(argv[given.end :], given.text("chdir"), context)
     else:
         return None
     directives = _directives(script, launch)
     options = Parsed(directives.given + _from_variables(context) + given.given)  # the last one wins
     note_unknown_options(OPTIONS, given, argv, launch)
+    launch.not_understood += _other_directives(script, options) + slurm.unread_requests(options, context.env)
     launch.mistakes += _logs_without_a_folder(options, context)
     asked = slurm.read_resources(options)
     check_request(options, asked, context, launch)
+    other_source = _other_source_of_variables(options)
+    passed_on = {"HOME", "USER", *options.text("export").split(",")} if other_source else context.env
     env = {
         name: value
         for name, value in context.env.items()
-        if not name.startswith(("SLURM_", "SLURMD_", "CUDA_VISIBLE_"))
+        if name in passed_on and not name.startswith(("SLURM_", "SLURMD_", "CUDA_VISIBLE_"))
     }
     env |= slurm.exported_values(options.text("export"))
     env |= _job_variables(options, asked, launch) | {"SLURM_SUBMIT_DIR": context.cwd}
@@ -65,7 +69,8 @@ def read_batch(argv: Sequence[str], context: Context, launch: Launch) -> tuple[S
         ),
         in_batch_script=True,
         left_out=context.left_out or _what_it_waits_for(options),
-        opaque=bool(image),
+        opaque=bool(image or other_source),
+        unknown_env=context.unknown_env or (f"sbatch {other_source}" if other_source else None),
         container=f"sbatch {image.spelling}" if image else None,
     )
     return script, inside
@@ -80,14 +85,29 @@ def _from_variables(context: Context) -> list[Given]:
     ]
 
 
+def _other_source_of_variables(options: Parsed) -> str | None:
+    """With these, the script gets those of a new login or of a file, and not those that are set here."""
+    if option := options.last("export-file", "get-user-env"):
+        return option.spelling
+    return None if "ALL" in options.text("export", "ALL").upper().split(",") else "--export without ALL"
+
+
 def _what_it_waits_for(options: Parsed) -> str | None:
     """An earlier job, or the user, may still bring its files."""
     option = options.last("dependency", "hold", "begin")
     return f"what the job waits for ({option}) is still to come" if option else None
 
 
-def _read_script(words: Sequence[str], context: Context) -> Script:
-    text = read_launcher_file(words[0], context, code="program-not-found") or ""
+def _find_script(name: str, folder: str, context: Context) -> str:
+    """sbatch looks in the folder of --chdir, and then on PATH. Source: search_path in src/common/proc_args.c."""
+    if name.startswith((".", "/")):
+        return name
+    paths = (os.path.join(each, name) for each in (folder, *context.env.get("PATH", "").split(os.pathsep)))
+    return next((path for path in paths if context.files.exists(context.path(path))), name)
+
+
+def _read_script(words: Sequence[str], folder: str, context: Context) -> Script:
+    text = read_launcher_file(_find_script(words[0], folder, context), context, code="program-not-found") or ""
     if not text.startswith("#!"):
         cause = "it begins with a byte-order mark" if text.startswith("\ufeff") else "it does not begin with #!"
         raise Refused(f"sbatch refuses {words[0]}, line 1: {cause}", "make #!/bin/bash its very first bytes")
@@ -122,13 +142,27 @@ def _directives(script: Script, launch: Launch) -> Parsed:
             )
         elif line.startswith("#SBATCH"):
             try:
-                words += shlex.split(line[7:], comments=True)
+                words += _words_of_a_directive(line[7:])
             except ValueError as error:
                 raise Refused(f"{script.name}, line {number}: {error}", "close the quote") from error
     parsed = OPTIONS.parse(words, 0)
     parsed.unknown += words[parsed.end : parsed.end + 1]  # `hetjob`, or a stray word
     note_unknown_options(OPTIONS, parsed, words, launch)
     return parsed
+
+
+def _words_of_a_directive(text: str) -> list[str]:
+    """Unlike a shell, sbatch drops a last backslash, and heeds one inside single quotes."""
+    lexer = shlex.shlex(text.rstrip("\\"), posix=True)
+    lexer.whitespace_split, lexer.escapedquotes = True, "\"'"
+    return list(lexer)
+
+
+def _other_directives(script: Script, options: Parsed) -> list[str]:
+    """sbatch reads these too, and they may ask for hosts, tasks and GPUs."""
+    kinds = "SLURM +-" if options.last("ignore-pbs") else "SLURM +-|PBS +-[ldwv]|BSUB +-"
+    found = re.search(f"^#(?={kinds})[A-Z]+", script.text, re.MULTILINE)
+    return [f"the {found[0]} lines of {script.name}"] if found else []
 
 
 def _logs_without_a_folder(options: Parsed, context: Context) -> Iterator[Mistake]:

@@ -36,11 +36,19 @@ def too_few_gpus(case: Case, assignments: Sequence[Assignment]) -> Diagnosis:
         CERTAIN,
         lines,
         fixes,
-        doubt=case.mapping_doubt or first.visible.count_doubt,
+        doubt=case.mapping_doubt or first.visible.count_doubt or _doubt_about_the_fence(case, first),
         details=[predicted_table(assignments)],
         ranks=[assignment.rank.rank for assignment in lacking],
         hosts=[first.node.host],
     )
+
+
+def _doubt_about_the_fence(case: Case, assignment: Assignment) -> str | None:
+    """Of a host that Slurm has yet to choose, only the job's share is known."""
+    names_enough = len((assignment.listed or "").split(",")) > assignment.ordinal and assignment.listed
+    if names_enough and assignment.node.host in case.plan.unnamed_hosts and not case.request.inventory:
+        return "where Slurm does not fence GPUs off, the job can take more than it asks for"
+    return None
 
 
 def _each_task_has_its_own(plan: Plan, assignments: Sequence[Assignment]) -> bool:

@@ -1,0 +1,113 @@
+"""Working scripts that say in a less usual way where their files are, what their arguments are, and what they ask Slurm for."""
+
+import pytest
+
+from tests.support.evidence import plan_of
+
+TWO_HOSTS = "srun torchrun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint node1:29500 train.py"
+
+
+@pytest.fixture
+def job(job):
+    for name in ("torchrun", "srun", "sbatch", "python", "zsh"):
+        job.write(f"bin/{name}", "#!/usr/bin/env python3\n", executable=True)
+    job.write("train.py", "import torch\nopen('../input.txt')")
+    job.write("src/run.py", "import torch")
+    job.env["PATH"] = f"{job.folder}/bin:/usr/bin:/bin"
+    return job
+
+
+def found(job, lines, command="sbatch job.sh", **env):
+    job.write("job.sh", f"#!/bin/bash\n{lines}\n")
+    result = job.check(command, "--level static --ignore import-failed", **env)
+    return {each["code"]: each["severity"] for each in result.findings if each["severity"] != "note"}
+
+
+@pytest.mark.parametrize("command", ["sbatch job.sh", "bash job.sh"])
+def test_a_path_through_a_folder_that_the_script_makes(job, command):
+    job.write("input.txt", "1")
+    assert found(job, "mkdir run\ncd run\npython ../train.py", command) == {}
+    assert found(job, "mkdir -p runs/a\npython runs/a/../../src/run.py", command) == {}
+    assert found(job, "mkdir run\ncd run\npython ../absent.py", command) == {"program-not-found": "warning"}
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("set -- $(head -n 1 sweep)\npython src/run.py $1 $2", {}),
+        ('set -- "$(head -n 1 sweep)"\npython src/run.py "$1" "$2"', {"script-failed": "error"}),
+        ("row=$(head -n 1 sweep)\nrun() { python src/run.py $1 $2; }\nrun $row", {}),
+        ("set -- $(head -n 1 sweep)\nshift\npython src/run.py $1", {}),
+        ("row=($(head -n 1 sweep))\npython train_${row[1]}.py", {"check-incomplete": "warning"}),
+        ("hosts=($(head sweep))\ntorchrun --nproc-per-node ${#hosts[@]} src/run.py", {"check-incomplete": "warning"}),
+    ],
+)
+def test_unknown_output_without_quotes_is_any_number_of_words(job, lines, expected):
+    assert found(job, f"set -u\n{lines}") == expected
+
+
+def test_sbatch_finds_its_script_in_the_folder_of_chdir_and_on_the_path(job):
+    job.write("src/inner.sh", "#!/bin/bash\npython run.py\n")
+    job.write("bin/installed.sh", "#!/bin/bash\npython src/run.py\n")
+    assert found(job, "", "sbatch --chdir=src inner.sh") == found(job, "", "sbatch installed.sh") == {}
+    assert found(job, "", "sbatch --chdir=src ./inner.sh") == {"program-not-found": "error"}
+
+
+@pytest.mark.parametrize(
+    ("line", "severity"),
+    [
+        ("#SBATCH --time=5", "error"),
+        ("#PBS -N only-a-name", "error"),
+        ("#PBS -l nodes=2\n#SBATCH --ignore-pbs", "error"),
+        ("#PBS -l nodes=2", "warning"),
+        ("#BSUB -n 2", "warning"),
+        ("#SBATCH --nodefile=hosts", "warning"),
+        ("#SBATCH --nodelist=./hosts", "warning"),
+        ("#SBATCH --constraint=[a*1&b*1]", "warning"),
+        ("#SBATCH --gpus=2 --ntasks-per-gpu=1", "warning"),
+    ],
+)
+def test_hosts_that_are_asked_for_in_a_way_that_is_not_read(job, line, severity):
+    assert found(job, f"{line}\n{TWO_HOSTS}")["not-enough-slots"] == severity
+
+
+@pytest.mark.parametrize(
+    ("option", "is_passed_on"),
+    [("--export=ALL,A=1", True), ("--export=NAME", True), ("--export=NONE", False), ("--export-file=vars", False)],
+)
+def test_a_variable_that_sbatch_does_not_pass_on(job, option, is_passed_on):
+    expected = {"program-not-found": "error"} if is_passed_on else {"check-incomplete": "warning"}
+    assert found(job, f"#SBATCH {option}\npython ${{NAME:-train}}.py", NAME="laptop") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("-J bert \\", {}), (r"-J 'it\'s'", {}), ("-J bert # it's", {}), ("-J 'bert", {"launcher-failed": "error"})],
+)
+def test_a_directive_is_split_as_sbatch_splits_it(job, text, expected):
+    assert found(job, f"#SBATCH {text}\npython src/run.py") == expected
+
+
+def test_srun_takes_options_from_variables(job):
+    assert found(job, "export SLURM_WORKING_DIR=$PWD/src\nsrun python run.py") == {}
+    assert found(job, "srun python run.py") == {"program-not-found": "error"}
+    assert len(plan_of("srun python train.py", {"SLURM_JOB_NUM_NODES": "2"}).hosts) == 2
+
+
+@pytest.mark.parametrize(("option", "severity"), [("", "error"), ("--task-prolog=sets-the-node-rank", "warning")])
+def test_a_task_prolog_may_set_any_variable(job, option, severity):
+    lines = f"#SBATCH -N 2\nsrun {option} torchrun --nnodes 2 --master-addr node1 src/run.py"
+    assert found(job, lines) == {"duplicate-node-rank": severity}
+
+
+@pytest.mark.parametrize(("line", "severity"), [("", "error"), ("export CUDA_VISIBLE_DEVICES=0,1", "warning")])
+def test_a_script_that_names_more_gpus_than_it_asks_for(job, line, severity):
+    job.write("ranks.py", "import os, torch\ntorch.cuda.set_device(int(os.environ['LOCAL_RANK']))")
+    lines = f"#SBATCH --gres=gpu:1\n{line}\ntorchrun --standalone --nproc-per-node 2 ranks.py"
+    assert found(job, lines) == {"device-ordinal-out-of-range": severity}
+
+
+def test_zsh_reads_its_start_up_file_first(job):
+    assert found(job, "deepspeed src/run.py", "zsh job.sh")["program-not-found"] == "warning"
+    job.write("home/.zshenv", "PATH=/opt/env/bin:$PATH")
+    assert "program-not-found" not in found(job, "deepspeed src/run.py", "zsh job.sh")

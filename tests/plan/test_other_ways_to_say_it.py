@@ -1,5 +1,8 @@
 """Working scripts that say in a less usual way where their files are, what their arguments are, and what they ask Slurm for."""
 
+import os
+import sys
+
 import pytest
 
 from tests.support.evidence import plan_of
@@ -9,8 +12,9 @@ TWO_HOSTS = "srun torchrun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint node1:
 
 @pytest.fixture
 def job(job):
-    for name in ("torchrun", "srun", "sbatch", "python", "zsh"):
+    for name in ("torchrun", "srun", "sbatch", "zsh"):
         job.write(f"bin/{name}", "#!/usr/bin/env python3\n", executable=True)
+    (job.folder / "bin/python").symlink_to(os.path.realpath(sys.executable))
     job.write("train.py", "import torch\nopen('../input.txt')")
     job.write("src/run.py", "import torch")
     job.env["PATH"] = f"{job.folder}/bin:/usr/bin:/bin"

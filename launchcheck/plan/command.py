@@ -234,7 +234,7 @@ def _batch(base: Plan, context: Context) -> Plan:
         return replace(base, mistakes=tuple(launch.mistakes), not_understood=("a batch script with no launch line",))
     if launch.layout_guessed:
         plan = replace(plan, mistakes=tuple(map(_with_hosts_guessed, plan.mistakes)))
-    if plan.group and plan.group.least_hosts > 1:
+    if plan.group and plan.group.least_hosts > 1 and not _may_start_its_peers(plan):
         message = (
             f"{plan.launcher} waits for {plan.group.least_hosts} hosts, and a batch script runs on the first one only"
         )
@@ -257,6 +257,13 @@ def _batch(base: Plan, context: Context) -> Plan:
         not_understood=(*launch.not_understood, *plan.not_understood),
         assumptions=(*launch.assumptions, *plan.assumptions),
     )
+
+
+def _may_start_its_peers(plan: Plan) -> bool:
+    """As with a launch in the background and an srun beside it, or a script that runs itself again under srun."""
+    launches = plan.script.launches if plan.script else ()
+    has_an_srun = any(each.command == "srun" for each in launches[1:])
+    return has_an_srun and (launches[0].handled or launches[0].conditional)
 
 
 def _with_hosts_guessed(mistake: Mistake) -> Mistake:

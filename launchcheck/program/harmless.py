@@ -45,7 +45,7 @@ _MAY_WRITE = """
     os.system os.popen os.makedirs os.mkdir os.remove os.unlink os.rmdir os.rename os.replace os.symlink os.link os.chmod
     os.open os.close os.read os.write os.fsync os.fdopen os.mkfifo os.utime open numpy.memmap numpy.lib psutil.Popen
     torch.distributed torch.multiprocessing torch.utils.tensorboard torch.utils.cpp_extension torch.utils.model_zoo
-    torch.profiler torch.onnx torch.package
+    torch.profiler torch.onnx torch.package torch.compile torch.compiler torch._dynamo torch._inductor
     addict attr attrs bs4 cloudpickle colored dill dateutil editdistance emoji fastprogress humanize jinja2 lxml
     ml_collections more_itertools mpmath msgpack munch opt_einsum pytz rouge_score ruamel simplejson statsmodels thop
     torch_cluster torch_ema torch_optimizer torchdata torchsummary ptflops typeguard unidecode visdom vocos xxhash

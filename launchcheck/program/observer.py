@@ -44,6 +44,8 @@ _IMPORT_MACHINERY = re.compile(r"sys\.(path|modules|meta_path)\b|site\.")
 _SETTINGS = re.compile(r"sys\.(stdout|stderr|dont_write_bytecode)|(torch\.backends|matplotlib|PIL|logging)\..*")
 _MAY_SET_VARIABLES = re.compile(r"exec|os\.(putenv|unsetenv)|(dotenv|runpy)\..*")
 _IMPORTS_BY_NAME = re.compile(r"__import__|importlib\.(import_module|util\.spec_from_file_location)")
+# These import the modules that a file names, and one of those may add to the import path.
+_MAY_UNPICKLE = re.compile(r"(pickle|torch|numpy)\.(loads?|Unpickler)|yaml\.(full_)?load(_all)?|(joblib|pandas)\.(load|read_pickle)")  # fmt: skip
 # These change the process in which a later import runs: they load a library, raise a limit, or start afresh.
 _PREPARES_THE_PROCESS = re.compile(r"ctypes\..*|resource\.(setrlimit|prlimit)|os\.exec\w+|sys\.setdlopenflags")
 # Pinning a tensor starts CUDA, and so does a backward pass on the CPU. Only the settings are known not to.
@@ -68,7 +70,7 @@ class Observer:
         self.has_changed_its_process = False
         self.catches_first_gpu_use: bool | None = None  # None until there is one
         self.env = Environment(walk, plan, env)
-        self.paths = Paths(walk, self._record, cwd, walk.realpath)
+        self.paths = Paths(walk, self._record, cwd, walk.realpath, walk.sources.disk)
         self.command_line = CommandLine(walk, self._record, program, self.env.local_rank)
         self.devices = Devices(walk, self._record, self.env.local_rank)
         self.parallel = Parallel(walk, self._record, self.env)
@@ -198,6 +200,8 @@ class Observer:
             self.env.lose()
         if _IMPORTS_BY_NAME.fullmatch(call.name):
             self.doubt_network_variables()
+        if _MAY_UNPICKLE.fullmatch(call.name):
+            self._walk.doubt_imports(call.name)
         self.devices.see(call)
         self.parallel.see(call)
         self.stacks.see(call)

@@ -2,9 +2,11 @@
 
 import os
 import re
+import stat
 from pathlib import PurePosixPath
 from typing import Any
 
+from launchcheck.model.files import Files
 from launchcheck.model.plan import UNKNOWN
 from launchcheck.model.program import UseKind
 from launchcheck.model.storage import Output
@@ -32,8 +34,8 @@ _TESTS_OR_WRITES = re.compile(
 
 
 class Paths:
-    def __init__(self, walk: Certainty, record: RecordUse, cwd: str, realpath: RealPath) -> None:
-        self._walk, self._record, self._realpath = walk, record, realpath
+    def __init__(self, walk: Certainty, record: RecordUse, cwd: str, realpath: RealPath, files: Files) -> None:
+        self._walk, self._record, self._realpath, self._files = walk, record, realpath, files
         self.cwd: Known | None = Known(cwd)
         self._may_be_missing: set[str] = set()  # paths that the program writes, makes or tests for
         self._optional: set[str] = set()  # paths that it reads if it can
@@ -61,7 +63,7 @@ class Paths:
             return None
         if os.path.isabs(text):
             return text
-        if self.cwd is None:
+        if self.cwd is None or UNKNOWN in self.cwd.value:
             return None
         folder: str = self.cwd.value
         while text.startswith("../"):  # the folder has no link in it, and the job's script may have yet to make it
@@ -74,8 +76,13 @@ class Paths:
         if read is None:
             return self._see_write(call)
         self._read(read)
-        may_block = re.fullmatch(r"[0-9]+|/dev/.*", str(getattr(read.path, "value", "")))  # a descriptor or a device
-        return not may_block
+        return not self._may_block(read.path)
+
+    def _may_block(self, value: Any) -> bool:
+        """To read a descriptor, a device or a FIFO is to wait for another process."""
+        path = self.absolute(value)
+        is_a_fifo = path is not None and stat.S_ISFIFO(self._files.info(path).mode)
+        return is_a_fifo or bool(re.fullmatch(r"[0-9]+|/dev/.*", str(getattr(value, "value", ""))))
 
     def _read_by(self, call: Call) -> Read | None:
         if call.node is self._walk.asserted and re.fullmatch("exists|is_?(file|dir)", call.last_word):

@@ -69,6 +69,8 @@ def test_sbatch_finds_its_script_in_the_folder_of_chdir_and_on_the_path(job):
         ("#SBATCH --nodelist=./hosts", "warning"),
         ("#SBATCH --constraint=[a*1&b*1]", "warning"),
         ("#SBATCH --gpus=2 --ntasks-per-gpu=1", "warning"),
+        ("#SBATCH --gres=gpu:2 --gpus-per-node=2", "error"),
+        ("#SBATCH --gres=gpu:2 --gpus-per-node=1", "warning"),
     ],
 )
 def test_hosts_that_are_asked_for_in_a_way_that_is_not_read(job, line, severity):
@@ -104,11 +106,34 @@ def test_a_task_prolog_may_set_any_variable(job, option, severity):
     assert found(job, lines) == {"duplicate-node-rank": severity}
 
 
-@pytest.mark.parametrize(("line", "severity"), [("", "error"), ("export CUDA_VISIBLE_DEVICES=0,1", "warning")])
+@pytest.mark.parametrize(
+    ("line", "severity"),
+    [("", "error"), ("export CUDA_VISIBLE_DEVICES=0,1", "warning"), ("unset CUDA_VISIBLE_DEVICES", "warning")],
+)
 def test_a_script_that_names_more_gpus_than_it_asks_for(job, line, severity):
     job.write("ranks.py", "import os, torch\ntorch.cuda.set_device(int(os.environ['LOCAL_RANK']))")
     lines = f"#SBATCH --gres=gpu:1\n{line}\ntorchrun --standalone --nproc-per-node 2 ranks.py"
     assert found(job, lines) == {"device-ordinal-out-of-range": severity}
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("srun -N 2 -n 1", {}),
+        ("srun -N 2 -n 2", {"not-enough-slots": "error"}),
+        ("#SBATCH -n 1\nsrun -N 2", {"not-enough-slots": "warning"}),
+    ],
+)
+def test_slurm_takes_no_more_hosts_than_tasks(job, lines, expected):
+    assert found(job, f"#SBATCH -N 1\n{lines} python src/run.py") == expected
+    assert len(plan_of("srun -N 4 -n 2 python train.py").hosts) == 2
+
+
+@pytest.mark.parametrize(("peer", "is_warned_of"), [("srun -N1 -n1 -r1 {} 1 src/run.py", False), ("", True)])
+def test_a_batch_script_that_starts_the_other_host_itself(job, peer, is_warned_of):
+    launch = "torchrun --nnodes 2 --master-addr node1 --node-rank"
+    lines = f"#SBATCH -N 2\n{launch} 0 src/run.py &\n{peer.format(launch)}\nwait"
+    assert ("rendezvous-timeout" in found(job, lines)) == is_warned_of
 
 
 def test_zsh_reads_its_start_up_file_first(job):

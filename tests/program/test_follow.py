@@ -1,5 +1,7 @@
 """The program is read, never run: each fault beside the twins that must pass."""
 
+import os
+
 import pytest
 
 from tests.support.gpus import smi_xml
@@ -438,3 +440,21 @@ def test_a_working_folder_that_is_reached_through_a_link(job, command, path):
     assert f"{job.folder}/real/a.txt" in job.plan(command).only("data-path-missing")["message"]
     job.write("real/a.txt", "1")
     job.plan(command).passes()
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "expected"),
+    [
+        ("open('plain').read()", "open('data.txt')", ("data-path-missing", "error")),
+        ("open('fifo').read()", "open('data.txt')", ("data-path-missing", "warning")),
+        ("torch.compile(abs)", "os.listdir('inductor')", ("data-path-missing", "warning")),
+        ("open('plain').read()", "import found_later", ("import-failed", "error")),
+        ("torch.load('plain')", "import found_later", ("import-failed", "warning")),
+        ("pickle.load(open('plain', 'rb'))", "import found_later", ("import-failed", "warning")),
+    ],
+)
+def test_a_call_that_waits_compiles_or_unpickles_may_bring_what_is_missing(job, first, then, expected):
+    job.write("plain", "1")
+    os.mkfifo(job.folder / "fifo")
+    job.using("torch").write("train.py", f"import os, pickle, torch\n{first}\n{then}")
+    job.check("python train.py", "--level static").only(*expected)

@@ -169,7 +169,7 @@ def _guess_the_layout(
     options: Parsed, asked: slurm.Resources, per_task: int | None, context: Context, launch: Launch
 ) -> None:
     allocated = slurm.allocation(context)
-    hosts = _host_count(asked, allocated)
+    hosts = _host_count(asked, allocated, context)
     tasks = _task_count(asked, hosts, allocated, context)
     _check_batch_tasks(options, tasks, context)
     slots = _slots(options, min(hosts, tasks), tasks, allocated, context)
@@ -186,12 +186,14 @@ def _guess_the_layout(
     launch.ranks = place_ranks(layout, lambda position: _task_variables(position, per_task, on_host), context)
 
 
-def _host_count(asked: slurm.Resources, allocated: Sequence[Slots]) -> int:
+def _host_count(asked: slurm.Resources, allocated: Sequence[Slots], context: Context) -> int:
     if not allocated:
         return asked.likely_hosts
     if asked.hosts and asked.hosts > len(allocated):
         message = f"srun asks for {count(asked.hosts, 'host')}, and the job has {len(allocated)}"
-        raise Refused(message, f"--nodes={len(allocated)}", "not-enough-slots")
+        # srun takes no more hosts than tasks, and may go by the job's number of those.
+        may_be_lowered = not asked.tasks and context.env.get("SLURM_NTASKS") == str(len(allocated))
+        raise Refused(message, f"--nodes={len(allocated)}", "not-enough-slots", certain=not may_be_lowered)
     return min(asked.likely_hosts, len(allocated)) if asked.hosts else len(allocated)
 
 

@@ -85,12 +85,14 @@ def read_resources(options: Parsed) -> Resources:
         option = options.last(name)
         return None if option is None else within_limit(option.number())
 
-    host_counts = _host_counts(options.last("nodes"))
+    host_counts, tasks = _host_counts(options.last("nodes")), number("ntasks")
+    if tasks and tasks < min(host_counts, default=0):  # Slurm warns, and takes a host for each task
+        host_counts = (tasks,)
     gres, per_task = gpu_count(options.text("gres"), True), gpu_count(options.text("tres-per-task"), True)
     asked = options.last("gpus-per-node", "gpus-per-task", "gpus") or (options.last("gres") if gres else None)
     return Resources(
         hosts=within_limit(min(host_counts, default=0)) or len(expand_hosts(options.text("nodelist"))) or None,
-        tasks=number("ntasks"),
+        tasks=tasks,
         tasks_per_host=number("ntasks-per-node"),
         gpus_per_host=gpu_count(options.text("gpus-per-node")) or gres,
         gpus_per_task=gpu_count(options.text("gpus-per-task")) or per_task,
@@ -101,7 +103,7 @@ def read_resources(options: Parsed) -> Resources:
 
 
 def unread_requests(options: Parsed, env: Mapping[str, str]) -> list[str]:
-    """The ways to ask for hosts and tasks that `read_resources` does not follow."""
+    """The ways to ask for hosts, tasks and GPUs that `read_resources` does not follow."""
     found = [str(option) for option in options.every("nodefile")]
     found += [str(option) for option in options.every("nodelist") if "/" in option.value]  # a file
     if not options.last("nodes"):
@@ -109,7 +111,8 @@ def unread_requests(options: Parsed, env: Mapping[str, str]) -> list[str]:
         found += ["SLURM_HOSTFILE"] if env.get("SLURM_HOSTFILE") else []
     if not options.last("ntasks", "ntasks-per-node"):
         found += [str(option) for option in options.every("ntasks-per-gpu", "ntasks-per-tres")]
-    return found
+    on_a_host = {gpu_count(options.text("gres"), is_gres=True), gpu_count(options.text("gpus-per-node"))} - {None}
+    return found + ["whether --gres or --gpus-per-node counts"] * (len(on_a_host) > 1)
 
 
 def _host_counts(nodes: Given | None) -> tuple[int, ...]:

@@ -45,8 +45,9 @@ def too_few_gpus(case: Case, assignments: Sequence[Assignment]) -> Diagnosis:
 
 def _doubt_about_the_fence(case: Case, assignment: Assignment) -> str | None:
     """Of a host that Slurm has yet to choose, only the job's share is known."""
-    names_enough = len((assignment.listed or "").split(",")) > assignment.ordinal and assignment.listed
-    if names_enough and assignment.node.host in case.plan.unnamed_hosts and not case.request.inventory:
+    value = assignment.listed
+    reaches_past_its_share = value is None or (value and len(value.split(",")) > assignment.ordinal)
+    if reaches_past_its_share and assignment.node.host in case.plan.unnamed_hosts and not case.request.inventory:
         return "where Slurm does not fence GPUs off, the job can take more than it asks for"
     return None
 

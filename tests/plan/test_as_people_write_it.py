@@ -113,7 +113,7 @@ def test_a_container_is_never_judged_from_outside(job, command):
         ),
         (HEADER.replace("node 1", "node 3"), "srun python train.py", "device-ordinal-out-of-range"),
         (HEADER.replace("node 1", "node 2"), "mpirun -np $SLURM_NTASKS python train.py", None),
-        (HEADER, "srun -N4 python train.py", "not-enough-slots"),
+        (HEADER, "srun -N4 -n4 python train.py", "not-enough-slots"),
         (HEADER, "srun python trian.py", "program-not-found"),
         (HEADER.replace("\n", "\r\n"), "srun python train.py", "launcher-failed"),
     ],

@@ -102,6 +102,8 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
         compgen\ -A\ function* | compgen\ -Afunction* | declare\ -F | typeset\ -F) # a list of the script's own functions
           __launchcheck_leave
           builtin unset -f __launchcheck __launchcheck_{restore,unhash,hash,stop,leave,is_stale,trap,look} ;;
+        # A list of the script's own variables. Only a subshell can do without the hook's.
+        compgen\ -v* | compgen\ -A\ variable*) [[ $BASH_SUBSHELL == 0 ]] || builtin unset __launchcheck_last ;;
         # These must find the real command, may install one, or are helpers that need no gate.
         command\ -* | command\ type\ * | command\ \"\$* | command\ \$* | type\ * | hash | hash\ * | *=\$\(hash\ -t* | exec\ -* | \
           \\command\ -* | \\type\ * | [A-Za-z_]*=*\ type\ -[Ppta]\ * | [A-Za-z_]*=*\ command\ -v\ * | \

@@ -46,6 +46,7 @@ def both_ways(job, script, command="LC bash job.sh"):
     "script",
     [
         "python state.py",
+        "trap : EXIT; A=1; python state.py $(compgen -v | grep -i '^_.*launchcheck')",
         "f() { :; }; export -f f; export OLDPWD=/usr PS4=x; X=1 python state.py 'a b' ''; echo $?",
         "set -a; trap '' TERM; A=1; nohup env B=2 python state.py </dev/null; env | sort",
         "cd home; exec python ../state.py",

@@ -136,6 +136,22 @@ def test_a_batch_script_that_starts_the_other_host_itself(job, peer, is_warned_o
     assert ("rendezvous-timeout" in found(job, lines)) == is_warned_of
 
 
+@pytest.mark.parametrize("starter", ["srun bash step.sh", "bash step.sh"])
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("python() { :; }", {"program-not-found": "error"}),
+        ("other() { :; }\nexport -f other", {"program-not-found": "error"}),
+        ("python() { :; }\nexport -f python", {"check-incomplete": "warning"}),
+        ("cd() { :; }\ndeclare -fx cd", {"check-incomplete": "warning"}),
+        ("set -a\npython() { :; }", {"check-incomplete": "warning"}),
+    ],
+)
+def test_an_exported_function_may_stand_in_for_a_command(job, starter, lines, expected):
+    job.write("step.sh", "cd .\npython run.py\n")
+    assert found(job, f"{lines}\n{starter}") == expected
+
+
 def test_zsh_reads_its_start_up_file_first(job):
     assert found(job, "deepspeed src/run.py", "zsh job.sh")["program-not-found"] == "warning"
     job.write("home/.zshenv", "PATH=/opt/env/bin:$PATH")

@@ -51,6 +51,8 @@ class Builtins(Flow):
         """export, local, declare, typeset and readonly."""
         command = text_of(node.children[0])
         flags = "".join(text_of(each) for each in node.named_children if each.text.startswith(b"-"))
+        if "f" in flags and (command == "export" or "x" in flags):
+            self._export_functions(node)
         if re.search("[fFp]", flags):  # it is about functions, or only prints
             return True
         # A reference, or a variable that changes the case of whatever it is given.
@@ -68,6 +70,17 @@ class Builtins(Flow):
             else:
                 self._declare(command, flags, word, assignment)
         return True
+
+    def _export_functions(self, node: Node) -> None:
+        for name in (word for each in node.named_children for word in self.fields(each)):
+            if UNKNOWN in name:
+                self._not_followed(node)
+            elif not name.startswith("-"):
+                self.export_function(name)
+
+    def export_function(self, name: str) -> None:
+        """Another bash gets it through this variable, in place of any command of that name."""
+        self.state.assign(f"BASH_FUNC_{name}%%", unknown(name), exports=True)
 
     def _declare(self, command: str, flags: str, word: str, assignment: _Assignment | None) -> None:
         """`word` is NAME or NAME=VALUE."""

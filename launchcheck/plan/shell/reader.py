@@ -109,6 +109,8 @@ class Reader(Statements):
         name, words = argv[0], argv[1:]
         if function := self.state.get((FUNCTION, name)):
             return self._call(node, function, words)
+        if self.state.get((VALUE, f"BASH_FUNC_{name}%%")):  # a function that the caller has exported
+            self._not_followed(node)
         if name in ("command", "builtin", "time") and words and not words[0].startswith("-"):
             return (
                 self._run(node, words, has_own_path)
@@ -205,8 +207,6 @@ class Reader(Statements):
             self.print(None if number is None else f"{number}\n")
             return None
         self.print(self.printed_by(name, inner[1:]))
-        if self.state.get((VALUE, f"BASH_FUNC_{argv[0]}%%")):  # a function that the caller has exported
-            self._not_followed(node)
         # To open a FIFO is to wait for the process at its other end.
         if only_looks(name, inner[1:]) and not (name in _READ_THEIR_OPERANDS and names_a_pipe(inner[1:9], context)):
             return None

@@ -53,6 +53,8 @@ class Sourcing(Effects):
     def define(self, name: str, body: Node) -> None:
         if name.startswith("command_not_found_handle"):
             self._left_out = self._left_out or f"{name} may stand in for any command"
+        if self.state.exports_all:
+            self.export_function(name)
         self.state.put((FUNCTION, name), Function(body, self._name, self._line_shift, self.state.get(_BASH_SOURCE)))
 
     def _call(self, node: Node, function: Function, words: Sequence[str]) -> Status:

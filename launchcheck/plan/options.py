@@ -1,7 +1,7 @@
 """Reads a launcher's options from a table, and remembers where each one stood."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from launchcheck.model.errors import InputError
@@ -65,6 +65,15 @@ class Parsed:
             if option.joined:
                 words[option.words[0]] = option.joined
         return [word for word in words.values() if word != "--"]
+
+
+def from_variables(names: Mapping[str, str], env: Mapping[str, str]) -> list[Given]:
+    """`names` has the option that each variable stands for. An empty variable counts as unset."""
+    return [
+        Given(name, variable, (env[variable],), range(0), variable + "=")
+        for variable, name in names.items()
+        if env.get(variable)
+    ]
 
 
 class Options:

@@ -12,7 +12,7 @@ from launchcheck.plan.asking import may_ask
 from launchcheck.plan.containers import pyxis
 from launchcheck.plan.context import Context, Launch
 from launchcheck.plan.hosts import Position, Slots, deal, fill, place_ranks
-from launchcheck.plan.options import Given, Options, Parsed, within_limit
+from launchcheck.plan.options import Options, Parsed, from_variables, within_limit
 from launchcheck.plan.refusals import Refused
 from launchcheck.plan.remote import by_srun, command_with, leaves_this_host
 from launchcheck.plan.slurm import allocation as slurm
@@ -50,7 +50,8 @@ _NO_ROOM = r"More processors requested|Requested node configuration|Only allocat
 
 def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> None:
     options = OPTIONS.parse(argv, start + 1)
-    options.given[:0] = _from_variables(context)
+    variables = _OPTION_VARIABLES if slurm.in_allocation(context.env) else _OPTION_VARIABLES | _COUNT_VARIABLES
+    options.given[:0] = from_variables(variables, context.env)
     launch.program_at = options.end
     launch.not_understood += [str(option) for option in options.every(*_UNPLANNED)]
     if options.last("multi-prog"):  # the next word is a table of programs
@@ -92,15 +93,6 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         relaunch = command_with(argv, start, options, own, "exclude", "nodes", "ntasks", "nodelist")
         launch.remote = replace(by_srun(context, argv[start]), relaunch=relaunch)
         launch.launcher_argv = [*_overlapping(step, options, context), PROBE]
-
-
-def _from_variables(context: Context) -> list[Given]:
-    names = _OPTION_VARIABLES if slurm.in_allocation(context.env) else _OPTION_VARIABLES | _COUNT_VARIABLES
-    return [
-        Given(name, variable, (context.env[variable],), range(0), variable + "=")
-        for variable, name in names.items()
-        if context.env.get(variable)
-    ]
 
 
 def _add_the_tasks_variables(options: Parsed, context: Context, launch: Launch) -> None:

@@ -10,7 +10,7 @@ from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import UNKNOWN, Mistake
 from launchcheck.plan.context import Context, Launch, unknown
 from launchcheck.plan.hosts import read_launcher_file
-from launchcheck.plan.options import Given, Options, Parsed
+from launchcheck.plan.options import Options, Parsed, from_variables
 from launchcheck.plan.refusals import Refused
 from launchcheck.plan.scripts import Script
 from launchcheck.plan.shell.syntax import heredoc_lines
@@ -29,6 +29,7 @@ _ALSO_VARIABLES = (
     "partition", "clusters", "export", "job-name", "output", "error", "gres", "gpus", "gpus-per-node", "gpus-per-task", "gpu-bind",
     "tres-per-task", "tres-bind", "exclusive", "constraint", "container", "get-user-env", "ignore-pbs",
 )  # fmt: skip
+_OPTION_VARIABLES = {"SBATCH_" + name.upper().replace("-", "_"): name for name in _ALSO_VARIABLES}
 
 
 def read_batch(argv: Sequence[str], context: Context, launch: Launch) -> tuple[Script, Context] | None:
@@ -41,7 +42,9 @@ def read_batch(argv: Sequence[str], context: Context, launch: Launch) -> tuple[S
     else:
         return None
     directives = _directives(script, launch)
-    options = Parsed(directives.given + _from_variables(context) + given.given)  # the last one wins
+    options = Parsed(
+        directives.given + from_variables(_OPTION_VARIABLES, context.env) + given.given
+    )  # the last one wins
     note_unknown_options(OPTIONS, given, argv, launch)
     launch.not_understood += _other_directives(script, options) + slurm.unread_requests(options, context.env)
     launch.mistakes += _logs_without_a_folder(options, context)
@@ -74,15 +77,6 @@ def read_batch(argv: Sequence[str], context: Context, launch: Launch) -> tuple[S
         container=f"sbatch {image.spelling}" if image else None,
     )
     return script, inside
-
-
-def _from_variables(context: Context) -> list[Given]:
-    variables = {name: "SBATCH_" + name.upper().replace("-", "_") for name in _ALSO_VARIABLES}
-    return [
-        Given(name, variable, (context.env[variable],), range(0), variable + "=")
-        for name, variable in variables.items()
-        if context.env.get(variable)
-    ]
 
 
 def _other_source_of_variables(options: Parsed) -> str | None:

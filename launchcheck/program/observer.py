@@ -70,7 +70,7 @@ class Observer:
         self.has_changed_its_process = False
         self.catches_first_gpu_use: bool | None = None  # None until there is one
         self.env = Environment(walk, plan, env)
-        self.paths = Paths(walk, self._record, cwd, walk.realpath, walk.sources.disk)
+        self.paths = Paths(walk, self._record, cwd, walk.sources.disk)
         self.command_line = CommandLine(walk, self._record, program, self.env.local_rank)
         self.devices = Devices(walk, self._record, self.env.local_rank)
         self.parallel = Parallel(walk, self._record, self.env)

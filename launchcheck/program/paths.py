@@ -10,7 +10,7 @@ from launchcheck.model.files import Files
 from launchcheck.model.plan import UNKNOWN
 from launchcheck.model.program import UseKind
 from launchcheck.model.storage import Output
-from launchcheck.program.calls import Call, RealPath, RecordUse
+from launchcheck.program.calls import Call, RecordUse
 from launchcheck.program.certainty import Certainty
 from launchcheck.program.file_access import Read, read_by, surely_writes, written_by
 from launchcheck.program.harmless import Effect
@@ -34,8 +34,8 @@ _TESTS_OR_WRITES = re.compile(
 
 
 class Paths:
-    def __init__(self, walk: Certainty, record: RecordUse, cwd: str, realpath: RealPath, files: Files) -> None:
-        self._walk, self._record, self._realpath, self._files = walk, record, realpath, files
+    def __init__(self, walk: Certainty, record: RecordUse, cwd: str, files: Files) -> None:
+        self._walk, self._record, self._files = walk, record, files
         self.cwd: Known | None = Known(cwd)
         self._may_be_missing: set[str] = set()  # paths that the program writes, makes or tests for
         self._optional: set[str] = set()  # paths that it reads if it can
@@ -53,7 +53,7 @@ class Paths:
         folder, walk = self.absolute(value), self._walk
         self._may_move_at_any_time |= walk.out_of_order
         is_followed = folder and value.certain and walk.always_runs and not self._may_move_at_any_time
-        self.cwd = Known(self._realpath(folder or "")) if is_followed else None
+        self.cwd = Known(self._files.realpath(folder or "")) if is_followed else None
         walk.doubt_imports("os.chdir")
 
     def absolute(self, value: Any) -> str | None:
@@ -118,13 +118,15 @@ class Paths:
             # Behind a condition, a path of the program's own may be one of several that it tries.
             if (path := self.absolute(each)) and (each.flag or walk.is_expected):
                 is_certain = each.certain and walk.always_runs and not walk.files_gap
-                tidy = self._realpath(path) if "/../" in path else os.path.normpath(path)  # `..` may follow a link
+                tidy = (
+                    self._files.realpath(path) if "/../" in path else os.path.normpath(path)
+                )  # `..` may follow a link
                 self.outputs.append(Output(tidy, each.origin or walk.place(), certain=is_certain))
 
     def _allow_missing_arguments(self, call: Call) -> None:
         for path in filter(None, map(self.absolute, (call.owner, *call.values))):
-            self.allow_missing(self._realpath(path))
-            self._their_folders.add(self._realpath(path.partition("/../")[0]))  # makedirs makes it on its way
+            self.allow_missing(self._files.realpath(path))
+            self._their_folders.add(self._files.realpath(path.partition("/../")[0]))  # makedirs makes it on its way
 
     def allow_missing(self, path: str) -> None:
         """This path need not exist before the job starts."""
@@ -132,7 +134,7 @@ class Paths:
         self._their_folders.update(map(str, PurePosixPath(path).parents))
 
     def _is_allowed_missing(self, path: str) -> bool:
-        real = PurePosixPath(self._realpath(path))
+        real = PurePosixPath(self._files.realpath(path))
         related = [str(real), str(real.parent / real.stem), *map(str, real.parents)]
         return str(real) in self._their_folders or not self._may_be_missing.isdisjoint(related)
 
@@ -150,7 +152,7 @@ class Paths:
     def named_by(self, argument: Known) -> str | None:
         """An argument that looks like input. `org/name` and a bare word may be a hub's id or a data set's name."""
         flag, text, path = argument.flag, str(argument.value), self.absolute(argument)
-        if path is None or self._may_have_made_input or self._realpath(path) in self._may_be_missing:
+        if path is None or self._may_have_made_input or self._files.realpath(path) in self._may_be_missing:
             return None
         if path in self._optional:
             return None

@@ -6,7 +6,7 @@ import socket
 from contextlib import ExitStack, closing
 from typing import Any, Callable, Dict, Optional
 
-from launchcheck.agent.host.network import resolve
+from launchcheck.agent.host.network import reserved_port, resolve
 from launchcheck.agent.host.paths import path_states
 from launchcheck.agent.process.supervised import Supervised, current_limits, read_tail
 from launchcheck.agent.trial.burn import RunningBurn
@@ -29,6 +29,7 @@ class Agent:
     def __init__(self) -> None:
         self._trial: Optional[RunningTrial] = None
         self._listeners = ExitStack()
+        self._store_port = ExitStack()
         self._helper: Optional[Supervised] = None
         self._handlers: Dict[type, Callable[[Any], object]] = {
             messages.Greet: lambda _: messages.Greeting(
@@ -52,12 +53,12 @@ class Agent:
             messages.StartHelper: self._start_helper,
             messages.CheckHelper: lambda _: self._check_helper(),
             messages.StopHelper: lambda _: self._stop_helper(),
-            messages.FindFreePort: lambda _: _free_port(),
+            messages.FindFreePort: lambda _: self._reserve_port(),
             messages.Prepare: self._prepare,
             messages.Start: lambda _: self._running().start(),
             messages.Poll: lambda message: self._running().poll(min(message.wait_s, _LONGEST_POLL_S)),
             messages.Collect: lambda message: self._running().result(message.timed_out),
-            messages.End: lambda _: self._end_trial(),
+            messages.End: lambda _: self._end_trial_and_free_its_port(),
         }
 
     def handle(self, message: Message[Any]) -> object:
@@ -71,7 +72,7 @@ class Agent:
         return pack(self.handle(unpack(packed)))
 
     def close(self) -> None:
-        self._end_trial()
+        self._end_trial_and_free_its_port()
         self._listeners.close()
         self._stop_helper()
 
@@ -105,6 +106,9 @@ class Agent:
             self._helper.close()
         self._helper = None
 
+    def _reserve_port(self) -> messages.PortNumber:
+        return messages.PortNumber(self._store_port.enter_context(reserved_port()))
+
     def _prepare(self, message: messages.Prepare) -> None:
         self._end_trial()
         kind = _KINDS_OF_TRIAL.get(message.spec.purpose, RunningTrial)
@@ -119,6 +123,10 @@ class Agent:
         if self._trial is not None:
             self._trial.close()
         self._trial = None
+
+    def _end_trial_and_free_its_port(self) -> None:
+        self._end_trial()
+        self._store_port.close()
 
 
 def _read_facts(message: messages.ReadFacts) -> NodeFacts:
@@ -170,9 +178,3 @@ def _ping(message: messages.Ping) -> messages.HostsUp:
     from launchcheck.agent.host.connectivity import hosts_up
 
     return messages.HostsUp(hosts_up(message.names))
-
-
-def _free_port() -> messages.PortNumber:
-    with socket.socket() as spare:
-        spare.bind(("", 0))
-        return messages.PortNumber(spare.getsockname()[1])

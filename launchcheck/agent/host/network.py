@@ -8,7 +8,7 @@ import re
 import socket
 import threading
 import time
-from typing import List, Optional, Tuple
+from typing import Iterator, List, Optional, Tuple
 
 from launchcheck.agent.host.files import read_text
 from launchcheck.model.node import BusyPort
@@ -49,6 +49,15 @@ def _taken(number: int, like: Port) -> bool:
     except OSError as error:
         return error.errno == errno.EADDRINUSE
     return False
+
+
+@contextlib.contextmanager
+def reserved_port() -> Iterator[int]:
+    """A free port that the kernel gives to no connection meanwhile. A server with SO_REUSEADDR can still listen on it."""
+    with socket.socket() as reservation:
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("", 0))
+        yield reservation.getsockname()[1]
 
 
 def _holder(number: int) -> Optional[str]:

@@ -126,8 +126,13 @@ def place_group(group: Group, per_host: int, variables: Variables, context: Cont
     """For a launcher that is started once on each host, with as many ranks on each."""
     if not context.own_ranks_only:
         return place_ranks([name for name in _host_names(group, context) for _ in range(per_host)], variables, context)
-    first, size = group.node_rank * per_host, host_count(group) * per_host
-    positions = (Position(first + local, size, local, per_host, group.node_rank) for local in range(per_host))
+    return place_own_ranks([per_host] * host_count(group), group.node_rank, variables, context)
+
+
+def place_own_ranks(per_host: Sequence[int], node_rank: int, variables: Variables, context: Context) -> list[Rank]:
+    """This host's alone. `per_host` has each host's number of ranks."""
+    first, size, own = sum(per_host[:node_rank]), sum(per_host), per_host[node_rank]
+    positions = (Position(first + local, size, local, own, node_rank) for local in range(own))
     return [_rank(position, context.node.host, variables) for position in positions]
 
 

@@ -203,9 +203,17 @@ def test_memory_grows_in_proportion_to_the_script(job):
     assert peak_bytes(1200) < 6 * peak_bytes(300)
 
 
-def test_memory_grows_in_proportion_to_the_hosts_that_each_run_torchrun(job):
+@pytest.mark.parametrize(
+    "command",
+    [
+        "torchrun --nnodes {hosts} --nproc-per-node 4 --rdzv-backend c10d --rdzv-endpoint a:1 a.py",
+        "bash -c 'deepspeed -H hostfile --no_ssh --node_rank $SLURM_NODEID --master_addr a a.py'",
+    ],
+)
+def test_memory_grows_in_proportion_to_the_hosts_that_each_run_a_launcher(job, command):
     def peak_bytes(hosts):
-        launch = f"srun torchrun --nnodes {hosts} --nproc-per-node 4 --rdzv-backend c10d --rdzv-endpoint a:1 a.py"
+        launch = "srun " + command.format(hosts=hosts)
+        job.write("hostfile", "".join(f"n{number} slots=4\n" for number in range(hosts)))
         job.write("job.sh", f"#!/bin/bash\n#SBATCH -N {hosts} --ntasks-per-node=1\n{launch}\n")
         tracemalloc.start()
         plan = plan_of("sbatch job.sh", cwd=job.folder)

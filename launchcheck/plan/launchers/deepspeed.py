@@ -1,5 +1,6 @@
 """deepspeed. Source: deepspeed/launcher/runner.py and launch.py of 0.20."""
 
+import functools
 import os
 import re
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from dataclasses import replace
 
 from launchcheck.model.plan import VISIBLE, Group, Mistake, Port, Rank, RemoteLaunch, SiteKind
 from launchcheck.plan.context import Context, Launch
-from launchcheck.plan.hosts import Position, host_name, place_ranks, read_launcher_file
+from launchcheck.plan.hosts import Position, host_name, place_own_ranks, place_ranks, read_launcher_file
 from launchcheck.plan.interpreter import launcher_python, with_folder_on_the_python_path
 from launchcheck.plan.options import Given, Options, Parsed, within_limit
 from launchcheck.plan.refusals import Malformed, Refused
@@ -48,7 +49,7 @@ def read(argv: Sequence[str], start: int, context: Context, launch: Launch) -> N
         launch.remote = _remote(argv, start, options, context)
         launch.master = master_at(address, port)
         launch.static_because = "--venv_script sets the ranks' environment" if options.last("venv-script") else None
-    if launch.ranks[0].host == context.node.host:
+    if launch.ranks[0].rank == 0 and launch.ranks[0].host == context.node.host:
         launch.port = _port(port, options.last("master-port"))
 
 
@@ -70,7 +71,7 @@ def _lay_out(options: Parsed, pool: Pool, address: str, port: str, context: Cont
             context.node.host if index == launch.group.node_rank else context.placeholder(host): slots
             for index, (host, slots) in enumerate(pool.items())
         }
-    launch.ranks = _ranks(pool, address, port, context)
+    launch.ranks = _ranks(pool, address, port, launch.group, context)
     if (len(pool) > 1 or options.last("force-multi")) and not options.last("no-ssh"):
         path = with_folder_on_the_python_path(context, first=True)
         launch.ranks = [replace(rank, env=rank.env | path) for rank in launch.ranks]
@@ -78,11 +79,12 @@ def _lay_out(options: Parsed, pool: Pool, address: str, port: str, context: Cont
             launch.rank_flags = ()  # MPI or Slurm starts the program itself
 
 
-def _ranks(pool: Pool, address: str, port: str, context: Context) -> list[Rank]:
+def _ranks(pool: Pool, address: str, port: str, group: Group | None, context: Context) -> list[Rank]:
     common = {"MASTER_PORT": port, "CROSS_SIZE": str(len(pool))}
     if address:
         common["MASTER_ADDR"] = address
-    devices = [",".join(map(str, slots)) for slots in pool.values()]
+    slots_by_host = list(pool.values())
+    devices = functools.cache(lambda host_index: ",".join(map(str, slots_by_host[host_index])))
 
     def variables(position: Position) -> dict[str, object]:
         own = {
@@ -92,8 +94,10 @@ def _ranks(pool: Pool, address: str, port: str, context: Context) -> list[Rank]:
             "WORLD_SIZE": position.size,
             "LOCAL_SIZE": position.local_size,
         }
-        return {**own, **common, VISIBLE: devices[position.host_index]}
+        return {**own, **common, VISIBLE: devices(position.host_index)}
 
+    if group and context.own_ranks_only:
+        return place_own_ranks([len(slots) for slots in slots_by_host], group.node_rank, variables, context)
     return place_ranks([host for host, slots in pool.items() for _ in slots], variables, context)
 
 

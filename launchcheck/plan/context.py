@@ -16,11 +16,14 @@ from launchcheck.model.server import Server
 if TYPE_CHECKING:
     from launchcheck.plan.containers.command import ContainerCommand
 
+_PLAIN, _END = r"[\w@./-]", "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
+UNKNOWN_VALUE = re.compile(f"{UNKNOWN}{_PLAIN}*{_END}")  # finds what `unknown` makes
+
 
 def unknown(text: str) -> str:
     """A placeholder for a value that is not known. It keeps one plain word of `text`, so no secret or shell syntax."""
-    plain = "".join(re.findall(r"[\w@./-]+", text[:200])[:1])
-    return f"{UNKNOWN}{plain}\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
+    plain = "".join(re.findall(f"{_PLAIN}+", text[:200])[:1])
+    return f"{UNKNOWN}{plain}{_END}"
 
 
 def output_of_hostname(host: str) -> str:

@@ -102,6 +102,15 @@ def test_a_mount_that_the_script_makes_and_a_container_that_it_removes(job, run,
         assert (done.returncode, done.stdout) == (0, "ran\n") and "Error" not in done.stderr, done.stderr
 
 
+@pytest.mark.parametrize(("end", "severity"), [("&", "warning"), ("& wait", "error")])
+def test_a_background_command_may_still_make_the_input_of_a_job_in_a_container(job, run, hosts, end, severity):
+    job.write("data/notes", "")
+    job.write("reads.py", "open('labels.txt')\n")
+    job.write("job.sh", f"cp data/* . {end}\n{run.podman()} python reads.py\n")
+    done = hosts.shell(job, f"{LAUNCHCHECK} --level static bash job.sh")
+    assert f"{severity}[data-path-missing]" in done.stderr
+
+
 def test_the_program_and_its_script_are_read_inside(job, run, hosts):
     result = static(hosts, f"{run.podman()} python /only-inside.py").passes()
     assert result.detail("imports").startswith("torch 1.13")

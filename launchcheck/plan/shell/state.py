@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from launchcheck.model.plan import UNKNOWN
-from launchcheck.plan.context import Context, unknown
+from launchcheck.plan.context import UNKNOWN_VALUE, Context, unknown
 
 VALUE, EXPORTED, ARRAY, FUNCTION = "value", "exported", "array", "function"
 Key = tuple[str, str]
@@ -15,7 +15,6 @@ FOLDER: Key = (VALUE, ".")
 NOUNSET: Key = (VALUE, "-u")  # "on" under `set -u`
 Changes = dict[Key, list[Any]]  # the value before a branch, and then each new one
 _LONGEST_VALUE = 2**15
-_PLACEHOLDER = re.compile(rf"{UNKNOWN}[\w@./-]*\N{{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}}")
 _SET_BY_THE_SHELL = re.compile(r"BASH\w*|S?RANDOM|SECONDS|LINENO|EPOCH\w+|HOSTNAME|(OS|HOST|MACH)TYPE|GROUPS|SHELL(OPTS)?|SHLVL|TERM|IFS|PS4|DIRSTACK|\w*UID|PPID|FUNCNAME|OPT\w+|REPLY|PIPESTATUS|_")  # fmt: skip
 _SET_BY_A_LAUNCHER = re.compile(r"(SLURMD?|OMPI|PMIX?|MPI|HOROVOD|TORCHELASTIC|MASTER|LOCAL|GROUP|ROLE)_\w+|CUDA_VISIBLE_DEVICES")  # fmt: skip
 
@@ -70,10 +69,10 @@ class State:
 
     def note_split(self, value: str) -> None:
         """It is expanded without quotes, so each unknown part of it may come to any number of words."""
-        self._split.update(_PLACEHOLDER.findall(value))
+        self._split.update(UNKNOWN_VALUE.findall(value))
 
     def are_uncounted(self, words: Sequence[str]) -> bool:
-        return any(not self._split.isdisjoint(_PLACEHOLDER.findall(word)) for word in words if UNKNOWN in word)
+        return any(not self._split.isdisjoint(UNKNOWN_VALUE.findall(word)) for word in words if UNKNOWN in word)
 
     def _may_be_set(self, name: str) -> bool:
         context = self.context

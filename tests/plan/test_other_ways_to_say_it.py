@@ -67,6 +67,7 @@ def test_sbatch_finds_its_script_in_the_folder_of_chdir_and_on_the_path(job):
         ("#BSUB -n 2", "warning"),
         ("#SBATCH --nodefile=hosts", "warning"),
         ("#SBATCH --nodelist=./hosts", "warning"),
+        ("#SBATCH --distribution=arbitrary", "warning"),
         ("#SBATCH --constraint=[a*1&b*1]", "warning"),
         ("#SBATCH --gpus=2 --ntasks-per-gpu=1", "warning"),
         ("#SBATCH --gres=gpu:2 --gpus-per-node=2", "error"),
@@ -92,6 +93,12 @@ def test_a_variable_that_sbatch_does_not_pass_on(job, option, is_passed_on):
 )
 def test_a_directive_is_split_as_sbatch_splits_it(job, text, expected):
     assert found(job, f"#SBATCH {text}\npython src/run.py") == expected
+
+
+def test_a_host_that_is_named_twice_is_one_host(job):
+    assert found(job, "#SBATCH -N 2\nsrun --nodelist a,a,b python src/run.py") == {}
+    assert found(job, "#SBATCH -N 2 -n 4\nsrun --nodelist a,b,c python src/run.py") == {"not-enough-slots": "error"}
+    assert len(plan_of("srun --nodelist a,b,a python train.py").hosts) == 2
 
 
 def test_srun_takes_options_from_variables(job):

@@ -91,7 +91,7 @@ def read_resources(options: Parsed) -> Resources:
     gres, per_task = gpu_count(options.text("gres"), True), gpu_count(options.text("tres-per-task"), True)
     asked = options.last("gpus-per-node", "gpus-per-task", "gpus") or (options.last("gres") if gres else None)
     return Resources(
-        hosts=within_limit(min(host_counts, default=0)) or len(expand_hosts(options.text("nodelist"))) or None,
+        hosts=within_limit(min(host_counts, default=0)) or len(set(expand_hosts(options.text("nodelist")))) or None,
         tasks=tasks,
         tasks_per_host=number("ntasks-per-node"),
         gpus_per_host=gpu_count(options.text("gpus-per-node")) or gres,
@@ -106,6 +106,7 @@ def unread_requests(options: Parsed, env: Mapping[str, str]) -> list[str]:
     """The ways to ask for hosts, tasks and GPUs that `read_resources` does not follow."""
     found = [str(option) for option in options.every("nodefile")]
     found += [str(option) for option in options.every("nodelist") if "/" in option.value]  # a file
+    found += [str(option) for option in options.every("distribution") if option.value.startswith("arbitrary")]
     if not options.last("nodes"):
         found += [str(option) for option in options.every("constraint") if "*" in option.value]  # so many of a kind
         found += ["SLURM_HOSTFILE"] if env.get("SLURM_HOSTFILE") else []

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from launchcheck.analysis.gpu_expectation import is_told_to_use_the_cpu, why_gpus_are_expected
-from launchcheck.analysis.group import is_a_jax_job, torch_backend, torch_group_doubt
+from launchcheck.analysis.group import is_a_jax_job, torch_backend, torch_group_doubt, why_several_groups
 from launchcheck.analysis.jax_devices import chosen_devices
 from launchcheck.analysis.visibility import ORDER_VARIABLE, Visible, as_the_driver_says, find_gpu, visible_gpus
 from launchcheck.model.enums import Device, Level
@@ -213,7 +213,13 @@ class Case:
             return 0
         stated = rank.env.get("LOCAL_RANK", "")
         local_rank = int(stated) if stated.isdecimal() else rank.local_rank
+        if visible and local_rank >= visible and self._may_have_its_own_gpus(rank) and not self._picks_by_local_rank:
+            return 0
         return local_rank % visible if visible and self.shares_gpus_out else local_rank
+
+    def _may_have_its_own_gpus(self, rank: Rank) -> bool:
+        """Of ranks that are started or checked one by one, it is not known which GPUs the others are shown."""
+        return len(self.plan.ranks) == 1 and self.plan.variable(rank, VISIBLE) is not None
 
     @cached_property
     def shares_gpus_out(self) -> bool:
@@ -245,6 +251,8 @@ class Case:
             return f"the program sets {VISIBLE} itself"
         if self.is_a_jax_job:
             return "JAX may do without that GPU, or run on the CPU"
+        if not self._picks_by_local_rank and (doubt := why_several_groups(self.plan)):
+            return doubt
         if program.needs_a_gpu_a_rank or self._has_no_source:
             return None
         return self._why_source_proves_no_mapping(program)

@@ -1,5 +1,7 @@
 """How the job's ranks talk to each other, so that the probe's can do the same."""
 
+import re
+
 from launchcheck.model.enums import Device, Level
 from launchcheck.model.plan import UNKNOWN, VISIBLE, Plan
 from launchcheck.model.program import GPU_FRAMEWORKS, JAX_USERS, Program
@@ -83,6 +85,23 @@ def torch_backend(plan: Plan, device: Device) -> str:
     return "gloo" if device == Device.CPU or (group and group.backend == "gloo") else "nccl"
 
 
+def group_size(plan: Plan) -> int | None:
+    """torch takes it from the program or from WORLD_SIZE, however many ranks the command starts."""
+    group = plan.program.group if plan.program else None
+    if group is None or not plan.ranks:
+        return None
+    given = plan.variable(plan.ranks[0], "WORLD_SIZE") or ""
+    return group.size or (int(given) if re.fullmatch("[1-9][0-9]{0,8}", given) else None)
+
+
+def why_several_groups(plan: Plan) -> str | None:
+    """Ranks of different groups may share a GPU, and need no way to each other."""
+    size = group_size(plan)
+    if size is None or size >= len(plan.ranks):
+        return None
+    return f"the {len(plan.ranks)} ranks do not make one group, since each has a world size of {size}"
+
+
 def torch_group_doubt(plan: Plan, device: Device) -> str | None:
     """Why the job might not make the group that the probe makes."""
     program = plan.program
@@ -96,7 +115,7 @@ def torch_group_doubt(plan: Plan, device: Device) -> str | None:
     # Without GPUs, NCCL is no choice that could work.
     if group.backend == "mpi" or (not group.certain and device == Device.CUDA):
         return f"the job's back end may be another ({group.place})"
-    return variables_doubt(plan)
+    return why_several_groups(plan) or variables_doubt(plan)
 
 
 def variables_doubt(plan: Plan) -> str | None:

@@ -125,6 +125,7 @@ class TorchGroup:
     has_own_rendezvous: bool = False  # its ranks may meet elsewhere than at the launcher's port
     has_own_timeout: bool = False
     is_used: bool = True  # False where a lone rank is not seen to send anything through it
+    size: Optional[int] = None  # where the program gives it a number of ranks, or sets WORLD_SIZE itself
 
 
 @dataclass(frozen=True)

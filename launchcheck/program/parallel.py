@@ -54,6 +54,8 @@ class Parallel:
         self.has_own_size = False  # the group may have other ranks than the launcher starts
         self.has_own_ranks = False  # or it may number them otherwise
         self.has_own_rendezvous = self.has_own_timeout = False
+        self.stated_size: int | None = None
+        self._ranks_may_be_alone = False  # each in a group of its own, since the size was not followed
         self.uses_the_group = False  # NCCL starts only then
         self.is_expected_on_gpus = False  # for NCCL, or for a framework that takes them unasked
         self.variables: dict[str, str | None] | None = None  # as they were when the ranks first met
@@ -99,8 +101,8 @@ class Parallel:
             if is_first:
                 self._see_rendezvous(call, call.given("init_method", 1))
                 size = call.given("world_size", 3)
-                is_the_launchers = size == Known(None) or "WORLD_SIZE" in getattr(size, "origin", "")
-                self.has_own_size |= not is_the_launchers or text_of(backend) == "fake"
+                self._see_size(size)
+                self.has_own_size |= text_of(backend) == "fake"
                 self.has_own_ranks |= not self._is_the_launchers_rank(call.given("rank", 4))
                 self._make_group(backend, is_among_the_ranks=size != Known(1))
             elif backend != Known(None):
@@ -108,11 +110,20 @@ class Parallel:
                 self._make_group(backend if is_of_all else uncertain(backend))
         elif _FRAMEWORK.fullmatch(name) and self.group is None:
             self._see_rendezvous(call, call.keywords.get("init_method", Known(None)))
+            self._see_size(Known(None))
             self._make_group(Known("nccl") if self._framework_uses_nccl(call) else None, by_a_framework=True)
         elif _TRAINS_IN_A_GROUP.fullmatch(name) and self.group is None:
             self._make_group(Known(None), by_a_framework=True)
         elif name == "horovod.torch.init" and self.variables is None:
             self.variables = self._env.changes()
+
+    def _see_size(self, given: Any) -> None:
+        if given == Known(None) and self._env.may_have_changed("WORLD_SIZE"):
+            given = self._env.item(Known("WORLD_SIZE"))
+        if given != Known(None) and "WORLD_SIZE" not in getattr(given, "origin", ""):
+            self.has_own_size = True
+            self.stated_size = count_in(given) or self.stated_size
+            self._ranks_may_be_alone |= self._env.has_peers and not count_in(given) and given != Known(-1)
 
     def _is_the_launchers_rank(self, given: Any) -> bool:
         if given == Known(None):
@@ -157,7 +168,7 @@ class Parallel:
             and is_among_the_ranks
             and not self._lets_ranks_share()
         ):
-            self._record(UseKind.NCCL, "", given)
+            self._record(UseKind.NCCL, "", uncertain(given) if self._ranks_may_be_alone else given)
         takes_gpus = backend == "nccl" or (by_a_framework and backend == "default")
         self.is_expected_on_gpus |= takes_gpus and given.certain and self._walk.is_expected
         # A framework does without a group when its process is the only one.

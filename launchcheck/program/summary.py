@@ -151,6 +151,8 @@ def _group(program: Program, observer: Observer, sources: Sources, gap: str | No
         group = TorchGroup("default", os.path.basename(program.name), reached=False)
     if group and observer.parallel.has_own_rendezvous:
         group = replace(group, has_own_rendezvous=True)
+    if group and observer.parallel.stated_size:
+        group = replace(group, size=observer.parallel.stated_size)
     if group and observer.parallel.has_own_timeout:
         group = replace(group, has_own_timeout=True)
     if group and not (observer.env.has_peers or observer.parallel.uses_the_group):

@@ -101,6 +101,30 @@ def test_a_host_that_is_named_twice_is_one_host(job):
     assert len(plan_of("srun --nodelist a,b,a python train.py").hosts) == 2
 
 
+def test_a_kind_of_gpu_that_is_asked_for_twice():
+    assert plan_of("srun --gres=gpu:1,gpu:2 python train.py").gpus_per_host == 2
+    assert plan_of("srun --gres=gpu:a100:1,gpu:v100:2 python train.py").gpus_per_host == 3
+
+
+@pytest.mark.parametrize(("line", "is_stopped"), [("local -", False), ("local a", True)])
+def test_a_function_may_keep_its_shell_options_to_itself(job, line, is_stopped):
+    assert ("script-failed" in found(job, f"f() {{ {line}; set -u; }}\nf\npython src/run.py $1")) == is_stopped
+
+
+@pytest.mark.parametrize(
+    ("launch", "severity"),
+    [
+        ("srun python nccl.py", "error"),
+        ("srun env WORLD_SIZE=2 python nccl.py", "error"),
+        ("srun env WORLD_SIZE=1 python nccl.py", "warning"),
+        ("srun torchrun --standalone --nproc-per-node 1 nccl.py", "warning"),
+    ],
+)
+def test_tasks_that_each_make_a_group_of_their_own_may_share_a_gpu(job, launch, severity):
+    job.write("nccl.py", "import torch\ntorch.distributed.init_process_group('nccl')\ntorch.ones(1).cuda()")
+    assert set(found(job, f"#SBATCH -N1 -n2 --gres=gpu:1\n{launch}").values()) == {severity}
+
+
 def test_srun_takes_options_from_variables(job):
     assert found(job, "export SLURM_WORKING_DIR=$PWD/src\nsrun python run.py") == {}
     assert found(job, "srun python run.py") == {"program-not-found": "error"}

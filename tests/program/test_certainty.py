@@ -481,12 +481,37 @@ def test_a_switch_whose_default_is_not_spelled_out_may_be_turned_off(job, defaul
         ("dist.init_process_group('nccl')\ntorch.cuda.get_device_name(0)\ndist.barrier()", []),
         ("dist.init_process_group('nccl', 'tcp://head:1', rank=0, world_size=1)\ntorch.ones(1).cuda()", []),
         ("dist.init_process_group('nccl')\ntorch.cuda.get_device_name(0)\ntorch.ones(1).cuda()", ["duplicate-gpu"]),
+        ("os.environ['WORLD_SIZE'] = '1'\ndist.init_process_group('nccl')\ntorch.ones(1).cuda()", []),
+        ("dist.init_process_group('nccl', world_size=int(torch.rand(1)))\ntorch.ones(1).cuda()", []),
+        ("dist.init_process_group('nccl', world_size=2)\ntorch.ones(1).cuda()", ["duplicate-gpu"]),
+        (
+            "dist.init_process_group('nccl', world_size=int(os.environ['WORLD_SIZE']))\ntorch.ones(1).cuda()",
+            ["duplicate-gpu"],
+        ),
         ("os.environ['NCCL_HOSTID'] = os.environ['RANK']\ndist.init_process_group('nccl')\ntorch.ones(1).cuda()", []),
     ],
 )
 def test_ranks_that_only_seem_to_share_a_gpu_in_one_group(job, source, errors):
     job.using("torch").with_gpus(2).write("train.py", HEAD + source)
     found = job.plan("torchrun --standalone --nproc-per-node 2 train.py").findings
+    assert [each["code"] for each in found if each["severity"] == "error"] == errors
+
+
+@pytest.mark.parametrize(
+    ("choice", "errors"),
+    [("", []), ("torch.cuda.set_device(int(os.environ['LOCAL_RANK']))", ["device-ordinal-out-of-range"])],
+)
+def test_a_rank_that_is_started_by_hand_with_a_gpu_of_its_own(job, choice, errors):
+    job.using("torch").with_gpus(2)
+    job.write("train.py", f"{HEAD}{choice}\ndist.init_process_group('nccl')\ndist.all_reduce(torch.ones(1).cuda())")
+    found = job.plan("env CUDA_VISIBLE_DEVICES=1 RANK=1 LOCAL_RANK=1 WORLD_SIZE=2 python train.py").findings
+    assert [each["code"] for each in found] == errors
+
+
+@pytest.mark.parametrize(("size", "errors"), [("1", ["parallel-config"]), ("2", [])])
+def test_a_mesh_may_hold_ranks_that_other_commands_start(job, size, errors):
+    job.using("torch").write("train.py", HEAD + "dist.device_mesh.init_device_mesh('cpu', (2,))")
+    found = job.plan("srun -N1 -n1 python train.py", WORLD_SIZE=size).findings
     assert [each["code"] for each in found if each["severity"] == "error"] == errors
 
 

@@ -51,6 +51,9 @@ class Builtins(Flow):
         """export, local, declare, typeset and readonly."""
         command = text_of(node.children[0])
         flags = "".join(text_of(each) for each in node.named_children if each.text.startswith(b"-"))
+        if flags == "-" and self.locals:  # `local -` puts the shell's options back when the function returns
+            self.locals[-1].setdefault(NOUNSET, self.state.get(NOUNSET))
+            self._not_followed(node)
         if "f" in flags and (command == "export" or "x" in flags):
             self._export_functions(node)
         if re.search("[fFp]", flags):  # it is about functions, or only prints

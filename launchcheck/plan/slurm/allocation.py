@@ -80,6 +80,12 @@ def gpu_count(text: str, is_gres: bool = False) -> int | None:
     )
 
 
+def _gpus_in_gres(options: Parsed) -> int | None:
+    """Where a request names one kind twice, the last counts."""
+    by_kind = {re.sub(r":[0-9]+$", "", entry): entry for entry in options.text("gres").split(",")}
+    return gpu_count(",".join(by_kind.values()), is_gres=True)
+
+
 def read_resources(options: Parsed) -> Resources:
     def number(name: str) -> int | None:
         option = options.last(name)
@@ -88,7 +94,7 @@ def read_resources(options: Parsed) -> Resources:
     host_counts, tasks = _host_counts(options.last("nodes")), number("ntasks")
     if tasks and tasks < min(host_counts, default=0):  # Slurm warns, and takes a host for each task
         host_counts = (tasks,)
-    gres, per_task = gpu_count(options.text("gres"), True), gpu_count(options.text("tres-per-task"), True)
+    gres, per_task = _gpus_in_gres(options), gpu_count(options.text("tres-per-task"), True)
     asked = options.last("gpus-per-node", "gpus-per-task", "gpus") or (options.last("gres") if gres else None)
     return Resources(
         hosts=within_limit(min(host_counts, default=0)) or len(set(expand_hosts(options.text("nodelist")))) or None,
@@ -112,7 +118,7 @@ def unread_requests(options: Parsed, env: Mapping[str, str]) -> list[str]:
         found += ["SLURM_HOSTFILE"] if env.get("SLURM_HOSTFILE") else []
     if not options.last("ntasks", "ntasks-per-node"):
         found += [str(option) for option in options.every("ntasks-per-gpu", "ntasks-per-tres")]
-    on_a_host = {gpu_count(options.text("gres"), is_gres=True), gpu_count(options.text("gpus-per-node"))} - {None}
+    on_a_host = {_gpus_in_gres(options), gpu_count(options.text("gpus-per-node"))} - {None}
     return found + ["whether --gres or --gpus-per-node counts"] * (len(on_a_host) > 1)
 
 

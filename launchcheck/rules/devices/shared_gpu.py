@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from launchcheck.analysis.case import Case
+from launchcheck.analysis.group import why_several_groups
 from launchcheck.model.enums import Device
 from launchcheck.model.plan import VISIBLE
 from launchcheck.model.report import Placement
@@ -71,4 +72,4 @@ def _doubt(case: Case, places: Sequence[Placement]) -> str | None:
         return "each has a MIG instance of its own, which serves unless the job uses NCCL"
     if case.trial and case.trial.passed(Stage.ALLREDUCE):
         return "their all-reduce works"
-    return case.mapping_doubt
+    return case.mapping_doubt or why_several_groups(case.plan)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from launchcheck.analysis.case import Assignment, Case
+from launchcheck.analysis.group import why_several_groups
 from launchcheck.analysis.uses import surely_uses, uses_of
 from launchcheck.analysis.visibility import visible_gpus
 from launchcheck.model.enums import Device
@@ -137,6 +138,7 @@ def _one_gpu_for_all(case: Case, program: Program, assignments: Sequence[Assignm
     if use is None:
         return None
     certain = use.certain and _cannot_share_a_gpu(program) and not case.plan.layout_guessed
+    doubt = None if certain else "the ranks may be able to share it, or a package may move them"
     headline = fact(
         "{place} leaves all {number} ranks of {hosts} on cuda:{index}",
         place=use.place,
@@ -149,7 +151,7 @@ def _one_gpu_for_all(case: Case, program: Program, assignments: Sequence[Assignm
         CERTAIN,
         [headline, source_of(use) or "No line picks a GPU by the local rank."],
         f"before that line: torch.cuda.set_device({case.plan.traits.local_rank_code}), and use that device",
-        doubt=None if certain else "the ranks may be able to share it, or a package may move them",
+        doubt=why_several_groups(case.plan) or doubt,
         ranks=[assignment.rank.rank for assignment in assignments],
         hosts=[assignments[0].node.host],
     )

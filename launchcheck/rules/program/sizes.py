@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from launchcheck.analysis import parallel_sizes as tables
 from launchcheck.analysis.case import Case
+from launchcheck.analysis.group import group_size
 from launchcheck.analysis.uses import uses_of
 from launchcheck.model.enums import CheckStatus
 from launchcheck.model.program import Program, Use, UseKind
@@ -68,8 +69,10 @@ def _splits_the_model(program: Program) -> bool:
 
 
 def _ranks(case: Case) -> int | None:
-    """None where the program may start more by itself."""
+    """None where the program may start more by itself, or its group has other ranks than the command starts."""
     plan = case.plan
+    if group_size(plan) not in (None, plan.world_size):
+        return None
     is_whole = len(plan.ranks) == plan.world_size and not (plan.task_of and case.evidence.copies == 1)
     is_alone = plan.traits.is_plain_python and not plan.task_of
     return (

@@ -111,11 +111,19 @@ class Parallel:
         elif _FRAMEWORK.fullmatch(name) and self.group is None:
             self._see_rendezvous(call, call.keywords.get("init_method", Known(None)))
             self._see_size(Known(None))
-            self._make_group(Known("nccl") if self._framework_uses_nccl(call) else None, by_a_framework=True)
+            backend = Known("nccl") if self._framework_uses_nccl(call) else None
+            self._make_group(backend, by_a_framework=True, is_among_the_ranks=not self._leaves_each_task_alone(name))
         elif _TRAINS_IN_A_GROUP.fullmatch(name) and self.group is None:
-            self._make_group(Known(None), by_a_framework=True)
+            self._make_group(
+                Known(None), by_a_framework=True, is_among_the_ranks=not self._leaves_each_task_alone(name)
+            )
         elif name == "horovod.torch.init" and self.variables is None:
             self.variables = self._env.changes()
+
+    def _leaves_each_task_alone(self, framework: str) -> bool:
+        """Accelerate, and what is built on it, goes by LOCAL_RANK, which srun and mpirun do not set."""
+        is_accelerate = framework.startswith(("accelerate.", "transformers.", "trl."))
+        return is_accelerate and self._env.has_peers and not self._env.may_have("LOCAL_RANK")
 
     def _see_size(self, given: Any) -> None:
         if given == Known(None) and self._env.may_have_changed("WORLD_SIZE"):

@@ -47,6 +47,10 @@ def _backend_named_by(given: Any) -> str:
     return next((each for each in ("nccl", "gloo", "mpi") if each in str(given.value).lower()), "unknown")
 
 
+def _goes_by_variables(init_method: Any) -> bool:
+    return init_method == Known(None) or text_of(init_method) == "env://"
+
+
 class Parallel:
     def __init__(self, walk: Certainty, record: RecordUse, env: Environment) -> None:
         self._walk, self._record, self._env = walk, record, env
@@ -101,7 +105,7 @@ class Parallel:
             if is_first:
                 self._see_rendezvous(call, call.given("init_method", 1))
                 size = call.given("world_size", 3)
-                self._see_size(size)
+                self._see_size(size, call.given("init_method", 1))
                 self.has_own_size |= text_of(backend) == "fake"
                 self.has_own_ranks |= not self._is_the_launchers_rank(call.given("rank", 4))
                 self._make_group(backend, is_among_the_ranks=size != Known(1))
@@ -110,7 +114,7 @@ class Parallel:
                 self._make_group(backend if is_of_all else uncertain(backend))
         elif _FRAMEWORK.fullmatch(name) and self.group is None:
             self._see_rendezvous(call, call.keywords.get("init_method", Known(None)))
-            self._see_size(Known(None))
+            self._see_size(Known(None), Known(None))
             backend = Known("nccl") if self._framework_uses_nccl(call) else None
             self._make_group(backend, by_a_framework=True, is_among_the_ranks=not self._leaves_each_task_alone(name))
         elif _TRAINS_IN_A_GROUP.fullmatch(name) and self.group is None:
@@ -123,15 +127,20 @@ class Parallel:
     def _leaves_each_task_alone(self, framework: str) -> bool:
         """Accelerate, and what is built on it, goes by LOCAL_RANK, which srun and mpirun do not set."""
         is_accelerate = framework.startswith(("accelerate.", "transformers.", "trl."))
-        return is_accelerate and self._env.has_peers and not self._env.may_have("LOCAL_RANK")
+        has_one = self._env.may_have("LOCAL_RANK") and text_of(self._env.item(Known("LOCAL_RANK"))) != "-1"
+        return is_accelerate and self._env.has_peers and not has_one
 
-    def _see_size(self, given: Any) -> None:
-        if given == Known(None) and self._env.may_have_changed("WORLD_SIZE"):
-            given = self._env.item(Known("WORLD_SIZE"))
-        if given != Known(None) and "WORLD_SIZE" not in getattr(given, "origin", ""):
+    def _see_size(self, given: Any, init_method: Any) -> None:
+        variable, is_changed = self._env.item(Known("WORLD_SIZE")), self._env.may_have_changed("WORLD_SIZE")
+        if given in (Known(None), Known(-1)):
+            if _goes_by_variables(init_method) and not is_changed:
+                return
+            given = variable if _goes_by_variables(init_method) else None  # a URL can hold the size
+        size = count_in(given)
+        if is_changed or not size or size != count_in(variable):
             self.has_own_size = True
-            self.stated_size = count_in(given) or self.stated_size
-            self._ranks_may_be_alone |= self._env.has_peers and not count_in(given) and given != Known(-1)
+            self.stated_size = size or self.stated_size
+            self._ranks_may_be_alone |= self._env.has_peers and not size
 
     def _is_the_launchers_rank(self, given: Any) -> bool:
         if given == Known(None):
@@ -162,10 +171,9 @@ class Parallel:
             self._start(call.name, one_a_gpu=False)
 
     def _see_rendezvous(self, call: Call, init_method: Any) -> None:
-        goes_by_variables = init_method == Known(None) or text_of(init_method) == "env://"
         names_another = call.has_unknown_arguments or bool(call.keywords.keys() & {"store", "distributed_port"})
         sets_the_port = self._env.may_have_changed("MASTER_PORT")
-        self.has_own_rendezvous |= not goes_by_variables or names_another or sets_the_port
+        self.has_own_rendezvous |= not _goes_by_variables(init_method) or names_another or sets_the_port
         self.has_own_timeout |= "timeout" in call.keywords or len(call.arguments) > 2 or call.has_unknown_arguments
 
     def _make_group(self, given: Any, by_a_framework: bool = False, is_among_the_ranks: bool = True) -> None:

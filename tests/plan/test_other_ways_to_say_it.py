@@ -126,7 +126,9 @@ def test_tasks_that_each_make_a_group_of_their_own_may_share_a_gpu(job, launch, 
 
 
 @pytest.mark.parametrize("call", ["accelerate.Accelerator()", "transformers.TrainingArguments('out')"])
-@pytest.mark.parametrize(("variables", "severity"), [("", "warning"), ("LOCAL_RANK=$SLURM_LOCALID", "error")])
+@pytest.mark.parametrize(
+    ("variables", "severity"), [("", "warning"), ("LOCAL_RANK=-1", "warning"), ("LOCAL_RANK=$SLURM_LOCALID", "error")]
+)
 def test_accelerate_makes_no_group_without_a_local_rank(job, call, variables, severity):
     job.write("seed.py", f"import accelerate, transformers\n{call}")
     lines = f"#SBATCH -N1 -n2 --gres=gpu:1\nsrun bash -c '{variables} python seed.py'"

@@ -483,6 +483,8 @@ def test_a_switch_whose_default_is_not_spelled_out_may_be_turned_off(job, defaul
         ("dist.init_process_group('nccl')\ntorch.cuda.get_device_name(0)\ntorch.ones(1).cuda()", ["duplicate-gpu"]),
         ("os.environ['WORLD_SIZE'] = '1'\ndist.init_process_group('nccl')\ntorch.ones(1).cuda()", []),
         ("dist.init_process_group('nccl', world_size=int(torch.rand(1)))\ntorch.ones(1).cuda()", []),
+        ("dist.init_process_group('nccl', world_size=int(os.getenv('MY_WORLD_SIZE', 1)))\ntorch.ones(1).cuda()", []),
+        ("dist.init_process_group('nccl', 'tcp://head:1?rank=0&world_size=1')\ntorch.ones(1).cuda()", []),
         ("dist.init_process_group('nccl', world_size=2)\ntorch.ones(1).cuda()", ["duplicate-gpu"]),
         (
             "dist.init_process_group('nccl', world_size=int(os.environ['WORLD_SIZE']))\ntorch.ones(1).cuda()",

@@ -95,7 +95,7 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
         trap\ * | \\trap\ * | command\ trap\ *) __launchcheck_trap "$lc_words" ;;
         # The script wants for itself what the hook leans on, or would be handed the hook's traces.
         hash\ -p* | *BASH_XTRACEFD* | export\ *SHELLOPTS* | export\ -n\ PATH | unset\ PATH | unset\ *\ PATH | \
-          unset\ -f*[\$\`]* | \
+          unset\ -f*[\$\`]* | set\ +h* | set\ +o\ hashall | \
           set\ -v* | set\ -[a-z]v* | set\ -[a-z][a-z]v* | set\ -[a-z][a-z][a-z]v* | set\ -o\ verbose | \
           ulimit\ *-*f* | ulimit\ -*n\ ? | ulimit\ -*n\ ?? | ulimit\ -*n\ ???)
           __launchcheck_leave ;;

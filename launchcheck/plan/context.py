@@ -63,6 +63,7 @@ class Context:
     stops_at_containers: bool = False  # only the way into one is wanted, and not what it runs
     in_batch_script: bool = False  # one that has not been submitted yet
     in_task: bool = False  # a launcher runs the command, and may set variables of its own
+    waits_for_its_host: bool = False  # the command names it, and Slurm has yet to grant it
     own_ranks_only: bool = False  # the other hosts' ranks come from the plans of their own tasks
     may_assume: bool = False  # that the job's host is like this one, where a script tests its files or its name
     depth: int = 0
@@ -94,6 +95,17 @@ class Context:
         if os.path.normpath(path) in self.written:
             return True
         return bool(self.written) and "\0" not in path and self.files.realpath(path) in self.written
+
+    @property
+    def is_on_a_host_to_come(self) -> bool:
+        return self.waits_for_its_host or self.node.host in self.placeholders
+
+    def may_be_only_on_the_jobs_hosts(self, path: str) -> bool:
+        """Before Slurm has granted them. They may have disks of their own, which the host that submits does not see."""
+        is_in_the_jobs_folder = path.startswith(os.path.join(self.cwd, "")) and self.files.isdir(self.cwd)
+        if not self.is_on_a_host_to_come or is_in_the_jobs_folder:
+            return False
+        return path.startswith(("/tmp/", "/var/tmp/", "/dev/shm/")) or not self.files.isdir(os.path.dirname(path))
 
     def is_a_descriptor(self, name: str) -> bool:
         """A redirection may give the job another file at this path than launchcheck has."""

@@ -76,7 +76,8 @@ def with_refusal(plan: Plan, refusal: Refused, context: Context) -> Plan:
     if unknown_word:
         return with_doubt(plan, unknown_word[0])
     path = context.path(refusal.subject) if refusal.subject and isinstance(refusal, Unreadable) else None
-    return replace(plan, mistakes=(*plan.mistakes, replace(refusal.mistake, path=path)))
+    certain = refusal.mistake.certain and not (path and context.may_be_only_on_the_jobs_hosts(path))
+    return replace(plan, mistakes=(*plan.mistakes, replace(refusal.mistake, path=path, certain=certain)))
 
 
 def with_programs_elsewhere(plan: Plan, launchers_own: Sequence[Mistake], context: Context) -> Plan:

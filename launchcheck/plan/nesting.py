@@ -13,6 +13,7 @@ from launchcheck.plan.doubts import with_doubt
 from launchcheck.plan.groups import join, with_doubt_if_separate, with_hosts_allocated
 from launchcheck.plan.launchers.table import PLAIN_PYTHON
 from launchcheck.plan.remote import master_at
+from launchcheck.plan.task_programs import for_all_tasks
 
 _MOST_TASKS_READ = 4096  # up to this many are read one by one, since a task's variables may change what it runs
 
@@ -24,13 +25,21 @@ def nest(outer: Plan, launch: Launch, context: Context, read: Callable[[Sequence
     def read_task(task: Rank) -> Plan:
         node = context.node if task.host == context.node.host else NodeFacts(task.host)
         env, is_later = {**context.env, **task.env}, task is not tasks[0]
-        return read(words, replace(context, env=env, node=node, in_task=True, own_ranks_only=is_later))
+        in_task = replace(context, env=env, node=node, in_task=True, own_ranks_only=is_later)
+        if launch.launcher == "srun" and launch.remote is None and node is not context.node:
+            in_task = replace(in_task, waits_for_its_host=True)
+        return read(words, in_task)
 
     first = with_hosts_allocated(read_task(tasks[0]), context)
     outer = _with_doubts_of_a_script(outer, launch, first)
     has_a_launcher = first.launcher not in (None, PLAIN_PYTHON)
     may_vary = has_a_launcher or first.script_line or first.wrappers or first.container_run
-    plans = [first, *map(read_task, tasks[1:])] if may_vary and len(tasks) <= _MOST_TASKS_READ else [first] * len(tasks)
+    if may_vary and len(tasks) <= _MOST_TASKS_READ:
+        plans = [first, *map(read_task, tasks[1:])]
+        plans[0] = for_all_tasks(plans)
+    else:
+        samples = [read_task(tasks[1]), read_task(tasks[-1])] if may_vary else []
+        plans = [for_all_tasks([first, *samples])] * len(tasks)
     tasks = [as_seen_inside(task, first.container_run) for task in tasks]
     if has_a_launcher:
         plan = _launcher_in_launcher(outer, launch, tasks, plans, context.node.host)

@@ -87,17 +87,10 @@ def _python_program(kind: str, target: str, python: tuple[str, ...], launch: Lau
         if any(context.files.isfile(str(parent)) for parent in PurePosixPath(path).parents):
             return Program(ProgramKind.UNSEEN, target, python)  # Python can run a folder inside a zip file
         fix = _nearest(target, context)
-        certain = not (context.left_out or _may_be_only_on_the_jobs_hosts(path, context))
+        certain = not (context.left_out or context.may_be_only_on_the_jobs_hosts(path))
         launch.mistakes.append(Mistake("program-not-found", f"{target} does not exist", fix, certain, path=path))
     folder = path if context.files.isdir(path) else os.path.dirname(context.files.realpath(path))
     return Program(ProgramKind.SCRIPT, path, python, folder)
-
-
-def _may_be_only_on_the_jobs_hosts(path: str, context: Context) -> bool:
-    """Before Slurm has chosen them. They may have disks of their own, which the host that submits does not see."""
-    if context.node.host not in context.placeholders or path.startswith(os.path.join(context.cwd, "")):
-        return False
-    return path.startswith(("/tmp/", "/var/tmp/", "/dev/shm/")) or not context.files.isdir(os.path.dirname(path))
 
 
 def missing_command(word: str, context: Context) -> list[Mistake]:
@@ -111,8 +104,7 @@ def missing_command(word: str, context: Context) -> list[Mistake]:
         message, fix = "does not exist", _nearest(word, context)
     else:
         message, fix = "is not on PATH", "activate the job's environment, or give the full path"
-    host_is_chosen = context.node.host not in context.placeholders
-    certain = host_is_chosen and not context.left_out
+    certain = not (context.is_on_a_host_to_come or context.left_out)
     return [Mistake("program-not-found", f"{word} {message}", fix, certain)]
 
 

@@ -64,6 +64,17 @@ def test_srun_with_one_gpu_a_task(job, cluster):
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.parametrize(("gpu", "codes"), [("$SLURM_LOCALID", []), ("0", ["duplicate-gpu"])])
+def test_copies_whose_programs_are_each_given_their_gpu(job, cluster, gpu, codes):
+    job.using("horovod-gloo").with_cuda(2).write(
+        "train.py",
+        "import sys, torch\ntorch.cuda.set_device(int(sys.argv[1]))\ntorch.distributed.init_process_group('nccl')",
+    )
+    job.write("rank.sh", f"{LAUNCHCHECK} check --json -- python train.py {gpu}\n")
+    done = cluster.shell(job, "srun -N1 -n2 --gpus-per-node=2 bash rank.sh")
+    assert sorted({each["code"] for each in json.loads(done.stdout)["findings"]}) == codes
+
+
 def test_open_mpi_across_hosts(job, cluster):
     job.with_open_mpi().write("train.py", "from mpi4py import MPI; print('sum', MPI.COMM_WORLD.allreduce(1))")
     done = cluster.shell(job, f"mpirun -np 2 -H node2,node1 -x PATH -x HOME {LAUNCHCHECK} python train.py")

@@ -133,8 +133,9 @@ def test_launches_are_still_checked_beside_a_trap(job):
     assert run(job, "LC bash job.sh").stdout == "125\n125\n"
 
 
-def test_a_launch_after_a_trap_on_an_unknown_signal_is_named(job):
-    job.write("job.sh", "trap : $1\npython train.py\n")
+@pytest.mark.parametrize("line", ["trap : $1", "set +h", "set +o hashall"])
+def test_a_launch_after_a_line_that_ends_the_hook_is_named(job, line):
+    job.write("job.sh", f"{line}\npython train.py\n")
     assert "the hook gives way to line 1 of job.sh" in run(job, "LC bash job.sh INT").stderr
 
 

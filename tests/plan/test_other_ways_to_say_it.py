@@ -135,6 +135,27 @@ def test_accelerate_makes_no_group_without_a_local_rank(job, call, variables, se
     assert found(job, lines) == {"device-ordinal-out-of-range": severity}
 
 
+@pytest.mark.parametrize("starter", ["srun", "srun -w node2"])
+@pytest.mark.parametrize(
+    ("words", "severity"),
+    [
+        ("python absent.py", "error"),
+        ("bash absent.sh", "error"),
+        ("python /local/code/run.py", "warning"),
+        ("bash /local/code/run.sh", "warning"),
+        ("env -C /local/code python run.py", "warning"),
+        ("/local/env/bin/python src/run.py", "warning"),
+    ],
+)
+def test_code_that_may_lie_on_the_compute_nodes_own_disk(job, starter, words, severity):
+    assert found(job, "", f"{starter} {words}")["program-not-found"] == severity
+
+
+@pytest.mark.parametrize(("folder", "severity"), [("src", "error"), ("/local/code", "warning")])
+def test_a_batch_jobs_folder_may_lie_there_too(job, folder, severity):
+    assert found(job, f"#SBATCH --chdir={folder}\npython absent.py") == {"program-not-found": severity}
+
+
 def test_srun_takes_options_from_variables(job):
     assert found(job, "export SLURM_WORKING_DIR=$PWD/src\nsrun python run.py") == {}
     assert found(job, "srun python run.py") == {"program-not-found": "error"}

@@ -10,6 +10,7 @@ from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import VISIBLE, Mistake, Rank
 from launchcheck.plan.groups import join, with_doubt_if_separate
 from launchcheck.plan.launchers.table import with_traits
+from launchcheck.plan.task_programs import common_reading
 
 
 def merge_evidence(copies: Sequence[Evidence], starter: str, complete: bool) -> tuple[Evidence, list[list[Rank]]]:
@@ -27,6 +28,7 @@ def merge_evidence(copies: Sequence[Evidence], starter: str, complete: bool) -> 
     plan = replace(
         first,
         launcher=first.task_of or first.launcher,
+        program=first.program and common_reading([copy.plan.program for copy in copies if copy.plan.program]),
         unnamed_hosts=(),
         ranks=tuple(everyone),
         world_size=len(everyone),

@@ -3,7 +3,7 @@
 import re
 
 _TAKES_WHAT_THE_HOOK_NEEDS = re.compile(
-    r"^hash -p|^set (-\w*v|-o verbose)|^ulimit (.*-\w*f|-\w*n \d{1,3}$)"
+    r"^hash -p|^set (-\w*v|-o verbose|\+h|\+o hashall)|^ulimit (.*-\w*f|-\w*n \d{1,3}$)"
     r"|^(export -n|unset) (.* )?PATH$|^unset -f.*[$`]|^export .*SHELLOPTS|BASH_XTRACEFD"
     r"|^compgen -A ?function|^(declare|typeset) -F$"
 )

@@ -20,7 +20,8 @@ def main() -> None:
     if sys.argv[1] == "ask":
         __import__(package + ".ask").ask.main(scratch)
     ranks = __import__(package + ".ranks").ranks
-    sys.dont_write_bytecode = jobs_choice
+    # Under PYTHONPYCACHEPREFIX, the probe's bytecode would outlast the scratch folder.
+    sys.dont_write_bytecode = jobs_choice or bool(getattr(sys, "pycache_prefix", None))
     sys.path.remove(scratch)
     ranks.main(sys.argv[1:], scratch, adds_script_folder)
 

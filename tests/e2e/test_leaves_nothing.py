@@ -22,6 +22,12 @@ HANG = """
 """
 
 
+def test_no_bytecode_of_the_probe_under_a_pycache_prefix(job):
+    job.using("torch").write("train.py", "import torch")
+    job.check("python train.py", "--level static", PYTHONPYCACHEPREFIX=str(job.folder / "bytecode")).passes()
+    assert (job.folder / "bytecode").is_dir() and not list(job.folder.rglob("launchcheck_probe"))
+
+
 @pytest.mark.parametrize("options", ["", "--rehearse"])
 def test_after_processes_that_the_supervisor_never_sees(job, traces, options):
     """LLVM's OpenMP makes this file in each fork, and a rank with little to do is gone within milliseconds."""

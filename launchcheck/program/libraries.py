@@ -40,6 +40,13 @@ def _mesh(call: Call, record: RecordUse) -> None:
         record(UseKind.MESH, " ".join(str(count_in(each)) for each in sizes), Known(None, is_certain, origin))
 
 
+def has_an_old_lightning(program: Program, sources: Sources) -> bool:
+    """Before 2.1 it does not compare its sizes with Slurm's."""
+    folders = map(glob.escape, site_packages(program.interpreter, sources))
+    patterns = (f"{folder}/*lightning-{old}.*-info" for folder in folders for old in ("[01]", "2.0"))
+    return any(map(sources.disk.matching, patterns))
+
+
 def deepspeeds_operators(program: Program, sources: Sources) -> Iterator[Use]:
     """It compiles its optimizer as the job starts, unless it was installed with that built. Source: its runtime/engine.py."""
     optimizer = program.setting("deepspeed.optimizer.type")

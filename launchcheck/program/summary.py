@@ -25,6 +25,7 @@ from launchcheck.program.devices import index_named_by
 from launchcheck.program.environment import FOR_THE_PROBE
 from launchcheck.program.harmless import is_known_package
 from launchcheck.program.installed import names_not_found
+from launchcheck.program.libraries import has_an_old_lightning
 from launchcheck.program.observer import Observer
 from launchcheck.program.settings import WANTED
 from launchcheck.program.sources import Sources
@@ -50,6 +51,8 @@ def summarize(program: Program, walk: Walk, observer: Observer, sources: Sources
         uses = [use for use in uses if use.kind != UseKind.VISIBLE]
     if observer.parallel.hides_slurm_from_lightning:  # its sizes then need not match Slurm's tasks
         uses = [replace(use, trainer=None) for use in uses]
+    elif any(use.trainer for use in uses) and has_an_old_lightning(program, sources):
+        uses = [replace(use, certain=False) if use.trainer else use for use in uses]
     questions = _questions(program, walk, observer)
     if questions.hydra:
         uses += hydra_app.unknown_overrides(questions.hydra, program.arguments, sources.disk)

@@ -1,6 +1,7 @@
 """The program is read, never run: each fault beside the twins that must pass."""
 
 import os
+import sys
 
 import pytest
 
@@ -208,6 +209,25 @@ def test_lightning_against_slurms_tasks(job, trainer, severity):
 
 
 @pytest.mark.parametrize(
+    ("options", "env", "severity"),
+    [("-n1", {}, "warning"), ("--ntasks-per-node=1", {}, "error"), ("-n1", {"SLURM_NTASKS_PER_NODE": "1"}, "error")],
+)
+def test_lightning_refuses_only_a_stated_number_of_tasks_a_host(job, options, env, severity):
+    command = f"srun -N1 {options} --gpus-per-node=2 python train.py"
+    assert ("not-enough-slots", severity) in seen(job, "import lightning as L\nL.Trainer(devices=2)", command, **env)
+
+
+@pytest.mark.parametrize(("release", "severity"), [("1.9.5", "warning"), ("2.0.9", "warning"), ("2.1.0", "error")])
+def test_an_old_lightning_does_not_compare_its_sizes_with_slurms(job, release, severity):
+    job.write(f"env/lib/python3.11/site-packages/pytorch_lightning-{release}.dist-info/METADATA", "")
+    job.write("env/pyvenv.cfg", "")
+    (job.folder / "env/bin").mkdir()
+    (job.folder / "env/bin/python").symlink_to(os.path.realpath(sys.executable))
+    command = "srun -N1 --ntasks-per-node=1 --gpus-per-node=2 env/bin/python train.py"
+    assert ("not-enough-slots", severity) in seen(job, "import lightning as L\nL.Trainer(devices=2)", command)
+
+
+@pytest.mark.parametrize(
     ("before", "strategy", "words", "errors"),
     [
         ("", "", "python train.py", ["not-enough-slots"]),
@@ -222,7 +242,9 @@ def test_lightning_against_slurms_tasks(job, trainer, severity):
 )
 def test_lightning_that_is_kept_from_seeing_slurm(job, before, strategy, words, errors):
     trainer = f"L.Trainer(devices=2, strategy=L.pytorch.strategies.DDPStrategy({strategy}))"
-    found = seen(job, f"import lightning as L\n{before}\n{trainer}", f"srun -N1 -n1 --gpus-per-node=2 {words}")
+    found = seen(
+        job, f"import lightning as L\n{before}\n{trainer}", f"srun -N1 --ntasks-per-node=1 --gpus-per-node=2 {words}"
+    )
     assert [code for code, severity in found if severity == "error"] == errors
 
 

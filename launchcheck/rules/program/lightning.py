@@ -32,7 +32,14 @@ def findings(case: Case) -> Iterator[Diagnosis]:
     fix = f"srun --nodes={wanted.hosts} --ntasks-per-node={wanted.devices} …\n{_arguments(started)}"
     too_few = wanted.devices * wanted.hosts > len(plan.ranks)
     basis = certain_if(use.certain and too_few and not (_is_alone_in_a_batch_script(plan) or plan.layout_guessed))
-    yield diagnosis("not-enough-slots", "program", basis, lines, fix)
+    is_refused = wanted.hosts != started.hosts or _states_its_tasks_per_host(plan, started.devices)
+    doubt = "without --ntasks-per-node, Lightning trains on the tasks that there are" if too_few else None
+    yield diagnosis("not-enough-slots", "program", basis, lines, fix, doubt=None if is_refused else doubt)
+
+
+def _states_its_tasks_per_host(plan: Plan, tasks: int) -> bool:
+    """Lightning holds `devices` against SLURM_NTASKS_PER_NODE alone."""
+    return bool(plan.rank_count and plan.rank_count.per_host) or plan.env.get("SLURM_NTASKS_PER_NODE") == str(tasks)
 
 
 def _relies_on_slurm(case: Case) -> bool:

@@ -8,7 +8,7 @@ from launchcheck.model.node import NodeFacts
 from launchcheck.model.plan import PROBE, Master, Plan, Rank, in_place_of_probe
 from launchcheck.model.program import ProgramKind
 from launchcheck.plan.containers.tasks import as_seen_inside, with_a_container_a_task
-from launchcheck.plan.context import Context, Launch
+from launchcheck.plan.context import Context, Launch, unknown
 from launchcheck.plan.doubts import with_doubt
 from launchcheck.plan.groups import join, with_doubt_if_separate, with_hosts_allocated
 from launchcheck.plan.launchers.table import PLAIN_PYTHON
@@ -28,12 +28,12 @@ def nest(outer: Plan, launch: Launch, context: Context, read: Callable[[Sequence
         in_task = replace(context, env=env, node=node, in_task=True, own_ranks_only=is_later)
         if launch.launcher == "srun" and launch.remote is None and node is not context.node:
             in_task = replace(in_task, waits_for_its_host=True)
-        return read(words, in_task)
+        return read((words[0], *_rank_argument(launch, task), *words[1:]), in_task)
 
     first = with_hosts_allocated(read_task(tasks[0]), context)
     outer = _with_doubts_of_a_script(outer, launch, first)
     has_a_launcher = first.launcher not in (None, PLAIN_PYTHON)
-    may_vary = has_a_launcher or first.script_line or first.wrappers or first.container_run
+    may_vary = has_a_launcher or first.script_line or first.wrappers or first.container_run or launch.rank_flags
     if may_vary and len(tasks) <= _MOST_TASKS_READ:
         plans = [first, *map(read_task, tasks[1:])]
         plans[0] = for_all_tasks(plans)
@@ -46,6 +46,13 @@ def nest(outer: Plan, launch: Launch, context: Context, read: Callable[[Sequence
     else:
         plan = _program_in_launcher(replace(outer, ranks=tuple(tasks[: len(outer.ranks)])), launch, plans)
     return with_a_container_a_task(plan, outer, plans)
+
+
+def _rank_argument(launch: Launch, task: Rank) -> list[str]:
+    """deepspeed and torch.distributed.launch give `--local_rank` to a command that is not Python, too."""
+    if len(launch.rank_flags) > 1:  # its spelling is not known
+        return [unknown("local_rank")]
+    return [f"{flag}={task.local_rank}" for flag in launch.rank_flags]
 
 
 def _with_doubts_of_a_script(outer: Plan, launch: Launch, inner: Plan) -> Plan:

@@ -49,3 +49,42 @@ def test_the_first_task_does_not_stand_for_the_others(job, launcher, local_rank,
 )
 def test_only_the_arguments_that_differ_are_unknown(command):
     assert plan_of(command).program.arguments == ("--seed", "1", "--data", "‹by-task›")
+
+
+def errors_of(job, command):
+    return [each["code"] for each in job.plan(command).findings if each["severity"] == "error"]
+
+
+@pytest.mark.parametrize(
+    ("launcher", "errors"),
+    [
+        ("deepspeed --num_gpus 2", []),
+        ("python -m torch.distributed.launch --nproc_per_node 2", []),
+        ("deepspeed --num_gpus 2 --no_local_rank", ["duplicate-gpu"]),
+    ],
+)
+@pytest.mark.parametrize("command", ["./rank.sh", "./train.py"])
+def test_a_launcher_gives_the_local_rank_to_any_command(job, launcher, command, errors):
+    source = PICKS_ITS_GPU.replace('"--gpu",', '"--local_rank", "--local-rank", dest="gpu", default=0,')
+    job.using("launchers").with_gpus(2).write("train.py", "    #!/usr/bin/env python" + source, executable=True)
+    job.write("rank.sh", '#!/bin/bash\npython train.py "$@"\n', executable=True)
+    assert errors_of(job, f"{launcher} --no_python {command}") == errors
+
+
+@pytest.mark.parametrize(
+    ("name", "errors"), [("MV2_COMM_WORLD_LOCAL_RANK", []), ("PALS_LOCAL_RANKID", []), ("MY_GPU", ["duplicate-gpu"])]
+)
+def test_a_variable_of_a_launcher_that_is_not_known(job, name, errors):
+    job.using("torch").with_gpus(2).write("train.py", PICKS_ITS_GPU)
+    job.write("rank.sh", f"python train.py --gpu ${{{name}:-0}}")
+    assert errors_of(job, "srun -N1 -n2 --gpus-per-node=2 bash rank.sh") == errors
+
+
+@pytest.mark.parametrize(("shown", "errors"), [("", []), ("0,1", ["device-ordinal-out-of-range"])])
+def test_a_task_that_is_shown_no_gpu(job, shown, errors):
+    job.using("torch").with_gpus(2).write(
+        "train.py",
+        "import os, torch\nif torch.cuda.is_available():\n torch.cuda.set_device(int(os.environ['SLURM_LOCALID']))",
+    )
+    job.write("rank.sh", f"if [ $SLURM_LOCALID = 2 ]; then export CUDA_VISIBLE_DEVICES={shown}; fi\npython train.py")
+    assert errors_of(job, "srun -N1 -n3 --gpus-per-node=2 bash rank.sh") == errors

@@ -16,7 +16,11 @@ NOUNSET: Key = (VALUE, "-u")  # "on" under `set -u`
 Changes = dict[Key, list[Any]]  # the value before a branch, and then each new one
 _LONGEST_VALUE = 2**15
 _SET_BY_THE_SHELL = re.compile(r"BASH\w*|S?RANDOM|SECONDS|LINENO|EPOCH\w+|HOSTNAME|(OS|HOST|MACH)TYPE|GROUPS|SHELL(OPTS)?|SHLVL|TERM|IFS|PS4|DIRSTACK|\w*UID|PPID|FUNCNAME|OPT\w+|REPLY|PIPESTATUS|_")  # fmt: skip
-_SET_BY_A_LAUNCHER = re.compile(r"(SLURMD?|OMPI|PMIX?|MPI|HOROVOD|TORCHELASTIC|MASTER|LOCAL|GROUP|ROLE)_\w+|CUDA_VISIBLE_DEVICES")  # fmt: skip
+# `mpirun` may be any maker's, so these include the variables of launchers that launchcheck does not know.
+_SET_BY_A_LAUNCHER = re.compile(
+    r"(SLURMD?|OMPI|PMIX?|PRTE|MPI|MPIR|MPIRUN|I_MPI|HYDRA|MV2|MVP|PALS|ALPS|JSM|FLUX|HOROVOD|TORCHELASTIC|MASTER|LOCAL|GROUP"
+    r"|ROLE|CROSS)_\w+|CUDA_VISIBLE_DEVICES"
+)
 
 
 class State:

@@ -30,13 +30,16 @@ def too_few_gpus(case: Case, assignments: Sequence[Assignment]) -> Diagnosis:
         f"{_what_is_visible(first, plan)}, and {asked}.",
         first.visible.why_fewer and f"That is because {first.visible.why_fewer}.",
     ]
+    doubt = case.mapping_doubt or first.visible.count_doubt
+    if all(each.listed in ("", "-1") for each in lacking) and len(lacking) < len(assignments):
+        doubt = doubt or "a task that is shown no GPU may be meant for the CPU"
     return diagnosis(
         "device-ordinal-out-of-range",
         "devices",
         CERTAIN,
         lines,
         fixes,
-        doubt=case.mapping_doubt or first.visible.count_doubt or _doubt_about_the_fence(case, first),
+        doubt=doubt or _doubt_about_the_fence(case, first),
         details=[predicted_table(assignments)],
         ranks=[assignment.rank.rank for assignment in lacking],
         hosts=[first.node.host],

@@ -16,6 +16,7 @@ from launchcheck.plan.remote import master_at
 from launchcheck.plan.task_programs import for_all_tasks
 
 _MOST_TASKS_READ = 4096  # up to this many are read one by one, since a task's variables may change what it runs
+_SLURMS_OWN_ON_EACH_HOST = ("SLURM_NODEID", "SLURM_PROCID", "SLURMD_NODENAME")
 
 
 def nest(outer: Plan, launch: Launch, context: Context, read: Callable[[Sequence[str], Context], Plan]) -> Plan:
@@ -25,6 +26,8 @@ def nest(outer: Plan, launch: Launch, context: Context, read: Callable[[Sequence
     def read_task(task: Rank) -> Plan:
         node = context.node if task.host == context.node.host else NodeFacts(task.host)
         env, is_later = {**context.env, **task.env}, task is not tasks[0]
+        if launch.launcher != "srun" and node is not context.node:  # MPI may reach that host with an srun of its own
+            env |= {name: unknown(name) for name in _SLURMS_OWN_ON_EACH_HOST if name in env}
         in_task = replace(context, env=env, node=node, in_task=True, own_ranks_only=is_later)
         if launch.launcher == "srun" and launch.remote is None and node is not context.node:
             in_task = replace(in_task, waits_for_its_host=True)

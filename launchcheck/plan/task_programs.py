@@ -13,6 +13,7 @@ def for_all_tasks(plans: Sequence[Plan]) -> Plan:
     first = replace(
         plans[0],
         left_out=next((plan.left_out for plan in plans if plan.left_out), None),
+        not_understood=tuple(dict.fromkeys(word for plan in plans for word in plan.not_understood)),
         written=tuple(sorted({path for plan in plans for path in plan.written})),
     )
     if first.program is None:

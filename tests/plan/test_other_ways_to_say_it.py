@@ -156,6 +156,15 @@ def test_a_batch_jobs_folder_may_lie_there_too(job, folder, severity):
     assert found(job, f"#SBATCH --chdir={folder}\npython absent.py") == {"program-not-found": severity}
 
 
+@pytest.mark.parametrize(("node_rank", "is_stopped"), [("$SLURM_NODEID", False), ("0", True)])
+def test_mpirun_may_reach_the_other_hosts_through_slurm(job, node_rank, is_stopped):
+    job.write("host.sh", f"torchrun --nnodes 2 --master-addr node1 --node-rank {node_rank} src/run.py")
+    codes = found(job, "#SBATCH -N2 --ntasks-per-node=1\nmpirun -np 2 bash host.sh")
+    assert (codes.get("duplicate-node-rank"), "check-incomplete" in codes) == (
+        ("error", False) if is_stopped else (None, True)
+    )
+
+
 def test_srun_takes_options_from_variables(job):
     assert found(job, "export SLURM_WORKING_DIR=$PWD/src\nsrun python run.py") == {}
     assert found(job, "srun python run.py") == {"program-not-found": "error"}

@@ -240,6 +240,8 @@ def _batch(base: Plan, context: Context) -> Plan:
         )
         # If the job has too few hosts anyway, the others may come from other jobs.
         is_certain = not plan.left_out and all(each.code != "not-enough-slots" for each in plan.mistakes)
+        # Whatever follows a launch in the background may start them.
+        is_certain &= not (plan.script and any(each.handled for each in plan.script.launches[:1]))
         launch.mistakes.append(
             Mistake("rendezvous-timeout", message, f"put srun in front of {plan.script_line}", is_certain)
         )
@@ -260,9 +262,11 @@ def _batch(base: Plan, context: Context) -> Plan:
 
 
 def _may_start_its_peers(plan: Plan) -> bool:
-    """As with a launch in the background and an srun beside it, or a script that runs itself again under srun."""
+    """As with a launch in the background and an srun or ssh beside it, or a script that runs itself again under srun."""
     launches = plan.script.launches if plan.script else ()
     has_an_srun = any(each.command == "srun" for each in launches[1:])
+    if plan.script and plan.script.starts_peers:
+        return True
     return has_an_srun and (launches[0].handled or launches[0].conditional)
 
 

@@ -165,6 +165,15 @@ def test_mpirun_may_reach_the_other_hosts_through_slurm(job, node_rank, is_stopp
     )
 
 
+@pytest.mark.parametrize(
+    ("rest", "severity"),
+    [("| tee log", "error"), ("&\nssh node2 bash worker.sh", "warning"), ("&\nssh node2 torchrun a.py", None)],
+)
+def test_a_batch_script_may_start_the_other_host_over_ssh(job, rest, severity):
+    lines = f"#SBATCH -N 2\ntorchrun --nnodes 2 --master-addr node1 src/run.py {rest}"
+    assert found(job, lines).get("rendezvous-timeout") == severity
+
+
 def test_srun_takes_options_from_variables(job):
     assert found(job, "export SLURM_WORKING_DIR=$PWD/src\nsrun python run.py") == {}
     assert found(job, "srun python run.py") == {"program-not-found": "error"}

@@ -47,7 +47,8 @@ def is_told_to_use_the_cpu(plan: Plan) -> bool:
         return False
     if any(use.certain and not use.guarded for use in uses_of(program, *DEVICE_KINDS, UseKind.NCCL)):
         return False
-    if _visible_devices(plan) in ("", "-1") and VISIBLE not in program.variables and not plan.gpu_flag:
+    launcher_needs_gpus = plan.gpu_flag and not plan.gpus_per_host  # Slurm only grants them
+    if _visible_devices(plan) in ("", "-1") and VISIBLE not in program.variables and not launcher_needs_gpus:
         return True
     if is_a_jax_job(plan):
         return program.variables.get("JAX_PLATFORMS", plan.variable(plan.ranks[0], "JAX_PLATFORMS")) == "cpu"

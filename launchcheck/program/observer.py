@@ -108,6 +108,7 @@ class Observer:
             self.catches_first_gpu_use = walk.catches_errors
         if is_path and walk.speculating:
             return
+        guarded = more.pop("guarded", False) or self.asked_for_gpus
         walk.uses.append(
             Use(
                 kind,
@@ -117,7 +118,7 @@ class Observer:
                 known.origin,
                 known.flag,
                 visible,
-                self.asked_for_gpus,
+                guarded,
                 spelled_out,
                 after=after,
                 **more,
@@ -260,7 +261,8 @@ class Observer:
         return None if self._plan.traits.is_plain_python else self.env.rank
 
     def _horovod_local_rank(self, _call: Call) -> Any:
-        return self.env.local_rank if self._plan.traits.serves_horovod or self._plan.task_of else None
+        is_the_launchers = self._plan.traits.serves_horovod or self._plan.task_of
+        return self.env.local_rank if is_the_launchers and not self.parallel.has_own_ranks else None
 
     def _extend_import_path(self, call: Call) -> None:
         folder, walk = self.paths.absolute(call.arguments[-1]), self._walk

@@ -20,6 +20,7 @@ _FRAMEWORK = re.compile(
 )
 _OVERRIDING_KEYWORDS = {"cpu", "use_cpu", "no_cuda", "dist_backend", "ddp_backend", "backend", "kwargs_handlers", "dist_init_required", MORE_ARGUMENTS}  # fmt: skip
 _OVERRIDING_VARIABLES = ("ACCELERATE_USE_CPU", "DS_ACCELERATOR")
+_LIGHTNING_GOES_BY = ("SLURM_NTASKS", "SLURM_NTASKS_PER_NODE", "SLURM_NNODES", "SLURM_JOB_NAME")
 _TRAINS_IN_A_GROUP = re.compile(r"transformers\.(Seq2Seq)?Trainer|trl\.\w+Trainer")
 _OTHER_WORKERS = re.compile(
     r"ray\.(init|remote|train|tune|serve).*|sglang\.(Engine|Runtime)|(accelerate\.notebook_launcher|horovod\.run)"
@@ -70,7 +71,7 @@ class Parallel:
 
     @property
     def hides_slurm_from_lightning(self) -> bool:
-        changes_its_signs = any(map(self._env.may_have_changed, ("SLURM_NTASKS", "SLURM_JOB_NAME")))
+        changes_its_signs = any(map(self._env.may_have_changed, _LIGHTNING_GOES_BY))
         return self._has_own_cluster_environment or changes_its_signs
 
     def see(self, call: Call) -> None:
@@ -116,13 +117,17 @@ class Parallel:
             self._see_rendezvous(call, call.keywords.get("init_method", Known(None)))
             self._see_size(Known(None), Known(None))
             backend = Known("nccl") if self._framework_uses_nccl(call) else None
+            if name.endswith("PartialState"):  # it shares the GPUs out, and serves work that needs no collective
+                backend = backend and uncertain(backend)
             self._make_group(backend, by_a_framework=True, is_among_the_ranks=not self._leaves_each_task_alone(name))
         elif _TRAINS_IN_A_GROUP.fullmatch(name) and self.group is None:
             self._make_group(
                 Known(None), by_a_framework=True, is_among_the_ranks=not self._leaves_each_task_alone(name)
             )
-        elif name == "horovod.torch.init" and self.variables is None:
-            self.variables = self._env.changes()
+        elif name == "horovod.torch.init":
+            self.has_own_ranks |= call.given("comm", 0) != Known(None) or call.has_unknown_arguments
+            if self.variables is None:
+                self.variables = self._env.changes()
 
     def _leaves_each_task_alone(self, framework: str) -> bool:
         """Accelerate, and what is built on it, goes by LOCAL_RANK, which srun and mpirun do not set."""
@@ -184,7 +189,8 @@ class Parallel:
             and is_among_the_ranks
             and not self._lets_ranks_share()
         ):
-            self._record(UseKind.NCCL, "", uncertain(given) if self._ranks_may_be_alone else given)
+            known = uncertain(given) if self._ranks_may_be_alone else given
+            self._record(UseKind.NCCL, "", known, guarded=by_a_framework)  # which takes the CPU if it finds no GPU
         takes_gpus = backend == "nccl" or (by_a_framework and backend == "default")
         self.is_expected_on_gpus |= takes_gpus and given.certain and self._walk.is_expected
         # A framework does without a group when its process is the only one.

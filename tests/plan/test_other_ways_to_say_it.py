@@ -174,6 +174,34 @@ def test_a_batch_script_may_start_the_other_host_over_ssh(job, rest, severity):
     assert found(job, lines).get("rendezvous-timeout") == severity
 
 
+@pytest.mark.parametrize(
+    ("source", "severity"),
+    [
+        ("torch.ones(1).to('cuda' if torch.cuda.is_available() else 'cpu')", "warning"),
+        ("accelerate.Accelerator()", "warning"),
+        ("torch.ones(1).cuda()", "error"),
+    ],
+)
+def test_a_batch_script_that_hides_its_gpus_from_a_step(job, source, severity):
+    job.write("step.py", f"import accelerate, torch\n{source}")
+    lines = "#SBATCH --gres=gpu:1\nCUDA_VISIBLE_DEVICES= torchrun --standalone --nproc-per-node 2 step.py"
+    assert found(job, lines) == {"no-visible-gpu": severity}
+
+
+@pytest.mark.parametrize(
+    ("launch", "source", "is_stopped"),
+    [
+        ("torchrun --standalone --nproc-per-node 2", "accelerate.PartialState()", False),
+        ("torchrun --standalone --nproc-per-node 2", "accelerate.Accelerator()", True),
+        ("horovodrun -np 2 python", "hvd.init(half)\ntorch.cuda.set_device(hvd.local_rank())", False),
+        ("horovodrun -np 2 python", "hvd.init()\ntorch.cuda.set_device(hvd.local_rank())", True),
+    ],
+)
+def test_more_ranks_than_gpus_that_need_no_gpu_each(job, launch, source, is_stopped):
+    job.write("step.py", f"import accelerate, torch, horovod.torch as hvd\nhalf = [0]\n{source}")
+    assert ("error" in found(job, f"#SBATCH --gres=gpu:1\n{launch} step.py").values()) == is_stopped
+
+
 def test_srun_takes_options_from_variables(job):
     assert found(job, "export SLURM_WORKING_DIR=$PWD/src\nsrun python run.py") == {}
     assert found(job, "srun python run.py") == {"program-not-found": "error"}

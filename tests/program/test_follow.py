@@ -233,6 +233,8 @@ def test_an_old_lightning_does_not_compare_its_sizes_with_slurms(job, release, s
         ("", "", "python train.py", ["not-enough-slots"]),
         ("", "find_unused_parameters=True", "python train.py", ["not-enough-slots"]),
         ("os.environ['SLURM_JOB_NAME'] = 'bash'", "", "python train.py", []),
+        ("os.environ.pop('SLURM_NTASKS_PER_NODE')", "", "python train.py", []),
+        ("", "", "env SLURM_NTASKS_PER_NODE=2 python train.py", []),
         ("os.environ.pop('SLURM_NTASKS')", "", "python train.py", []),
         ("", "cluster_environment=L.pytorch.plugins.environments.LightningEnvironment()", "python train.py", []),
         ("", "", "bash -c 'unset SLURM_NTASKS; python train.py'", []),

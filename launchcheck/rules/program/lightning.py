@@ -11,7 +11,9 @@ from launchcheck.model.program import TrainerSize, UseKind
 from launchcheck.model.words import count
 from launchcheck.rules.diagnosis import Diagnosis, certain_if, diagnosis
 
-_HIDES_SLURM = re.compile(r"(-u|--unset)[ =]?SLURM_NTASKS |(-J|--job-name)[ =]?(bash|interactive) ")
+_HIDES_SLURM = re.compile(
+    r"(-u|--unset)[ =]?SLURM_N(TASKS|NODES)\w* | SLURM_N(TASKS|NODES)\w*=|(-J|--job-name)[ =]?(bash|interactive) "
+)
 
 
 def findings(case: Case) -> Iterator[Diagnosis]:

@@ -86,9 +86,10 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
       fi
       # A script that gives a background launch a head start must not lose it to the check. Another shell may have
       # started it, or be about to, so a long sleep always waits. Other ways of waiting, as in a loop that polls, go by $!.
+      # So does a look at the processes, which must find the launch there in place of its check.
       case $lc_words in
         sleep\ [!0.]* | /*/sleep\ [!0.]*) /proc/self/fd/@FILE@ --launchcheck-wait </dev/null >/dev/null || builtin : ;;
-        *sleep[\ \(]* | read\ *-*t* | timeout\ * | curl\ *--retry* | wget\ *--retry*)
+        *sleep[\ \(]* | read\ *-*t* | timeout\ * | curl\ *--retry* | wget\ *--retry* | pgrep\ * | pidof\ * | ps | ps\ *)
           [[ -z ${!-} ]] || /proc/self/fd/@FILE@ --launchcheck-wait "$!" </dev/null >/dev/null || builtin : ;;
       esac
       case $lc_words in

@@ -260,7 +260,7 @@ def test_a_launch_that_outlives_its_script(job):
     assert wait_for(lambda: (job.folder / "late").read_text()) == "job late\n"
 
 
-@pytest.mark.parametrize("wait", ["sleep 0", "timeout 9 true", "python -c 'import time; time.sleep(0)'"])
+@pytest.mark.parametrize("wait", ["sleep 0", "timeout 9 true", "ps | cat", "python -c 'import time; time.sleep(0)'"])
 def test_a_wait_still_gives_a_background_launch_its_head_start(job, wait):
     job.plant("'launchcheck_probe' in ''.join(sys.argv + [open('/proc/self/cmdline').read()]) and time.sleep(3)")
     job.write(

@@ -254,8 +254,18 @@ class Case:
         if not self._picks_by_local_rank and (doubt := why_several_groups(self.plan)):
             return doubt
         if program.needs_a_gpu_a_rank or self._has_no_source:
-            return None
+            return self.other_gpus_doubt
         return self._why_source_proves_no_mapping(program)
+
+    @cached_property
+    def other_gpus_doubt(self) -> str | None:
+        """Where the program picks GPUs that were not followed, and every host has some that no rank has tried."""
+        choice = self.plan.program.device_choice if self.plan.program else None
+        hosts = self.assignments.values()
+        if choice is None or not hosts or not all(len(each) < len(each[0].visible.gpus) for each in hosts):
+            return None
+        place = choice.changed_at if choice.by_local_rank or choice.ordinals else choice.place
+        return place and f"the program may pick other GPUs ({place})"
 
     def _why_source_proves_no_mapping(self, program: Program) -> str:
         choice = program.device_choice

@@ -60,7 +60,8 @@ def _doubt_about_its_use(case: Case, program: Program, trial: Trial, stage: Stag
     if stage == Stage.COLLECTIVES and (doubt := _doubt_about_the_collective(program, trial)):
         return doubt
     if info.needs_torch_group:
-        return torch_group_doubt(case.plan, case.probe_device)
+        on_other_gpus = case.other_gpus_doubt if case.torch_backend == "nccl" else None
+        return torch_group_doubt(case.plan, case.probe_device) or on_other_gpus
     if stage == Stage.JAX:
         is_sure = program.jax.certain if program.jax else not program.gap
         return variables_doubt(case.plan) if is_sure else "the program may set JAX up in another way"

@@ -57,6 +57,7 @@ class DeviceChoice:
     place: str
     text: str
     ordinals: Tuple[int, ...] = ()  # otherwise each local rank's cuda:N, or one for all, where that was followed
+    changed_at: Optional[str] = None  # a later line that makes another GPU the current one
 
 
 class UseKind(StrEnum):

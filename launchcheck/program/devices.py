@@ -188,6 +188,9 @@ class Devices:
 
     def _choose(self, call: Call, ordinals: tuple[int | None, ...], by_local_rank: bool = False) -> None:
         self._ordinals.add(ordinals)
+        first = self._choices.get(True)
+        if first and not by_local_rank and not first.changed_at and _SETS_THE_DEVICE.fullmatch(call.name):
+            self._choices[True] = replace(first, changed_at=self._walk.place())
         if by_local_rank not in self._choices:
             self._choices[by_local_rank] = DeviceChoice(by_local_rank, self._walk.place(), ast.unparse(call.node)[:100])
 

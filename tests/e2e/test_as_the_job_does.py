@@ -7,6 +7,7 @@ from tests.support.job import with_enough_time
 TORCHRUN = "torchrun --standalone --nproc_per_node 2 train.py"
 HEAD = "import os, torch, torch.distributed as dist\n"
 PICKS = "torch.cuda.set_device(int(os.environ['LOCAL_RANK']))\n"
+MOVES_ON = "torch.cuda.set_device(int(torch.tensor(2)) + int(os.environ['LOCAL_RANK']))\n"
 NO_GROUP = 'instead_of("torch.distributed.init_process_group")(lambda *_, **__: os.abort())'
 
 
@@ -22,6 +23,18 @@ NO_GROUP = 'instead_of("torch.distributed.init_process_group")(lambda *_, **__: 
 def test_a_broken_transport_stops_only_a_job_that_takes_it(job, source, verdict):
     job.using("horovod-gloo").with_cuda([{"broken": "P2P"}, {}]).write("train.py", HEAD + PICKS + source)
     assert job.check(TORCHRUN).report["verdict"] == verdict
+
+
+@pytest.mark.parametrize("fault", [{"broken": "P2P"}, {"kernel_error": "uncorrectable ECC error encountered"}])
+@pytest.mark.parametrize(
+    ("source", "verdict"),
+    [(PICKS, "fail"), (MOVES_ON, "inconclusive"), (PICKS + MOVES_ON, "inconclusive")],
+    ids=["one", "other", "both"],
+)
+def test_a_fault_of_gpus_that_the_program_may_pass_over(job, fault, source, verdict):
+    job.using("horovod-gloo").with_cuda([fault, {}, {}, {}])
+    job.write("train.py", HEAD + source + "dist.init_process_group('nccl')")
+    assert job.check(TORCHRUN, "--engine direct").report["verdict"] == verdict
 
 
 @pytest.mark.parametrize(

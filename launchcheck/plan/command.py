@@ -216,7 +216,7 @@ def _script(base: Plan, script: Script, context: Context) -> Plan:
         script=run,
         not_understood=inner.not_understood + reading.doubts,
         mistakes=(*run.mistakes, *planned.failures, *inner.mistakes),
-        assumptions=(*planned.assumptions, *inner.assumptions),
+        assumptions=(*script.assumptions(context.left_out), *planned.assumptions, *inner.assumptions),
         script_because=inner.script_because or why_not_probed(planned),
     )
     words = words_that_recreate(planned, context.env, context.cwd)

@@ -33,10 +33,15 @@ class Script:
     was_read: bool = True
     options: tuple[str, ...] = ()  # the shell's
     is_on_stdin: bool = False
+    is_a_file: bool = False
 
     @property
     def is_bash(self) -> bool:
         return self.shell == "bash"
+
+    def assumptions(self, left_out: str | None) -> list[str]:
+        """`left_out` is an earlier command that was not run. It may rewrite the file, as `sed -i` does a template."""
+        return [f"the job finds {self.name} as it is now"] if left_out and self.is_a_file else []
 
 
 def is_shell(word: str) -> bool:
@@ -116,7 +121,7 @@ def _from_file(script: Script, operands: Sequence[str], context: Context, is_run
         text = read_launcher_file(path, context, code="program-not-found")
     except (OnlyTheJobCanRead, InputError):  # a file past the size limit may be an installer with its archive inside
         return script
-    return replace(script, text=text or "", was_read=is_run)
+    return replace(script, text=text or "", was_read=is_run, is_a_file=True)
 
 
 def broken_continuations(script: Script) -> list[Mistake]:

@@ -202,6 +202,13 @@ def test_more_ranks_than_gpus_that_need_no_gpu_each(job, launch, source, is_stop
     assert ("error" in found(job, f"#SBATCH --gres=gpu:1\n{launch} step.py").values()) == is_stopped
 
 
+@pytest.mark.parametrize("starter", ["bash", "srun bash"])
+@pytest.mark.parametrize(("before", "severity"), [("mkdir -p logs", "error"), ("sed -i s/NPROC/2/ run.sh", "warning")])
+def test_an_earlier_command_may_rewrite_a_nested_script(job, starter, before, severity):
+    job.write("run.sh", "torchrun --nproc-per-node NPROC src/run.py")
+    assert found(job, f"{before}\n{starter} run.sh")["launcher-failed"] == severity
+
+
 def test_srun_takes_options_from_variables(job):
     assert found(job, "export SLURM_WORKING_DIR=$PWD/src\nsrun python run.py") == {}
     assert found(job, "srun python run.py") == {"program-not-found": "error"}

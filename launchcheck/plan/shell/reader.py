@@ -269,6 +269,7 @@ class Reader(Statements):
             self.state.keep_only_the_environment()
             return self.shell(script)
 
+        self.assumptions += script.assumptions(self._left_out)
         outer, self.locals = self.locals, []
         remote = self._out_of_reach
         if script.name == os.path.basename(word) and "/" in word and script.reads_bash_env:

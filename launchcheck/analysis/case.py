@@ -308,6 +308,13 @@ class Case:
             return None
         return "the program is not seen to use a GPU in every run" if program.may_do_without_gpus else None
 
+    def fence_doubt(self, node: NodeFacts, listed: str | None, ordinal: int) -> str | None:
+        """Of a host that Slurm has yet to choose, only the job's share is known. `listed` is CUDA_VISIBLE_DEVICES."""
+        reaches_past_its_share = listed is None or (listed not in ("", "-1") and len(listed.split(",")) > ordinal)
+        if reaches_past_its_share and node.host in self.plan.unnamed_hosts and not self.request.inventory:
+            return "where Slurm does not fence GPUs off, the job can take more than it asks for"
+        return None
+
     def is_sure_to_use(self, assignments: Sequence[Assignment], indexes: Sequence[int]) -> bool:
         """Whether one of these GPUs is bound to be used, given that some rank is predicted to land on one."""
         no_other = all(gpu.index in indexes for assignment in assignments for gpu in assignment.visible.gpus)

@@ -36,6 +36,7 @@ class Mistake:
     certain: bool = True
     ranks: Tuple[int, ...] = ()
     path: Optional[str] = None  # the file that is missing
+    needs_a_meeting: bool = False  # it holds only if the program's ranks meet where the launcher tells them to
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,11 @@ class Group:
     timeout_s: Optional[int] = None  # after which it gives up on the others. None where only the ranks meet
     hosts_allocated: int = 0  # to the Slurm job that it runs in
     has_unchecked_peers: bool = False  # its script starts the others with no launchcheck in front
+
+    @property
+    def only_the_ranks_meet(self) -> bool:
+        """As under deepspeed, and torch.distributed.launch before torch 1.9."""
+        return self.timeout_s is None
 
     @property
     def meets_on_loopback(self) -> bool:
@@ -116,6 +122,7 @@ class Master:
     port: int
     certain: bool = True
     exclusive: bool = True  # False where a store that is already there will do
+    only_passed_on: bool = False  # the launchers themselves do not meet there
 
 
 @dataclass(frozen=True)

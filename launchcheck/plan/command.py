@@ -242,9 +242,8 @@ def _batch(base: Plan, context: Context) -> Plan:
         is_certain = not plan.left_out and all(each.code != "not-enough-slots" for each in plan.mistakes)
         # Whatever follows a launch in the background may start them.
         is_certain &= not (plan.script and any(each.handled for each in plan.script.launches[:1]))
-        launch.mistakes.append(
-            Mistake("rendezvous-timeout", message, f"put srun in front of {plan.script_line}", is_certain)
-        )
+        mistake = Mistake("rendezvous-timeout", message, f"put srun in front of {plan.script_line}", is_certain)
+        launch.mistakes.append(replace(mistake, needs_a_meeting=plan.group.only_the_ranks_meet))
     return replace(
         plan,
         script=plan.script and replace(plan.script, reads_bash_env=False),

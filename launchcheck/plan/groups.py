@@ -102,7 +102,7 @@ def _mistakes_between(
     mistakes = [_wrong_host_count(groups, own, launcher, starter)]
     if group.most_hosts > 1:
         mistakes += [_shared_node_rank(own, groups, launcher), _each_meets_at_itself(own, groups)]
-    return [mistake for mistake in mistakes if mistake]
+    return [replace(mistake, needs_a_meeting=group.only_the_ranks_meet) for mistake in mistakes if mistake]
 
 
 def _several_on_one_host(

@@ -168,7 +168,8 @@ def _with_probe_command(plan: Plan, outer: Plan, inner: Plan) -> Plan:
 
 def _master(inner: Plan, task_count: int) -> Master | None:
     if inner.group and task_count > 1:
-        return master_at(inner.group.master, inner.group.port, exclusive=inner.group.static)
+        master = master_at(inner.group.master, inner.group.port, exclusive=inner.group.static)
+        return master and replace(master, only_passed_on=inner.group.only_the_ranks_meet)
     return inner.master
 
 

@@ -209,6 +209,29 @@ def test_an_earlier_command_may_rewrite_a_nested_script(job, starter, before, se
     assert found(job, f"{before}\n{starter} run.sh")["launcher-failed"] == severity
 
 
+@pytest.mark.parametrize(
+    ("line", "source", "is_stopped"),
+    [
+        ("", "torch.ones(1).cuda(1)", True),
+        ("unset CUDA_VISIBLE_DEVICES", "torch.ones(1).cuda(1)", False),
+        ("export CUDA_VISIBLE_DEVICES=1", "torch.ones(1).cuda()", False),
+        ("export CUDA_VISIBLE_DEVICES=1", "torch.ones(1).cuda(1)", False),
+        ("", "os.environ['CUDA_VISIBLE_DEVICES'] = '1'\ntorch.ones(1).cuda()", False),
+    ],
+)
+def test_a_program_that_reaches_past_the_jobs_share_of_gpus(job, line, source, is_stopped):
+    job.write("step.py", f"import os, torch\n{source}")
+    severities = set(found(job, f"#SBATCH --gres=gpu:1\n{line}\npython step.py").values())
+    assert severities == {"error" if is_stopped else "warning"}
+
+
+@pytest.mark.parametrize(("address", "severity"), [("", "error"), (", 'tcp://node1:2345'", "warning")])
+def test_an_old_launcher_leaves_the_meeting_to_the_program(job, address, severity):
+    job.using("torch-1.7").write("step.py", f"import torch\ntorch.distributed.init_process_group('gloo'{address})")
+    launch = "python -m torch.distributed.launch --use_env --nnodes 2 --node_rank $SLURM_NODEID step.py"
+    assert found(job, f"#SBATCH -N 2\nsrun bash -c '{launch}'") == {"rendezvous-timeout": severity}
+
+
 def test_srun_takes_options_from_variables(job):
     assert found(job, "export SLURM_WORKING_DIR=$PWD/src\nsrun python run.py") == {}
     assert found(job, "srun python run.py") == {"program-not-found": "error"}

@@ -29,6 +29,8 @@ def _diagnose(case: Case, mistake: Mistake) -> Diagnosis:
     lines = [mistake.message, f"That is {numbered('rank', mistake.ranks)}, on {listed(hosts)}." if hosts else None]
     basis = certain_if(mistake.certain)
     doubt = case.files_doubt if mistake.code == "program-not-found" and mistake.path else None
+    if mistake.needs_a_meeting and not case.meets_at_the_launchers_port:
+        doubt = "the launcher leaves the meeting to the program, which is not seen to meet there"
     found = diagnosis(mistake.code, "command", basis, lines, mistake.fix, doubt=doubt, ranks=mistake.ranks, hosts=hosts)
     found = replace(found, path=mistake.path)
     if mistake.code == "program-not-found" and case.request.level == Level.PLAN:

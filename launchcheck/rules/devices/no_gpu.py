@@ -47,13 +47,16 @@ def none_visible(case: Case, node: NodeFacts, assignments: Sequence[Assignment])
     else:
         cause = f"GPUs are expected because of {case.gpu_reason}, and the host has no NVIDIA GPU or driver."
         fix = "run on a host with GPUs"
+    doubt = case.mapping_doubt if node.gpus and case.own_visible is not None else case.gpu_doubt
+    if node.gpus and assignments:
+        doubt = doubt or case.fence_doubt(node, assignments[0].listed, 0)
     return diagnosis(
         "no-visible-gpu",
         "devices",
         CERTAIN,
         [fact("no GPU is visible on {hosts}"), cause],
         [fix, RUN_ON_CPU],
-        doubt=case.mapping_doubt if node.gpus and case.own_visible is not None else case.gpu_doubt,
+        doubt=doubt,
         details=[predicted_table(assignments)],
         ranks=[assignment.rank.rank for assignment in assignments],
         hosts=[node.host],

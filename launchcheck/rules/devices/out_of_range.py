@@ -39,20 +39,11 @@ def too_few_gpus(case: Case, assignments: Sequence[Assignment]) -> Diagnosis:
         CERTAIN,
         lines,
         fixes,
-        doubt=doubt or _doubt_about_the_fence(case, first),
+        doubt=doubt or case.fence_doubt(first.node, first.listed, first.ordinal),
         details=[predicted_table(assignments)],
         ranks=[assignment.rank.rank for assignment in lacking],
         hosts=[first.node.host],
     )
-
-
-def _doubt_about_the_fence(case: Case, assignment: Assignment) -> str | None:
-    """Of a host that Slurm has yet to choose, only the job's share is known."""
-    value = assignment.listed
-    reaches_past_its_share = value is None or (value and len(value.split(",")) > assignment.ordinal)
-    if reaches_past_its_share and assignment.node.host in case.plan.unnamed_hosts and not case.request.inventory:
-        return "where Slurm does not fence GPUs off, the job can take more than it asks for"
-    return None
 
 
 def _each_task_has_its_own(plan: Plan, assignments: Sequence[Assignment]) -> bool:

@@ -23,9 +23,8 @@ def faults(case: Case) -> Iterator[Diagnosis]:
     if master is None or survey is None:
         return
     home = survey.master_host or case.plan.hosts[0]
-    basis = certain_if(
-        master.certain and (not case.plan.traits.only_passes_port_on or case.meets_at_the_launchers_port)
-    )
+    launcher_listens = not (case.plan.traits.only_passes_port_on or master.only_passed_on)
+    basis = certain_if(master.certain and (launcher_listens or case.meets_at_the_launchers_port))
     if survey.master_busy and master.exclusive:
         lines = [f"the master's port {master.port} is taken on {home}"]
         yield diagnosis("port-in-use", "network", basis, lines, "pick another master port", hosts=[home])

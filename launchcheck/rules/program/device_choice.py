@@ -30,8 +30,8 @@ def findings(case: Case) -> Iterator[Diagnosis]:
         if not assignments[0].visible.gpus:
             continue
         found = (
-            _sets_visible_devices(program, assignments)
-            or _out_of_range(program, assignments)
+            _sets_visible_devices(case, program, assignments)
+            or _out_of_range(case, program, assignments)
             or _one_gpu_for_all(case, program, assignments)
         )
         if found:
@@ -66,17 +66,18 @@ def _gpus_visible_at(use: Use, assignment: Assignment) -> int:
     return len(assignment.node.gpus if UNKNOWN in use.visible else visible_gpus(assignment.node, use.visible).gpus)
 
 
-def _out_of_range(program: Program, assignments: Sequence[Assignment]) -> Diagnosis | None:
+def _out_of_range(case: Case, program: Program, assignments: Sequence[Assignment]) -> Diagnosis | None:
     uses = [use for use in uses_of(program, UseKind.DEVICE) if use.value.isdecimal()]
     for use in sorted(uses, key=lambda use: not use.certain):
         if lacking := [each for each in assignments if int(use.value) >= _gpus_visible_at(use, each) > 0]:
-            return _no_such_gpu(use, lacking)
+            return _no_such_gpu(case, use, lacking)
     return None
 
 
-def _no_such_gpu(use: Use, lacking: Sequence[Assignment]) -> Diagnosis:
+def _no_such_gpu(case: Case, use: Use, lacking: Sequence[Assignment]) -> Diagnosis:
     first = lacking[0]
     listed = first.listed if use.visible is None else use.visible
+    doubt = first.visible.count_doubt or case.fence_doubt(first.node, listed, int(use.value))
     headline = fact(
         "{place} uses cuda:{index}, and the job sees {gpus} on {hosts}{through}",
         place=use.place,
@@ -90,13 +91,13 @@ def _no_such_gpu(use: Use, lacking: Sequence[Assignment]) -> Diagnosis:
         CERTAIN,
         [headline, source_of(use)],
         _use_another(use, _gpus_visible_at(use, first)),
-        doubt=first.visible.count_doubt if use.certain else doubt_of(use),
+        doubt=doubt if use.certain else doubt_of(use),
         ranks=[assignment.rank.rank for assignment in lacking],
         hosts=[first.node.host],
     )
 
 
-def _sets_visible_devices(program: Program, assignments: Sequence[Assignment]) -> Diagnosis | None:
+def _sets_visible_devices(case: Case, program: Program, assignments: Sequence[Assignment]) -> Diagnosis | None:
     settings = uses_of(program, UseKind.VISIBLE)
     if len(settings) != 1 or settings[0].value.strip() in ("", "-1"):
         return None
@@ -105,6 +106,7 @@ def _sets_visible_devices(program: Program, assignments: Sequence[Assignment]) -
     fix = f"remove that line, and set {VISIBLE} in front of the command"
     is_kept = any(each.visible == use.value for each in uses_of(program, *DEVICE_KINDS))
     takes_effect = use.certain and use.visible != UNKNOWN and is_kept
+    takes_effect &= not case.fence_doubt(node, use.value, len(gpus))
     if not gpus:
         headline = fact(
             "{said}, which shows none of the {gpus} of {hosts}", said=said, gpus=count(len(node.gpus), "GPU")

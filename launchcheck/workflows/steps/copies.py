@@ -73,6 +73,8 @@ def _longest_wait_s(plan: Plan) -> float:
     group, torch_group = plan.group, plan.program and plan.program.group
     if group and group.has_unchecked_peers:
         return _BRIEF_WAIT_S
+    if group and group.only_the_ranks_meet and plan.program and plan.program.makes_no_group:
+        return _BRIEF_WAIT_S  # the job itself waits for nobody
     if group and group.timeout_s:
         return group.timeout_s / 3
     return _SHORTEST_USUAL_TIMEOUT_S / 3 if torch_group and torch_group.has_own_timeout else math.inf

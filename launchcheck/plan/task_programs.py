@@ -45,7 +45,8 @@ def common_reading(programs: Sequence[Program]) -> Program:
     The first one's paths stay, since they are looked for on its host alone.
     """
     first, others = programs[0], programs[1:]
-    uses = tuple(use for use in first.uses if use.kind in PATH_KINDS or all(use in each.uses for each in others))
+    found_by_all = set(first.uses).intersection(*(each.uses for each in others))
+    uses = tuple(use for use in first.uses if use.kind in PATH_KINDS or use in found_by_all)
     names = dict.fromkeys(name for each in programs for name in each.variables)
     common = replace(first, uses=uses, variables={name: _common_value(name, programs) for name in names})
     if any(each.device_choice != first.device_choice for each in others):

@@ -145,6 +145,17 @@ def test_an_old_launcher_leaves_the_meeting_to_the_program(job, address, severit
     assert found(job, f"#SBATCH -N 2\nsrun bash -c '{launch}'") == {"rendezvous-timeout": severity}
 
 
+@pytest.mark.parametrize("listing", ["set", "set +o", "export -p", "declare -f"])
+def test_a_listing_of_the_shells_state_is_not_empty(job, listing):
+    assert "script-failed" not in found(job, f'old=$({listing})\n: "${{old:?}}"\npython src/run.py')
+    assert "script-failed" in found(job, 'old=$(set -e)\n: "${old:?}"\npython src/run.py')
+
+
+@pytest.mark.parametrize(("line", "is_stopped"), [('eval "$old"', False), (":", True)])
+def test_code_that_was_not_read_may_put_the_shells_options_back(job, line, is_stopped):
+    assert ("script-failed" in found(job, f"old=$(set +o)\nset -u\n{line}\npython src/run.py $1")) == is_stopped
+
+
 def test_srun_takes_options_from_variables(job):
     assert found(job, "export SLURM_WORKING_DIR=$PWD/src\nsrun python run.py") == {}
     assert found(job, "srun python run.py") == {"program-not-found": "error"}

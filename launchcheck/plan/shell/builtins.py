@@ -57,6 +57,7 @@ class Builtins(Flow):
         if "f" in flags and (command == "export" or "x" in flags):
             self._export_functions(node)
         if re.search("[fFp]", flags):  # it is about functions, or only prints
+            self.print(None)
             return True
         # A reference, or a variable that changes the case of whatever it is given.
         is_special = command != "export" and re.search("[nlu]", flags)

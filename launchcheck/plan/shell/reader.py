@@ -157,6 +157,8 @@ class Reader(Statements):
             case "set":
                 if not flags_are_harmless(words):
                     self._not_followed(node)
+                if not words or words[-1] in ("-o", "+o"):  # it lists the variables or the options
+                    self.print(None)
                 return self.set_options(words)
             case "read" | "mapfile" | "readarray":
                 return self.read(name, words, self._input)

@@ -106,6 +106,7 @@ class State:
     def lose_variables(self) -> None:
         """After shell code that was not read."""
         self.any_may_be_set = True
+        self.put(NOUNSET, None)  # as `eval "$saved_options"` may do
         for key in self._assigned:
             self.put(key, _unknown_for(key))
         self._assigned.clear()

@@ -45,7 +45,14 @@ if { [[ $0 != /proc/self/fd/*@FILE@ ]]; } 2>/dev/null; then # silent under `bash
     # Gives way unless the signals are spelled out, and are neither DEBUG nor RETURN. plan/shell/hook_limits.py agrees.
     __launchcheck_trap() {
       [[ $# -gt 0 ]] || return 0
-      builtin local lc_rest="${1#*trap }"
+      builtin local lc_rest="${1#*trap }" lc_code
+      # In a trap, a bare exit or return gives the status from before the trap, and a DEBUG trap overwrites that.
+      lc_code=$(IFS=' '; builtin declare -f -- ${lc_rest//[!A-Za-z0-9_]/ } 2>/dev/null || builtin :)
+      case "$lc_rest"$'\n'"$lc_code"$'\n' in
+        *[!A-Za-z0-9_]exit[\;\'\"$'\n']* | *[!A-Za-z0-9_]return[\;\'\"$'\n']* | *[!A-Za-z0-9_]exit\ [\;\'\"]*)
+          __launchcheck_leave
+          return 0 ;;
+      esac
       lc_rest=${lc_rest#-- }
       lc_rest=${lc_rest//\\\"/}
       case $lc_rest in # drops the action, where that is one word

@@ -103,6 +103,10 @@ def test_the_job_sees_nothing_of_the_hook(job, script):
         'add() { trap "$1" "$2"; }; g() { :; }; add \'echo before\' DEBUG; g',
         "both=('echo returned' RETURN); f() { trap \"${both[@]}\"; g; }; g() { :; }; f",
         "(exit 125); echo went on",
+        "trap 'false; exit' EXIT; ls >/dev/null",
+        "trap 'true; exit' EXIT; (exit 3)",
+        "set -e; tidy() { [ -d absent ] || return; }; trap tidy EXIT; ls >/dev/null",
+        "tidy() { false; exit; }; trap tidy EXIT; ls >/dev/null",
         "ls >/dev/null; a=1 b=2 command -v python",
         "ls >/dev/null; LC_ALL=C type python; lang=C command -v python",
         "set -e; unset -f $(compgen -A function); ls >/dev/null; echo went on",
@@ -133,7 +137,9 @@ def test_launches_are_still_checked_beside_a_trap(job):
     assert run(job, "LC bash job.sh").stdout == "125\n125\n"
 
 
-@pytest.mark.parametrize("line", ["trap : $1", "set +h", "set +o hashall"])
+@pytest.mark.parametrize(
+    "line", ["trap : $1", "trap 'ls; exit' TERM", "f() { return; }; trap f TERM", "set +h", "set +o hashall"]
+)
 def test_a_launch_after_a_line_that_ends_the_hook_is_named(job, line):
     job.write("job.sh", f"{line}\npython train.py\n")
     assert "the hook gives way to line 1 of job.sh" in run(job, "LC bash job.sh INT").stderr

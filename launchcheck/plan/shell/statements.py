@@ -14,7 +14,7 @@ from launchcheck.plan.shell.flow import Status
 from launchcheck.plan.shell.gpu_counts import count_of_gpus, is_a_count_of_gpus
 from launchcheck.plan.shell.hook_limits import ends_the_hook
 from launchcheck.plan.shell.sourcing import Sourcing
-from launchcheck.plan.shell.state import VALUE, Key
+from launchcheck.plan.shell.state import FUNCTION, VALUE, Key
 from launchcheck.plan.shell.syntax import Node, descendants, line_of, text_of
 
 _CONDAS_HOOK = re.compile(r"""eval\s+"?\$\(\s*'?(\S*?(conda|mamba))'?\s+'?shell[. ]""")
@@ -82,8 +82,12 @@ class Statements(Sourcing):
         """Notes where the parser has lost its way, and where the hook stops working."""
         if self._misread and line_of(node) >= self._misread[0]:
             self._misread_before = self._misread_before or self._misread[1]
-        if node.type != "redirected_statement" and ends_the_hook(os.fsdecode(node.text[:1000])):
+        if node.type != "redirected_statement" and ends_the_hook(os.fsdecode(node.text[:1000]), self._function_text):
             self._out_of_reach = self._out_of_reach or f"the hook gives way to {self._place(node)}"
+
+    def _function_text(self, name: str) -> str:
+        function = self.state.get((FUNCTION, name))
+        return os.fsdecode(function.body.text) if function else ""
 
     def _assignments(self, node: Node) -> Status:
         for part in [node] if node.type == "variable_assignment" else node.named_children:

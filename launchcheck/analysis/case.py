@@ -258,11 +258,16 @@ class Case:
         return self._why_source_proves_no_mapping(program)
 
     @cached_property
+    def has_spare_gpus(self) -> bool:
+        """Whether every host shows more GPUs than it has ranks."""
+        hosts = self.assignments.values()
+        return bool(hosts) and all(len(each) < len(each[0].visible.gpus) for each in hosts)
+
+    @cached_property
     def other_gpus_doubt(self) -> str | None:
         """Where the program picks GPUs that were not followed, and every host has some that no rank has tried."""
         choice = self.plan.program.device_choice if self.plan.program else None
-        hosts = self.assignments.values()
-        if choice is None or not hosts or not all(len(each) < len(each[0].visible.gpus) for each in hosts):
+        if choice is None or not self.has_spare_gpus:
             return None
         place = choice.changed_at if choice.by_local_rank or choice.ordinals else choice.place
         return place and f"the program may pick other GPUs ({place})"

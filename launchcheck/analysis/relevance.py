@@ -23,9 +23,7 @@ def _has_another_gpu(case: Case, trial: Trial, ranks: Sequence[int]) -> bool:
     """Whether the job could pick a GPU on which none of these ranks has failed, on every host."""
     if case.device != Device.CUDA:
         return False
-    if len(ranks) < len(trial.ranks):
-        return True
-    return bool(case.assignments) and all(len(each) < len(each[0].visible.gpus) for each in case.assignments.values())
+    return len(ranks) < len(trial.ranks) or case.has_spare_gpus
 
 
 def doubt_about(case: Case, trial: Trial, stage: Stage, ranks: Sequence[int]) -> str | None:

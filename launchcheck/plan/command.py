@@ -262,10 +262,10 @@ def _batch(base: Plan, context: Context) -> Plan:
 
 def _may_start_its_peers(plan: Plan) -> bool:
     """As with a launch in the background and an srun or ssh beside it, or a script that runs itself again under srun."""
-    launches = plan.script.launches if plan.script else ()
-    has_an_srun = any(each.command == "srun" for each in launches[1:])
     if plan.script and plan.script.starts_peers:
         return True
+    launches = plan.script.launches if plan.script else ()
+    has_an_srun = any(each.command == "srun" for each in launches[1:])
     return has_an_srun and (launches[0].handled or launches[0].conditional)
 
 

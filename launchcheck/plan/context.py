@@ -102,8 +102,9 @@ class Context:
 
     def may_be_only_on_the_jobs_hosts(self, path: str) -> bool:
         """Before Slurm has granted them. They may have disks of their own, which the host that submits does not see."""
-        is_in_the_jobs_folder = path.startswith(os.path.join(self.cwd, "")) and self.files.isdir(self.cwd)
-        if not self.is_on_a_host_to_come or is_in_the_jobs_folder:
+        if not self.is_on_a_host_to_come:
+            return False
+        if path.startswith(os.path.join(self.cwd, "")) and self.files.isdir(self.cwd):
             return False
         return path.startswith(("/tmp/", "/var/tmp/", "/dev/shm/")) or not self.files.isdir(os.path.dirname(path))
 

@@ -87,7 +87,7 @@ class Statements(Sourcing):
 
     def _function_text(self, name: str) -> str:
         function = self.state.get((FUNCTION, name))
-        return os.fsdecode(function.body.text) if function else ""
+        return text_of(function.body) if function else ""
 
     def _assignments(self, node: Node) -> Status:
         for part in [node] if node.type == "variable_assignment" else node.named_children:
